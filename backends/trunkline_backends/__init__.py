@@ -1,0 +1,1 @@
+"""Ordinary MCP servers that ship with Trunkline."""

@@ -1,0 +1,1 @@
+"""Answers repeated calls without asking the server again."""

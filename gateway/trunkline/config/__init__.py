@@ -1,0 +1,1 @@
+"""Config files, Trunkline's own and those of MCP clients."""

@@ -1,0 +1,114 @@
+"""What a config says, once a client's spellings, the defaults and relative paths are resolved."""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+Scope = Literal["user", "shared", "session"]
+Transport = Literal["stdio", "http", "sse"]
+
+
+class Section(Struct, frozen=True, kw_only=True, rename="camel"):
+    pass
+
+
+class ServerConfig(Section, frozen=True, kw_only=True):
+    name: str
+    transport: Transport = "stdio"
+    command: str | None = None
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    env_file: str | None = None
+    cwd: str | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    inherit_env: bool | tuple[str, ...] = False
+    prefix: str = ""
+    include: tuple[str, ...] | None = None
+    exclude: tuple[str, ...] = ()
+    rename: dict[str, str] = {}
+    scope: Scope = "user"
+    roots: bool = False
+    cache: dict[str, float] = {}
+    cache_resources: dict[str, float] = {}
+    stale_if_error: float = 0
+    timeout: float | None = None
+    lazy: bool = False
+    idle: float | None = None
+    protocol: Literal["legacy", "modern"] | None = None
+    disabled: bool = False
+
+
+class CacheConfig(Section, frozen=True, kw_only=True):
+    max_megabytes: float = 64
+
+
+class JwtConfig(Section, frozen=True, kw_only=True):
+    issuer: str
+    audience: str
+    jwks_url: str
+    roles_claim: str = "roles"
+    user_claim: str = "sub"
+    scopes: tuple[str, ...] = ()
+
+
+class AuthConfig(Section, frozen=True, kw_only=True):
+    keys: str | None = None
+    jwt: JwtConfig | None = None
+
+
+class RoleConfig(Section, frozen=True, kw_only=True):
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    rate: str | None = None
+    admin: bool = False
+
+
+class AuditConfig(Section, frozen=True, kw_only=True):
+    path: str
+    arguments: bool = False
+    results: bool = False
+
+
+class TlsConfig(Section, frozen=True, kw_only=True):
+    cert: str
+    key: str
+
+
+class Limits(Section, frozen=True, kw_only=True):
+    message_megabytes: float = 64
+    calls_per_user: int = 4096
+    buffer_megabytes: float = 256
+    sessions: int = 10_000
+    session_idle: float = 3600
+    instances: int = 128
+    # Seconds that a server may leave a ping unanswered before it is replaced.
+    hung_after: float = 30
+    # Seconds that a question waits for a modern client to come back with the answer.
+    parked_for: float = 600
+    # Seconds that calls in flight get to finish at shutdown.
+    drain: float = 10
+
+
+class Config(Section, frozen=True, kw_only=True):
+    # The file that was read; None for the built-in default.
+    path: str | None = None
+    # In the file's order, disabled ones included.
+    servers: dict[str, ServerConfig] = {}
+    discovery: Literal["list", "search"] = "list"
+    max_name_length: int = 46
+    cache: CacheConfig = field(default_factory=CacheConfig)
+    redis: str | None = None
+    auth: AuthConfig | Literal["none"] | None = None
+    roles: dict[str, RoleConfig] = {}
+    audit: AuditConfig | None = None
+    public_url: str | None = None
+    origins: tuple[str, ...] = ()
+    tls: TlsConfig | None = None
+    limits: Limits = field(default_factory=Limits)
+    # What `check` shows about the file, such as unknown keys.
+    notes: tuple[str, ...] = ()
+
+    @property
+    def authenticates(self) -> bool:
+        return isinstance(self.auth, AuthConfig)

@@ -1,0 +1,1 @@
+"""Envelopes, errors and both eras of MCP. Pure: nothing here does I/O."""

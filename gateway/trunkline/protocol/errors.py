@@ -1,0 +1,43 @@
+"""The ways a request can fail, and their JSON-RPC codes."""
+
+from typing import Any
+
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+RESOURCE_NOT_FOUND = -32002
+HEADER_MISMATCH = -32020
+MISSING_CAPABILITY = -32021
+UNSUPPORTED_VERSION = -32022
+URL_ELICITATION_REQUIRED = -32042
+# Trunkline's own code lies outside the range that JSON-RPC and MCP reserve.
+LIMIT_REACHED = -31029
+
+
+class RpcError(Exception):
+    """A JSON-RPC error. `fields` is the error object, with whatever else its sender put there."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.fields: dict[str, Any] = {"code": code, "message": message}
+        if data is not None:
+            self.fields["data"] = data
+
+
+class LimitReached(RpcError):
+    """A refusal by one of the gateway's limits. Nothing was sent to a server."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        data = None if retry_after is None else {"retryAfterMs": round(retry_after * 1000)}
+        super().__init__(LIMIT_REACHED, message, data)
+
+
+class ServerFailure(Exception):
+    """A server gave no answer: it is down, too slow or unreadable. The text says why, without secrets."""
+
+
+class NotDelivered(ServerFailure):
+    """A failure after which the request certainly did not run, so it may be sent again."""

@@ -1,0 +1,1 @@
+"""The merged catalog, and the way from an exposed name to a server."""

@@ -1,0 +1,1 @@
+"""Faces servers: instances, their supervision and their transports."""

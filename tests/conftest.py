@@ -1,0 +1,27 @@
+import pytest
+
+from tests.support.gateway import Gateways
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """A scratch home folder, so that no test reads or writes a real config."""
+    home = tmp_path / "home"
+    home.mkdir()
+    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_DATA_HOME", "CODEX_HOME", "TRUNKLINE_CONFIG"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("USERPROFILE", str(home))
+    monkeypatch.setenv("TRUNKLINE_HOME", str(home / "trunkline"))
+    return home
+
+
+@pytest.fixture
+def gateways(tmp_path):
+    with Gateways(tmp_path) as gateways:
+        yield gateways

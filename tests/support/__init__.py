@@ -1,0 +1,1 @@
+"""What the tests share: ways to start the gateway, and servers to put behind it."""
