@@ -83,11 +83,10 @@ def build(options: argparse.Namespace) -> MCPServer:
         return f"This is an example prompt with your message here: '{message}'"
 
     @server.prompt()
-    async def counter_analysis(context: Context, goal: int, strategy: str = "careful") -> str:
+    async def counter_analysis(context: Context, goal: str, strategy: str = "careful") -> str:
         """Ask for a plan that takes the counter from its current value to a goal."""
-        value = counters.of(context).value
         return (
-            f"Current counter value: {value}\nGoal: {goal}\nDifference: {goal - value}\n"
+            f"Current counter value: {counters.of(context).value}\nGoal: {goal}\n"
             f"Strategy: {strategy}\n\nSuggest how to reach the goal with increment and decrement."
         )
 

@@ -39,9 +39,9 @@ async def test_counter_answers_and_keeps_its_value(era, http, serve_http):
         example = await client.get_prompt("example_prompt", {"message": "a word"})
         assert "a word" in example.messages[0].content.text
         analysis = await client.get_prompt("counter_analysis", {"goal": "10"})
-        assert "value: 1\nGoal: 10\nDifference: 9" in analysis.messages[0].content.text
+        assert "value: 1\nGoal: 10\nStrategy: careful" in analysis.messages[0].content.text
         with pytest.raises(MCPError, match="goal"):
-            await client.get_prompt("counter_analysis", {"goal": "far"})
+            await client.get_prompt("counter_analysis", {})
         assert "starts at 0" in (await client.read_resource("memo://insights")).contents[0].text
 
 
