@@ -37,6 +37,15 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     idle: float | None = None
     protocol: Literal["legacy", "modern"] | None = None
     disabled: bool = False
+    bundled: str | None = None
+    # More folders in which to look for the command.
+    search_path: tuple[str, ...] = ()
+    # What `envFile` and `${file:…}` are relative to.
+    folder: str = "."
+    # What `${workspaceFolder}` stands for, if the file's place shows it.
+    workspace: str | None = None
+    # Why this entry, valid in its client, cannot be served.
+    unsupported: str | None = None
 
 
 class CacheConfig(Section, frozen=True, kw_only=True):

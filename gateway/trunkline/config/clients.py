@@ -1,0 +1,186 @@
+"""How the MCP clients differ, as data."""
+
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+KeyPath = tuple[str, ...]
+
+
+class Client(Struct, frozen=True, kw_only=True):
+    name: str
+    title: str
+    # The user's file, likeliest first. `{APP}` and the like are the folders of `install.locate`.
+    user_files: tuple[str, ...] = ()
+    # How the path of one of its files ends.
+    endings: tuple[str, ...] = ()
+    # Where the servers are in the file.
+    keys: tuple[KeyPath, ...] = (("mcpServers",),)
+    # Keys of an entry that show a file to be this client's wherever it lies.
+    marks: tuple[str, ...] = ()
+    timeout_key: str | None = None
+    milliseconds: bool = False
+    untyped_url: str = "http"
+    # How it writes a variable, with NAME for the name; None if it expands none.
+    variable: str | None = None
+    knows_workspace: bool = False
+    # The key that lists the variables to pass on, for a client that has one.
+    forward_key: str | None = None
+    # What an entry needs besides its command, and the spellings of the rest.
+    stdio_fields: dict[str, Any] = {}
+    command_array: bool = False
+    env_key: str = "env"
+    # None for a client that reaches no remote server by itself.
+    url_key: str | None = "url"
+    url_fields: dict[str, Any] = {}
+    headers_key: str = "headers"
+    off: dict[str, bool] = {}
+    include_key: str | None = None
+    exclude_key: str | None = None
+    # Whether it has switches for servers or tools that are kept in no readable file.
+    hidden_switches: bool = False
+    max_tools: int | None = None
+
+
+TRUNKLINE = Client(name="trunkline", title="an MCP client", off={"disabled": True})
+
+_TABLE = (
+    Client(
+        name="claude-desktop",
+        title="Claude Desktop",
+        user_files=(
+            "{LOCAL}/Packages/Claude_*/LocalCache/Roaming/Claude/claude_desktop_config.json",
+            "{APP}/Claude/claude_desktop_config.json",
+        ),
+        endings=("claude_desktop_config.json",),
+        url_key=None,
+        hidden_switches=True,
+    ),
+    Client(
+        name="claude-code",
+        title="Claude Code",
+        user_files=("{HOME}/.claude.json",),
+        endings=(".claude.json", ".mcp.json"),
+        marks=("headersHelper",),
+        timeout_key="timeout",
+        milliseconds=True,
+        variable="${NAME:-}",
+        stdio_fields={"type": "stdio"},
+        url_fields={"type": "http"},
+    ),
+    Client(
+        name="cursor",
+        title="Cursor",
+        user_files=("{HOME}/.cursor/mcp.json",),
+        endings=(".cursor/mcp.json",),
+        variable="${env:NAME}",
+        knows_workspace=True,
+        hidden_switches=True,
+        max_tools=80,
+    ),
+    Client(
+        name="vscode",
+        title="VS Code",
+        user_files=("{APP}/Code/User/mcp.json",),
+        endings=(".vscode/mcp.json", "User/mcp.json", ".vscode/settings.json", "User/settings.json"),
+        keys=(("servers",), ("mcp", "servers")),
+        variable="${env:NAME}",
+        knows_workspace=True,
+        stdio_fields={"type": "stdio"},
+        url_fields={"type": "http"},
+        hidden_switches=True,
+        max_tools=128,
+    ),
+    Client(
+        name="cline",
+        title="Cline",
+        user_files=(
+            "{APP}/Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json",
+            "{HOME}/.cline/data/settings/cline_mcp_settings.json",
+        ),
+        endings=("cline_mcp_settings.json",),
+        marks=("autoApprove", "alwaysAllow", "transportType"),
+        timeout_key="timeout",
+        untyped_url="sse",
+        variable="${env:NAME}",
+        url_fields={"type": "streamableHttp"},
+        off={"disabled": True},
+    ),
+    Client(
+        name="windsurf",
+        title="Windsurf",
+        user_files=("{HOME}/.codeium/windsurf/mcp_config.json", "{CONFIG}/devin/mcp_config.json"),
+        endings=("mcp_config.json",),
+        marks=("serverUrl",),
+        variable="${env:NAME}",
+        url_key="serverUrl",
+        off={"disabled": True},
+        exclude_key="disabledTools",
+        max_tools=100,
+    ),
+    Client(
+        name="zed",
+        title="Zed",
+        user_files=("{CONFIG}/zed/settings.json",),
+        endings=("zed/settings.json", ".zed/settings.json"),
+        keys=(("context_servers",),),
+        timeout_key="timeout",
+        off={"enabled": False},
+    ),
+    Client(
+        name="codex",
+        title="Codex CLI",
+        user_files=("{CODEX}/config.toml",),
+        endings=(".codex/config.toml",),
+        keys=(("mcp_servers",),),
+        timeout_key="tool_timeout_sec",
+        forward_key="env_vars",
+        headers_key="http_headers",
+        off={"enabled": False},
+        include_key="enabled_tools",
+        exclude_key="disabled_tools",
+    ),
+    Client(
+        name="gemini",
+        title="Gemini CLI",
+        user_files=("{HOME}/.gemini/settings.json",),
+        endings=(".gemini/settings.json",),
+        marks=("httpUrl", "includeTools", "excludeTools", "trust"),
+        timeout_key="timeout",
+        milliseconds=True,
+        variable="$NAME",
+        url_key="httpUrl",
+        include_key="includeTools",
+        exclude_key="excludeTools",
+        max_tools=512,
+    ),
+    Client(
+        name="opencode",
+        title="OpenCode",
+        user_files=("{HOME}/.config/opencode/opencode.json", "{HOME}/.config/opencode/opencode.jsonc"),
+        endings=("opencode.json", "opencode.jsonc"),
+        keys=(("mcp",), ("mcp", "servers")),
+        marks=("environment",),
+        timeout_key="timeout",
+        milliseconds=True,
+        variable="{env:NAME}",
+        stdio_fields={"type": "local"},
+        command_array=True,
+        env_key="environment",
+        url_fields={"type": "remote"},
+        off={"enabled": False},
+    ),
+)
+CLIENTS = {client.name: client for client in _TABLE}
+
+
+def tool_limits() -> dict[str, int]:
+    """Return the most tools that each client takes, where that is known."""
+    return {client.title: client.max_tools for client in _TABLE if client.max_tools}
+
+
+def client_at(path: Path) -> Client | None:
+    """Return the client that keeps a file in such a place."""
+    place = path.as_posix().lower()
+    return next((c for c in _TABLE if any(place.endswith(f"/{end.lower()}") for end in c.endings)), None)

@@ -1,0 +1,84 @@
+"""From a file to plain data: JSON, JSON with comments, or TOML."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from trunkline.config.errors import ConfigError
+from trunkline.config.spelling import RESTRICTING
+
+Document = dict[str, Any]
+
+# Claude Code keeps its history beside its servers, so a real file can run to many megabytes.
+MAX_MEGABYTES = 64
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read((MAX_MEGABYTES << 20) + 1)
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
+    if len(data) > MAX_MEGABYTES << 20:
+        raise ConfigError(f"{path}: is over the limit of {MAX_MEGABYTES} MiB for a config. Check the path.")
+    return data
+
+
+def read_document(path: Path) -> Document:
+    return parse(path, read_bytes(path))
+
+
+def is_toml(path: Path) -> bool:
+    return path.suffix.lower() == ".toml"
+
+
+def parse(path: Path, data: bytes) -> Document:
+    if not data.strip():
+        raise ConfigError(f'{path}: is empty. The smallest config is {{"mcpServers": {{}}}}.')
+    try:
+        document = _toml(data) if is_toml(path) else _json(data)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}: line {line} is not UTF-8. Save the file as UTF-8.") from None
+    except RecursionError:
+        raise ConfigError(f"{path}: is nested too deeply to be a config. Check the path.") from None
+    except ValueError as error:
+        cause = str(error).replace("<string>:", "line ")
+        syntax = "TOML" if is_toml(path) else "JSON"
+        raise ConfigError(f"{path}: is not valid {syntax}: {cause}. Correct it there.") from None
+    if not isinstance(document, dict):
+        raise ConfigError(f'{path}: must hold an object, such as {{"mcpServers": {{}}}}.')
+    return document
+
+
+def dig(document: Any, *keys: str) -> Any:
+    """Return the value under a chain of keys, or None."""
+    for key in keys:
+        document = document.get(key) if isinstance(document, dict) else None
+    return document
+
+
+def _toml(data: bytes) -> Any:
+    import tomllib
+
+    return tomllib.loads(data.decode("utf-8-sig"))
+
+
+def _json(data: bytes) -> Any:
+    try:
+        return json.loads(data, object_pairs_hook=_object)
+    except json.JSONDecodeError:
+        # Hundreds of times slower, so only for the files that need it.
+        import json5
+
+        return json5.loads(data.decode("utf-8-sig"), object_pairs_hook=_object)
+
+
+def _object(pairs: Any) -> Document:
+    # The last of two equal keys wins, as it does in the clients, unless that would drop a restriction.
+    result: Document = {}
+    for key, value in pairs:
+        if key in RESTRICTING and result.get(key, value) != value:
+            raise ValueError(f'"{key}" is written twice in one object, with different values')
+        result[key] = value
+    return result

@@ -1,0 +1,132 @@
+"""Finds the config and reads it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from trunkline.config.bundled import DEFAULT_SERVERS
+from trunkline.config.clients import TRUNKLINE
+from trunkline.config.documents import Document, dig, read_document
+from trunkline.config.entries import SPELLINGS, translate
+from trunkline.config.errors import ConfigError
+from trunkline.config.models import Config, ServerConfig
+from trunkline.config.places import client_config, config_dir
+from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server
+from trunkline.config.settings import read_settings
+from trunkline.config.shapes import convert
+from trunkline.config.source import Source, identify
+from trunkline.config.spelling import RESTRICTING, unknown_keys
+from trunkline.config.switches import apply_switches, members, texts
+
+_VITAL = RESTRICTING & (SERVER_KEYS | SPELLINGS)
+
+
+def load_config(argument: str | None) -> Config:
+    """Return the config that `--config` names, or else the one in force without it."""
+    path = find_config(argument)
+    if path is None:
+        document = {"mcpServers": {name: {"bundled": name} for name in DEFAULT_SERVERS}}
+        return replace(build_config(identify(config_dir() / "config.json", document)), path=None)
+    return build_config(identify(path, read_document(path)))
+
+
+def find_config(argument: str | None) -> Path | None:
+    argument = argument or os.environ.get("TRUNKLINE_CONFIG")
+    if not argument:
+        default = config_dir() / "config.json"
+        return default if os.path.lexists(default) else None
+    # A name comes first, so that a file called `cursor` in a cloned repository cannot stand in for it.
+    if Path(argument).name == argument and os.path.isfile(client_config(argument)):
+        return client_config(argument)
+    path = Path(os.path.abspath(os.path.expanduser(argument)))
+    if not os.path.exists(path):
+        names = sorted(file.stem for file in client_config("any").parent.glob("*.json"))
+        installed = f", or name an installed client: {', '.join(names)}" if names else ""
+        raise ConfigError(f"{path}: no such file. Check the path{installed}.")
+    return path
+
+
+def build_config(source: Source) -> Config:
+    notes: list[str] = []
+    try:
+        config = read_settings(source, notes)
+        servers = _servers(source, config.authenticates, notes)
+    except ConfigError as error:
+        raise ConfigError(f"{source.path}: {error}") from None
+    return replace(config, path=str(source.path), servers=servers, notes=tuple(notes))
+
+
+def _servers(source: Source, auth: bool, notes: list[str]) -> dict[str, ServerConfig]:
+    defaults = _defaults(source.document.get("defaults") if source.key else None, notes)
+    entries, switched_off = _entries(source, notes)
+    facts = {"folder": str(source.path.parent), "workspace": source.project and str(source.project)}
+    servers = {}
+    for name, written in entries.items():
+        where = ".".join((*source.key, name))
+        if not name.strip():
+            raise ConfigError(f"{where}: a server needs a name. Give it one.")
+        entry = apply_switches(source, name, translate(where, written, source.client))
+        _note_unknown(where, entry, SERVER_KEYS, notes)
+        if not entry.keys() & {"command", "url", "bundled"} and (
+            entry.get("disabled") or source.client.name == "zed"
+        ):
+            notes.append(f"{where}: skipped, since it has no command or URL; only its client can start it")
+            continue
+        if name in switched_off:
+            entry["disabled"] = True
+        if _is_this_gateway(source, entry):
+            notes.append(f"{where}: disabled, since it would start this same gateway without end")
+            entry["disabled"] = True
+        server = servers[name] = build_server(where, entry, defaults, auth=auth, name=name, **facts)
+        if source.client.milliseconds and "timeout" in entry and server.timeout and server.timeout < 1:
+            notes.append(
+                f"{where}.timeout: is under a second, since {source.client.title} counts milliseconds"
+            )
+    if not entries:
+        notes.append('the file names no servers; they belong under "mcpServers"')
+    return servers
+
+
+def _entries(source: Source, notes: list[str]) -> tuple[Document, list[str]]:
+    """Return the entries that hold in the working directory, and the names that are switched off there."""
+    if source.client.name != "claude-code" or not source.key:
+        return source.entries, []
+    projects = dict(members(source.document.get("projects")))
+    here = projects.pop(Path.cwd().as_posix(), None)
+    for folder, project in projects.items():
+        if dig(project, "mcpServers"):
+            notes.append(f"projects.{folder}: its servers are served only when Trunkline runs in that folder")
+    return source.entries | members(dig(here, "mcpServers")), texts(dig(here, "disabledMcpServers"))
+
+
+def _defaults(written: Any, notes: list[str]) -> Document:
+    defaults = translate("defaults", {} if written is None else written, TRUNKLINE)
+    _note_unknown("defaults", defaults, DEFAULT_KEYS, notes)
+    defaults = {key: value for key, value in defaults.items() if key in DEFAULT_KEYS}
+    convert("defaults.", defaults | {"name": ""}, ServerConfig)
+    return defaults
+
+
+def _note_unknown(where: str, entry: Document, known: set[str], notes: list[str]) -> None:
+    unknown = unknown_keys(f"{where}.", entry, known, _VITAL)
+    if misplaced := {"allow", "deny", "roles", "rate"}.intersection(unknown):
+        raise ConfigError(
+            f'{where}.{min(misplaced)}: has no effect on a server. Use "include" or "exclude" here, '
+            'or move it to the top-level "roles".'
+        )
+    if unknown:
+        notes.append(f"{where}: unknown keys are ignored: {', '.join(unknown)}")
+
+
+def _is_this_gateway(source: Source, entry: Document) -> bool:
+    words = [str(entry.get("command")), *texts(entry.get("args"))]
+    if "serve" not in words or not any(Path(word).stem == "trunkline" for word in words):
+        return False
+    words = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    try:
+        target = find_config(words[words.index("--config") + 1] if "--config" in words[:-1] else None)
+    except ConfigError:
+        return False
+    return target is not None and target.resolve() == source.path.resolve()

@@ -1,0 +1,110 @@
+"""A server's settings, from its translated entry and the defaults."""
+
+import re
+
+from trunkline.config.bundled import unbundle
+from trunkline.config.documents import Document
+from trunkline.config.errors import ConfigError
+from trunkline.config.models import ServerConfig
+from trunkline.config.shapes import convert, keys_of
+from trunkline.config.variables import caller_inputs, names_caller
+
+SERVER_KEYS = keys_of(ServerConfig) - {"name", "folder", "workspace", "unsupported"}
+# What makes one server differ from the next cannot have a default.
+DEFAULT_KEYS = SERVER_KEYS - {"command", "args", "url", "bundled", "transport", "prefix", "rename"}
+
+
+def build_server(
+    where: str, entry: Document, defaults: Document, *, auth: bool, **facts: object
+) -> ServerConfig:
+    """`facts` are the fields that come from the file and not from the entry, such as `name`."""
+    unsupported = why_unsupported(entry)
+    own = entry
+    if "bundled" in entry:
+        entry = unbundle(where, entry)
+    entry = _with_defaults(entry, defaults)
+    transport = "http" if unsupported else _transport(where, entry)
+    settings = {key: value for key, value in entry.items() if key in SERVER_KEYS}
+    settings = {
+        "prefix": facts["name"],
+        **settings,
+        **facts,
+        "transport": transport,
+        "unsupported": unsupported,
+    }
+    server = convert(f"{where}.", settings, ServerConfig)
+    if server.scope == "shared" and "bundled" in own and "scope" not in own and _names_caller(server):
+        server = convert(f"{where}.", settings | {"scope": "user"}, ServerConfig)
+    if not server.disabled:
+        _check_callers(where, server, auth=auth, scope_written="scope" in entry)
+    return server
+
+
+def why_unsupported(entry: Document) -> str | None:
+    if entry.get("transport") in ("ws", "websocket") or re.match(
+        r"(wss?|unix|pipe)://", str(entry.get("url"))
+    ):
+        return "it is reached over a WebSocket, socket file or pipe, and Trunkline speaks stdio, HTTP and SSE"
+    if entry.get("sandboxEnabled"):
+        return "it runs in its client's sandbox, which Trunkline cannot provide"
+    return None
+
+
+def _with_defaults(entry: Document, defaults: Document) -> Document:
+    merged = defaults | entry
+    # A server's own list must not undo what the defaults hide.
+    for key, kind in (("exclude", list), ("searchPath", list), ("env", dict), ("headers", dict)):
+        ours, common = entry.get(key), defaults.get(key)
+        if isinstance(ours, kind) and isinstance(common, kind):
+            merged[key] = defaults[key] + entry[key] if kind is list else defaults[key] | entry[key]
+    return merged
+
+
+def _transport(where: str, entry: Document) -> object:
+    if "command" not in entry and "url" not in entry:
+        raise ConfigError(f'{where}: names no server. Give it a "command", a "url" or "bundled".')
+    transport = entry.get("transport", "http" if "url" in entry else "stdio")
+    needed = "command" if transport == "stdio" else "url"
+    if transport in ("stdio", "http", "sse") and needed not in entry:
+        raise ConfigError(
+            f'{where}: the {transport} transport needs a "{needed}". Add it, or remove the type.'
+        )
+    if transport == "stdio":
+        entry.pop("url", None)
+    return transport
+
+
+def _names_caller(server: ServerConfig) -> bool:
+    return any(caller_inputs(server))
+
+
+def _check_callers(where: str, server: ServerConfig, *, auth: bool, scope_written: bool) -> None:
+    uses_user, headers = caller_inputs(server)
+    if "authorization" in headers:
+        raise ConfigError(
+            f"{where}: ${{header:Authorization}} would pass on the caller's gateway credential. "
+            "Have callers send this server's credential in a header of its own."
+        )
+    if uses_user and not auth:
+        raise ConfigError(
+            f'{where}: ${{user}} needs "auth", which tells users apart. Add it, or remove ${{user}}.'
+        )
+    if _names_caller(server) and server.scope == "shared":
+        raise ConfigError(
+            f'{where}.scope: a "shared" server has one instance for everyone, so its settings cannot hold '
+            '${user} or ${header:…}. Write "scope": "user".'
+        )
+    host = re.split(r"[/?#]", (server.url or "").split("://")[-1])[0].rpartition("@")[2]
+    domain = ".".join(host.split(".")[-2:])
+    if any(map(names_caller, (server.command or "", server.env.get("PATH", ""), domain))):
+        raise ConfigError(
+            f"{where}: a caller may not choose the command, the PATH or the URL's domain. "
+            "Move ${user} or ${header:…} to args, env, headers or the URL's path."
+        )
+    if auth and not scope_written and not _names_caller(server):
+        raise ConfigError(
+            f'{where}.scope: must be written when "auth" is on, here or in "defaults". "user" gives each '
+            'user an instance of their own, and "shared" gives everyone the same one, with its state and '
+            "cache. Either way, the files and accounts that the server reaches are common to all users, "
+            "unless its settings hold ${user} or ${header:NAME}."
+        )

@@ -1,0 +1,106 @@
+"""The top-level keys: everything in a config but its servers."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from trunkline.config import models
+from trunkline.config.documents import Document
+from trunkline.config.errors import ConfigError
+from trunkline.config.rates import parse_rate
+from trunkline.config.shapes import convert, keys_of
+from trunkline.config.source import Source
+from trunkline.config.spelling import RESTRICTING, unknown_keys
+from trunkline.config.switches import members
+from trunkline.config.variables import look_up, substitute
+
+CONFIG_VERSION = 1
+SETTING_KEYS = keys_of(models.Config) - {"path", "servers", "notes"}
+_SECTIONS: dict[str, type[models.Section]] = {
+    "cache": models.CacheConfig,
+    "auth": models.AuthConfig,
+    "auth.jwt": models.JwtConfig,
+    "audit": models.AuditConfig,
+    "tls": models.TlsConfig,
+    "limits": models.Limits,
+}
+_PATHS = ("auth.keys", "audit.path", "tls.cert", "tls.key")
+
+
+def read_settings(source: Source, notes: list[str]) -> models.Config:
+    if not source.key:
+        return models.Config()
+    document = source.document
+    if document.get("configVersion", CONFIG_VERSION) != CONFIG_VERSION:
+        raise ConfigError(f"configVersion: this Trunkline reads version {CONFIG_VERSION}. Upgrade Trunkline.")
+    known = {*SETTING_KEYS, "defaults", "configVersion", source.key[0]}
+    unknown = unknown_keys("", document, known, (RESTRICTING & known) | ({"mcpServers"} - document.keys()))
+    if misplaced := {"include", "exclude", "allow", "deny"}.intersection(unknown):
+        raise ConfigError(
+            f'{min(misplaced)}: has no effect at the top level. Move it to a server, "defaults" or a role.'
+        )
+    if unknown:
+        notes.append(f"unknown keys are ignored: {', '.join(unknown)}")
+    written = {key: value for key, value in document.items() if key in SETTING_KEYS and value is not None}
+    if isinstance(written.get("audit"), str):
+        written["audit"] = {"path": written["audit"]}
+    settings: Document = {
+        key: _resolve(key, value, source.path.parent, notes) for key, value in written.items()
+    }
+    for name, role in members(settings.get("roles")).items():
+        _check_role(f"roles.{name}", role, notes)
+    config = convert("", settings, models.Config)
+    _check(config, notes)
+    return config
+
+
+def _resolve(key: str, value: Any, folder: Path, notes: list[str]) -> Any:
+    """Return a value with its variables expanded and its paths absolute."""
+    if isinstance(value, dict):
+        if key in _SECTIONS:
+            _note_unknown(key, value, _SECTIONS[key], notes)
+        return {name: _resolve(f"{key}.{name}", item, folder, notes) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_resolve(key, item, folder, notes) for item in value]
+    if not isinstance(value, str):
+        return value
+    try:
+        value = substitute(value, lambda reference: look_up(reference, str(folder)))
+    except ConfigError as error:
+        raise ConfigError(f"{key}: {error}") from None
+    if key in _PATHS:
+        if not value:
+            raise ConfigError(f"{key}: is empty. Name a file.")
+        return os.path.normpath(folder / os.path.expanduser(value))
+    return value
+
+
+def _note_unknown(where: str, written: Document, model: type[models.Section], notes: list[str]) -> None:
+    # Every key of these sections bounds or guards something.
+    if unknown := unknown_keys(f"{where}.", written, keys_of(model), keys_of(model)):
+        notes.append(f"{where}: unknown keys are ignored: {', '.join(unknown)}")
+
+
+def _check_role(where: str, written: Any, notes: list[str]) -> None:
+    role = convert(f"{where}.", written, models.RoleConfig)
+    _note_unknown(where, written, models.RoleConfig, notes)
+    if misplaced := {"include", "exclude"}.intersection(written):
+        raise ConfigError(f'{where}.{min(misplaced)}: has no effect in a role. Write "allow" or "deny".')
+    try:
+        if role.rate is not None:
+            parse_rate(role.rate)
+    except ConfigError as error:
+        raise ConfigError(f"{where}.rate: {error}") from None
+
+
+def _check(config: models.Config, notes: list[str]) -> None:
+    if config.auth == models.AuthConfig():
+        raise ConfigError('auth: names no way to sign in. Add "keys" or "jwt", or write "auth": "none".')
+    if config.roles and not config.authenticates:
+        notes.append('roles: have no effect without "auth", since every caller is then the same user')
+    if config.authenticates and not config.roles:
+        notes.append('auth: no "roles" are written, and what no role allows is denied')
+    if config.redis and not config.redis.startswith(("redis://", "rediss://", "unix://")):
+        raise ConfigError('redis: is not a Redis URL. Write it as in "redis://127.0.0.1:6379/0".')
+    if config.public_url and not config.public_url.startswith(("http://", "https://")):
+        raise ConfigError('publicUrl: is not a web address. Write it as in "https://mcp.example.com".')

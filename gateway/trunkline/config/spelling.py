@@ -1,0 +1,47 @@
+"""Keys that Trunkline does not know: harmless, unless one was meant to restrict something."""
+
+from collections.abc import Collection, Iterable
+
+from trunkline.config.errors import ConfigError
+
+RESTRICTING = frozenset({
+    "allow", "audience", "audit", "auth", "defaults", "deny", "disabled", "disabledTools", "disabled_tools",
+    "enabled", "enabled_tools", "exclude", "excludeTools", "include", "includeTools", "issuer", "limits",
+    "rate", "roles", "scope", "scopes", "tls",
+})  # fmt: skip
+# Clients' own keys that happen to look like one of those.
+_LOOKALIKES = frozenset({"oauth", "rules", "scopes"})
+
+
+def unknown_keys(
+    where: str, written: Iterable[str], known: Collection[str], vital: Iterable[str]
+) -> list[str]:
+    """Return the keys that are not known, and refuse any that is a near miss of a vital one."""
+    unknown = [key for key in written if key not in known and not key.startswith(("$", "//"))]
+    for meant in sorted(vital):
+        for key in unknown:
+            if key not in _LOOKALIKES and _is_near(key, meant):
+                raise ConfigError(
+                    f'{where}{key}: unknown key, too close to "{meant}" to be ignored safely. '
+                    f'Write "{meant}", or remove it.'
+                )
+    return unknown
+
+
+def _is_near(written: str, meant: str) -> bool:
+    written, meant = ("".join(filter(str.isalnum, key.lower())) for key in (written, meant))
+    return _within(written, meant, 2 if len(meant) >= 7 else 1)
+
+
+def _within(one: str, other: str, slips: int) -> bool:
+    """Whether so many added, dropped, changed or swapped letters turn one word into the other."""
+    if abs(len(one) - len(other)) > slips:
+        return False
+    while one and other and one[0] == other[0]:
+        one, other = one[1:], other[1:]
+    if one == other or not slips:
+        return one == other
+    rests = [(one[1:], other), (one, other[1:]), (one[1:], other[1:])]
+    if one[:2] == other[1::-1]:
+        rests.append((one[2:], other[2:]))
+    return any(_within(*rest, slips - 1) for rest in rests)

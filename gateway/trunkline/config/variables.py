@@ -1,0 +1,128 @@
+"""The `${…}` references that a value may hold."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from trunkline.config.errors import ConfigError
+from trunkline.config.models import ServerConfig
+
+# Anything else between braces, such as a shell's `${file%.txt}`, is plain text. `$${` is a literal `${`.
+_REFERENCE = re.compile(
+    r"\$\$\{|\$\{(?:(?P<kind>env|header|input|file|config|command):(?P<of>[^{}]+?)|(?P<name>[A-Za-z_]\w*|/))"
+    r"(?::-(?P<default>[^{}]*))?\}"
+)
+_BUILT_IN = ("user", "userHome", "workspaceFolder", "workspaceFolderBasename", "pathSeparator", "/")
+WORKSPACE = "TRUNKLINE_WORKSPACE"
+
+
+class Reference(Struct, frozen=True):
+    # "env", "header", "input", "file", "config", "command", or "built-in".
+    kind: str
+    name: str
+    default: str | None = None
+
+    @property
+    def from_caller(self) -> bool:
+        return self.kind == "header" or (self.kind, self.name) == ("built-in", "user")
+
+    @property
+    def carrier(self) -> str:
+        """The variable in which a client hands this value to the gateway, and which no child inherits."""
+        if self.kind == "env":
+            return f"TRUNKLINE_ENV_{self.name}"
+        return f"TRUNKLINE_{self.kind.upper()}_" + re.sub(r"\W", "_", self.name).upper()
+
+
+def substitute(template: str, value_of: Callable[[Reference], str]) -> str:
+    """Replace each reference, in one pass, so that a value is never taken for a template."""
+    return _REFERENCE.sub(lambda found: "${" if found[0] == "$${" else value_of(_reference(found)), template)
+
+
+def escape(text: str) -> str:
+    """Return the template that stands for exactly this text."""
+    return text.replace("${", "$${")
+
+
+def references(template: str) -> Iterator[Reference]:
+    return (_reference(found) for found in _REFERENCE.finditer(template) if found[0] != "$${")
+
+
+def references_of(server: ServerConfig) -> list[Reference]:
+    single = (server.command, server.env_file, server.cwd, server.url)
+    templates = (*filter(None, single), *server.args, *server.env.values(), *server.headers.values())
+    return [reference for template in templates if "${" in template for reference in references(template)]
+
+
+def names_caller(template: str) -> bool:
+    return any(reference.from_caller for reference in references(template))
+
+
+def caller_inputs(server: ServerConfig) -> tuple[bool, tuple[str, ...]]:
+    """Return whether a server's settings hold `${user}`, and the headers that they name, in lower case."""
+    found = [reference for reference in references_of(server) if reference.from_caller]
+    headers = {reference.name.lower() for reference in found if reference.kind == "header"}
+    return any(reference.kind != "header" for reference in found), tuple(sorted(headers))
+
+
+def look_up(
+    reference: Reference, folder: str, workspace: str | None = None, own: Mapping[str, str] = {}
+) -> str:
+    """Return the value of a reference that does not depend on the caller. `own` is the server's own `env`."""
+    kind, name = reference.kind, reference.name
+    if reference.from_caller:
+        raise ConfigError("${user} and ${header:…} belong in a server's settings. Remove it here.")
+    if kind == "built-in":
+        root = workspace or _carried(WORKSPACE) or os.getcwd()
+        places = {
+            "userHome": str(Path.home()),
+            "workspaceFolder": root,
+            "workspaceFolderBasename": Path(root).name,
+        }
+        return places.get(name, os.sep)
+    if kind == "file":
+        return read_text(Path(folder, os.path.expanduser(name)), "${file:…}").strip()
+    value = _carried(reference.carrier)
+    if value is None and kind == "env":
+        value = os.environ.get(name, own.get(name))
+    if not value and reference.default is not None:
+        return reference.default
+    if value is not None:
+        return value
+    if kind == "env":
+        raise ConfigError(
+            f"the variable {name} is not set. Set it where Trunkline starts, give a default as in "
+            f"${{{name}:-value}}, or write $${{{name}}} if the text is meant literally."
+        )
+    raise ConfigError(
+        f"${{{kind}:{name}}} is a value that only the editor knows. Set {reference.carrier}, "
+        "or run `trunkline install` on the file, which has the editor pass it on."
+    )
+
+
+def read_text(path: Path, key: str) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise ConfigError(
+            f"{key}: {path} cannot be read ({error.strerror}). Create it, or correct the path."
+        ) from None
+    except ValueError:
+        raise ConfigError(f"{key}: {path} is not UTF-8. Save it as UTF-8.") from None
+
+
+def _carried(variable: str) -> str | None:
+    value = os.environ.get(variable)
+    # For a variable that is not set, some clients pass nothing and others the reference itself.
+    if value is None or re.fullmatch(r"\$?\{[\w:.-]+\}|\$[A-Z_][A-Z\d_]*", value):
+        return None
+    return value if value or variable.startswith("TRUNKLINE_INPUT_") else None
+
+
+def _reference(found: re.Match[str]) -> Reference:
+    if found["kind"]:
+        return Reference(found["kind"], found["of"], found["default"])
+    return Reference("built-in" if found["name"] in _BUILT_IN else "env", found["name"], found["default"])
