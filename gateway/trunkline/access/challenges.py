@@ -1,0 +1,52 @@
+"""How a refused client finds the login: bearer challenges (RFC 6750) and resource metadata (RFC 9728)."""
+
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+from trunkline.config.models import JwtConfig
+
+METADATA_PATH = "/.well-known/oauth-protected-resource"
+
+
+class Denied(Exception):
+    """An HTTP refusal. Its text is for the caller."""
+
+    def __init__(self, status: int, text: str, headers: Sequence[tuple[bytes, bytes]] = ()) -> None:
+        super().__init__(text)
+        self.status = status
+        self.text = text
+        self.headers = list(headers)
+
+
+def challenge(jwt: JwtConfig | None, base_url: str, path: str, rejection: str | None) -> Denied:
+    """Return the 401 for a credential that was rejected for some reason, or for none at all."""
+    fields = {"realm": "trunkline"}
+    if rejection is not None:
+        fields |= {"error": "invalid_token", "error_description": rejection}
+    if jwt is not None:
+        fields["resource_metadata"] = _url(base_url, METADATA_PATH + path)
+        if jwt.scopes:
+            fields["scope"] = " ".join(jwt.scopes)
+    header = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items())
+    text = rejection or "This gateway needs a credential. Send it as `Authorization: Bearer KEY-OR-TOKEN`."
+    return Denied(401, text, [(b"www-authenticate", header.encode())])
+
+
+def metadata(jwt: JwtConfig, base_url: str, path: str) -> dict[str, Any]:
+    """Describe the endpoint at `path`."""
+    endpoint = _url(base_url, path)
+    # A client asks for a token for `resource`, and many providers copy that into the audience.
+    # An audience that is the gateway's own address therefore serves every endpoint below it.
+    covered = f"{endpoint}/".startswith(jwt.audience.rstrip("/") + "/")
+    return {
+        "resource": jwt.audience if covered else endpoint,
+        "resource_name": "Trunkline",
+        "authorization_servers": [jwt.issuer],
+        "bearer_methods_supported": ["header"],
+        **({"scopes_supported": jwt.scopes} if jwt.scopes else {}),
+    }
+
+
+def _url(base_url: str, path: str) -> str:
+    return quote(base_url, safe=":/[]%") + quote(path)

@@ -1,0 +1,80 @@
+"""The identity provider's signing keys, followed through rotation."""
+
+import asyncio
+import logging
+import math
+import ssl
+import time
+from collections.abc import Callable
+
+import httpx
+import jwt
+import truststore
+
+log = logging.getLogger("trunkline")
+
+# How long a key that the provider has withdrawn may still be trusted.
+REFRESH_SECONDS = 300
+# Anyone can send a token with an unknown key id, so fetches are spaced out.
+SPACING_SECONDS = 2
+RETRY_SECONDS = 15
+TIMEOUT_SECONDS = 5
+
+
+class SigningKeys:
+    """Keeps the last keys it got while the provider is unreachable."""
+
+    def __init__(self, url: str, changed: Callable[[], None]) -> None:
+        self.keys: list[jwt.PyJWK] = []
+        self.reachable = True
+        self._url = url
+        self._changed = changed
+        self._published = b""
+        self._fetched_at = -math.inf
+        self._fetch: asyncio.Task[None] | None = None
+
+    def refresh_if_old(self) -> None:
+        if time.monotonic() - self._fetched_at > (REFRESH_SECONDS if self.reachable else RETRY_SECONDS):
+            self._start()
+
+    async def refresh(self) -> None:
+        """Wait for a fetch, which all who wait at one time share."""
+        await asyncio.shield(self._start())
+
+    async def close(self) -> None:
+        if self._fetch is not None:
+            self._fetch.cancel()
+            await asyncio.wait([self._fetch])
+
+    def _start(self) -> asyncio.Task[None]:
+        if self._fetch is None or self._fetch.done():
+            self._fetch = asyncio.create_task(self._update())
+        return self._fetch
+
+    async def _update(self) -> None:
+        await asyncio.sleep(max(0, self._fetched_at + SPACING_SECONDS - time.monotonic()))
+        try:
+            async with asyncio.timeout(TIMEOUT_SECONDS):
+                published = await self._download()
+            if published != self._published:
+                keys = jwt.PyJWKSet.from_json(published.decode()).keys
+                self.keys = [key for key in keys if key.public_key_use in (None, "sig")]
+                self._published = published
+                self._changed()
+            self.reachable = True
+        except Exception as error:  # Whatever the provider sends, the keys in hand stay in use.
+            if self.reachable:
+                log.error('Cannot get signing keys from "jwksUrl": %s', _reason(error))
+            self.reachable = False
+        self._fetched_at = time.monotonic()
+
+    async def _download(self) -> bytes:
+        async with httpx.AsyncClient(verify=truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)) as client:
+            return (await client.get(self._url)).raise_for_status().content
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, httpx.HTTPStatusError):
+        # Its own text holds the URL, which may hold a secret.
+        return f"HTTP {error.response.status_code}"
+    return str(error) or type(error).__name__

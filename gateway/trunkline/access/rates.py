@@ -1,0 +1,81 @@
+"""Counts each user's calls against their rate.
+
+A window opens with a user's first call and lasts one period, so a refusal knows exactly when to retry
+and a user costs two numbers. With Redis the window is there, and the one here mirrors it: that refuses
+a user who is over the limit without a round trip, and carries on alone through an outage.
+"""
+
+import math
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from trunkline.access.roles import Principal
+from trunkline.config.models import Config
+from trunkline.protocol.errors import LimitReached
+
+if TYPE_CHECKING:
+    from trunkline.access.tally import Tally
+
+_SMALLEST_SWEEP = 1024
+
+
+@dataclass(slots=True)
+class _Window:
+    ends: float
+    used: int = 0
+
+
+class Rates:
+    def __init__(self, config: Config) -> None:
+        self._windows: dict[tuple[str, float], _Window] = {}
+        self._sweep_at = _SMALLEST_SWEEP
+        self._tally: Tally | None = None
+        self._retired: list[Tally] = []
+        self.reconfigure(config)
+
+    def reconfigure(self, config: Config) -> None:
+        url = config.redis if any(role.rate for role in config.roles.values()) else None
+        if self._tally is not None and self._tally.url != url:
+            self._retired.append(self._tally)
+            self._tally = None
+        if self._tally is None and url is not None:
+            from trunkline.access.tally import Tally
+
+            self._tally = Tally(url)
+
+    async def admit(self, principal: Principal) -> None:
+        """Count one call, or raise `LimitReached`."""
+        if principal.rate is None:
+            return
+        limit, period = principal.rate
+        now = time.monotonic()
+        window = self._windows.get((principal.name, period))
+        if window is None or window.ends <= now:
+            window = self._open(principal.name, period, now)
+        window.used = place = window.used + 1
+        if self._tally is not None and place <= limit:
+            shared = await self._tally.count(principal.name, period)
+            if shared is not None:
+                now = time.monotonic()
+                place, window.ends = shared.place, now + shared.seconds_left
+                window.used = place
+        if place > limit:
+            wait = max(window.ends - now, 0.001)
+            raise LimitReached(
+                f"The rate limit of {limit} calls in {period:g} seconds is reached. "
+                f"Retry in {math.ceil(wait)} s.",
+                retry_after=math.ceil(wait * 1000) / 1000,
+            )
+
+    async def close(self) -> None:
+        for tally in (*self._retired, self._tally):
+            if tally is not None:
+                await tally.close()
+
+    def _open(self, user: str, period: float, now: float) -> _Window:
+        if len(self._windows) >= self._sweep_at:
+            self._windows = {key: window for key, window in self._windows.items() if window.ends > now}
+            self._sweep_at = max(_SMALLEST_SWEEP, 2 * len(self._windows))
+        window = self._windows[user, period] = _Window(now + period)
+        return window

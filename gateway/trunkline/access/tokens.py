@@ -1,0 +1,88 @@
+"""Checks JWTs from the team's identity provider."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jwt
+
+from trunkline.access.identity import Identity, Rejected, UnknownKey
+from trunkline.access.jwks import SigningKeys
+from trunkline.access.roles import is_user_name
+from trunkline.config.models import JwtConfig
+
+# Public-key algorithms only: whoever can read a published secret could sign with it.
+_ALGORITHMS = {
+    "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
+    "EC": ["ES256", "ES384", "ES512"],
+    "OKP": ["EdDSA"],
+}
+# A provider whose clock runs ahead issues tokens that are not valid yet. Expiry gets no such grace.
+CLOCK_SKEW_SECONDS = 60
+
+_EXPIRED = "The token has expired."
+_REASONS: dict[type[Exception], str] = {
+    jwt.ExpiredSignatureError: _EXPIRED,
+    jwt.ImmatureSignatureError: "The token is not valid yet.",
+    jwt.InvalidAudienceError: "The token is meant for another audience.",
+    jwt.InvalidIssuerError: "The token comes from another issuer.",
+    jwt.MissingRequiredClaimError: "The token lacks an issuer, an audience or an expiry.",
+}
+
+
+class Tokens:
+    def __init__(self, config: JwtConfig, keys_changed: Callable[[], None]) -> None:
+        self.config = config
+        self.signing = SigningKeys(config.jwks_url, keys_changed)
+
+    def verify(self, token: bytes) -> Identity:
+        """Check a token against the signing keys in hand. Raises `Rejected`."""
+        try:
+            claims = self._claims(token)
+            expires = float(claims["exp"])
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+            # The library's own texts can quote the token.
+            raise Rejected(_REASONS.get(type(error), "The token is not valid.")) from None
+        if expires <= time.time():
+            raise Rejected(_EXPIRED)
+        user = _claim(claims, self.config.user_claim)
+        if not isinstance(user, str) or not is_user_name(user):
+            raise Rejected("The token names no usable user.")
+        if self.config.user_claim == "email" and claims.get("email_verified") in (False, "false"):
+            raise Rejected("The token's email address is not verified.")
+        return Identity(user, self._roles(claims), expires)
+
+    def _claims(self, token: bytes) -> dict[str, Any]:
+        key_id = jwt.get_unverified_header(token).get("kid")
+        for key in self.signing.keys:
+            if key_id not in (None, key.key_id):
+                continue
+            try:
+                return jwt.decode(
+                    token,
+                    key.key,
+                    algorithms=_ALGORITHMS.get(key.key_type or "", []),
+                    issuer=self.config.issuer,
+                    audience=self.config.audience,
+                    leeway=CLOCK_SKEW_SECONDS,
+                    options={"require": ["exp"]},
+                )
+            except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
+                continue
+        # A bad signature under a known id counts too: some providers rotate a key and keep its id.
+        raise UnknownKey("The token is not signed by the identity provider.")
+
+    def _roles(self, claims: dict[str, Any]) -> tuple[str, ...]:
+        roles = _claim(claims, self.config.roles_claim)
+        if isinstance(roles, str):
+            # Only scopes are a spaced list. The group "Former admins" is not the role "admins".
+            return tuple(roles.split()) if self.config.roles_claim in ("scope", "scp") else (roles,)
+        return tuple(role for role in roles if isinstance(role, str)) if isinstance(roles, list) else ()
+
+
+def _claim(claims: dict[str, Any], name: str) -> Any:
+    """Return the claim of that name, or else follow a dotted path such as `realm_access.roles`."""
+    if name in claims:
+        return claims[name]
+    first, _, rest = name.partition(".")
+    return _claim(claims[first], rest) if isinstance(claims.get(first), dict) else None

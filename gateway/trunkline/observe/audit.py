@@ -1,0 +1,134 @@
+"""The audit trail: one JSON line for each call, written by a thread so that no call waits for a disk."""
+
+import logging
+import os
+import re
+import threading
+from collections import deque
+from contextlib import suppress
+from datetime import UTC, datetime
+from io import FileIO
+from typing import Any
+
+from trunkline.config.errors import ConfigError
+from trunkline.config.models import AuditConfig
+from trunkline.protocol import wire
+
+log = logging.getLogger("trunkline")
+
+FORMAT_VERSION = 1
+FLUSH_SECONDS = 0.25
+# What may wait for a stalled disk: about 400,000 lines. Later ones are counted and dropped.
+MAX_WAITING_BYTES = 64 << 20
+# A refused name is whatever the caller sent, and must not be able to fill the disk.
+MAX_NAME_LENGTH = 2048
+CLOSE_SECONDS = 5
+
+_URI_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
+
+
+class Audit:
+    def __init__(self, config: AuditConfig) -> None:
+        self._config = config
+        try:
+            self._file = self._open()
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot open the audit file {config.path}: {error.strerror}. "
+                'Create its folder, or point "audit" at a place that Trunkline may write to.'
+            ) from None
+        self._lines: deque[bytes] = deque()
+        self._unwritten = memoryview(b"")
+        # Each total has one writer, the event loop or the thread, so none needs a lock.
+        self._queued_bytes = self._written_bytes = 0
+        self._dropped = self._reported = 0
+        self._closing = threading.Event()
+        self._writer = threading.Thread(target=self._run, name="audit", daemon=True)
+        self._writer.start()
+
+    def record(
+        self,
+        user: str,
+        method: str,
+        name: str,
+        server: str | None,
+        outcome: str,
+        seconds: float,
+        cache_hit: bool,
+        arguments: Any = None,
+        result: Any = None,
+    ) -> None:
+        if self._queued_bytes - self._written_bytes > MAX_WAITING_BYTES:
+            self._dropped += 1
+            return
+        if "@" in name:
+            name = _URI_CREDENTIALS.sub("***@", name, count=1)
+        entry = {
+            "v": FORMAT_VERSION,
+            "time": datetime.now(UTC),
+            "user": user,
+            "method": method,
+            "name": name[:MAX_NAME_LENGTH],
+            "server": server,
+            "outcome": outcome,
+            "ms": int(seconds * 1e6) / 1000,
+            "cacheHit": cache_hit,
+        }
+        if self._config.arguments:
+            entry["arguments"] = arguments
+        if self._config.results:
+            entry["result"] = result
+        # A payload keeps its sender's line breaks, which are only white space to JSON.
+        line = wire.encode(entry).replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"
+        self._queued_bytes += len(line)
+        self._lines.append(line)
+
+    def close(self) -> None:
+        """Write what is waiting, unless the disk takes longer than `CLOSE_SECONDS`."""
+        self._closing.set()
+        self._writer.join(CLOSE_SECONDS)
+
+    def _open(self) -> FileIO:
+        return FileIO(self._config.path, "a", opener=lambda path, flags: os.open(path, flags, 0o600))
+
+    def _run(self) -> None:
+        failing = closing = False
+        while not closing:
+            closing = self._closing.wait(FLUSH_SECONDS)
+            try:
+                self._flush()
+                failing = False
+            except OSError as error:
+                if not failing:
+                    log.error("Cannot write the audit file %s: %s", self._config.path, error.strerror)
+                failing = True
+        self._file.close()
+
+    def _flush(self) -> None:
+        # What a failed write left over goes first, and into the same file, so that no line is torn.
+        self._write()
+        if not self._lines and self._dropped == self._reported:
+            return
+        self._follow_rotation()
+        batch = b"".join([self._lines.popleft() for _ in range(len(self._lines))])
+        taken = len(batch)
+        if dropped := self._dropped - self._reported:
+            self._reported += dropped
+            log.error("The audit file could not keep up: %d lines were dropped", dropped)
+            batch += wire.encode({"v": FORMAT_VERSION, "time": datetime.now(UTC), "dropped": dropped}) + b"\n"
+        # A payload's bytes were never checked, and one bad byte would stop a reader of the whole file.
+        self._unwritten = memoryview(batch.decode(errors="replace").encode())
+        self._written_bytes += taken
+        self._write()
+
+    def _write(self) -> None:
+        while self._unwritten:
+            self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
+        self._unwritten = memoryview(b"")
+
+    def _follow_rotation(self) -> None:
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(self._config.path), os.fstat(self._file.fileno())):
+                return
+        rotated, self._file = self._file, self._open()
+        rotated.close()
