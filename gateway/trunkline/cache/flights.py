@@ -1,0 +1,119 @@
+"""Calls on their way to a server, which identical calls can join."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, NamedTuple
+
+from trunkline.cache.store import Entry
+from trunkline.protocol.call import Sink
+from trunkline.protocol.errors import INTERNAL_ERROR, RpcError, ServerFailure
+from trunkline.protocol.wire import Fields
+
+Failure = RpcError | ServerFailure
+
+
+class Outcome(NamedTuple):
+    # For the caller who led the flight.
+    own: Fields | Failure
+    # For those who joined it. None sends each of them to the server.
+    common: Entry | Failure | None
+
+
+class Flight:
+    """One call, which runs for as long as anyone waits for it.
+
+    It is that call's sink too: the leader alone hears what the server says on the way.
+    """
+
+    _task: asyncio.Task[Outcome]
+
+    def __init__(self, leader: Sink, generation: bytes | None) -> None:
+        self.generation = generation
+        self.joinable = True
+        self._leader: Sink | None = leader
+        self._joiners: set[asyncio.Future[Entry | Failure | None]] = set()
+
+    def start(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
+        self._task = asyncio.create_task(work)
+        self._task.add_done_callback(self._land)
+        return self._task
+
+    async def lead(self) -> Outcome:
+        try:
+            return await asyncio.shield(self._task)
+        except asyncio.CancelledError:
+            self._leader = None
+            self._cancel_if_deserted()
+            raise
+
+    async def join(self) -> Entry | Failure | None:
+        waiter: asyncio.Future[Entry | Failure | None] = asyncio.get_running_loop().create_future()
+        self._joiners.add(waiter)
+        try:
+            return await waiter
+        finally:
+            self._joiners.discard(waiter)
+            self._cancel_if_deserted()
+
+    def notify(self, method: str, params: Fields) -> None:
+        if self._leader is not None:
+            self._leader.notify(method, params)
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        # The result now depends on one person's answer, so the others need not wait for it.
+        self._release(None)
+        if self._leader is None:
+            raise RpcError(INTERNAL_ERROR, "The client that made this call has left.")
+        return await self._leader.ask(method, params)
+
+    def _land(self, task: asyncio.Task[Outcome]) -> None:
+        self._release(None if task.cancelled() or task.exception() else task.result().common)
+
+    def _release(self, common: Entry | Failure | None) -> None:
+        self.joinable = False
+        for waiter in self._joiners:
+            if not waiter.done():
+                waiter.set_result(common)
+
+    def _cancel_if_deserted(self) -> None:
+        if self._leader is None and not self._joiners:
+            self.joinable = False
+            self._task.cancel()
+
+
+class Flights:
+    """The flights whose results may still be stored, oldest first for each key."""
+
+    def __init__(self) -> None:
+        self._by_server: dict[str, dict[str, list[Flight]]] = {}
+
+    def add(self, server: str, key: str, flight: Flight) -> None:
+        self._by_server.setdefault(server, {}).setdefault(key, []).append(flight)
+
+    def remove(self, server: str, key: str, flight: Flight) -> None:
+        flights = self._of(server, key)
+        if flight in flights:
+            flights.remove(flight)
+            if not flights:
+                del self._by_server[server][key]
+
+    def to_join(self, server: str, key: str, generation: bytes | None) -> Flight | None:
+        """Return the newest flight, unless another gateway is known to have written since it left."""
+        flights = self._of(server, key)
+        if flights and flights[-1].joinable and generation in (None, flights[-1].generation):
+            return flights[-1]
+        return None
+
+    def claim(self, server: str, key: str, flight: Flight) -> bool:
+        """Say whether a flight may store its result. If so, no older one may any more."""
+        flights = self._of(server, key)
+        if flight not in flights:
+            return False
+        del flights[: flights.index(flight)]
+        return True
+
+    def invalidate(self, server: str) -> None:
+        self._by_server.pop(server, None)
+
+    def _of(self, server: str, key: str) -> list[Flight]:
+        return self._by_server.get(server, {}).get(key, [])

@@ -1,0 +1,75 @@
+"""One cacheable request: where its answer is kept, and how a kept answer is given back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from trunkline.cache import policy
+from trunkline.cache.keys import key_of
+from trunkline.cache.store import Entry
+from trunkline.protocol.call import Call
+from trunkline.protocol.wire import Fields, text_of, value_of
+
+if TYPE_CHECKING:
+    from trunkline.upstream.instance import Instance
+
+# A request that goes on from a question, or that asks for a task, is one caller's own business.
+_PERSONAL = frozenset({"inputResponses", "requestState", "task"})
+
+
+def is_personal(call: Call) -> bool:
+    return not _PERSONAL.isdisjoint(call.params)
+
+
+@dataclass(slots=True)
+class Query:
+    instance: Instance
+    call: Call
+    # The caller's own key first, and last the key for everyone who uses the instance. Mostly they are one.
+    keys: tuple[str, ...]
+    # The config's limit. None leaves it to the server's hints.
+    seconds: float | None
+    resource: bool
+
+    @classmethod
+    def of_tool(cls, instance: Instance, call: Call, tool: str, seconds: float) -> Query:
+        key = key_of(instance.key, call.method, {"arguments": {}, **call.params, "name": tool})
+        return cls(instance, call, (key,), seconds, resource=False)
+
+    @classmethod
+    def of_resource(cls, instance: Instance, call: Call, uri: str, seconds: float | None) -> Query:
+        key = key_of(instance.key, call.method, {**call.params, "uri": uri})
+        keys = (key_of(key, call.client.user), key) if instance.config.scope == "shared" else (key,)
+        return cls(instance, call, keys, seconds, resource=True)
+
+    @property
+    def server(self) -> str:
+        return self.instance.config.name
+
+    @property
+    def refresh(self) -> bool:
+        return value_of(self.call.meta.get(policy.REFRESH)) is True
+
+    def key_for(self, entry: Entry | None) -> str:
+        public = entry is not None and text_of(entry.fields.get("cacheScope", "public")) == "public"
+        return self.keys[-1 if public else 0]
+
+    def remaining(self, entry: Entry, age: float) -> float:
+        """Return the seconds for which an entry is still fresh; less than 0 once it has expired."""
+        # An entry in Redis may come from a config that allowed more.
+        return (entry.lifetime if self.seconds is None else min(entry.lifetime, self.seconds)) - age
+
+    def hit(self, entry: Entry, age: float) -> Fields:
+        self.call.cache_hit = True
+        earlier = value_of(entry.meta.get(policy.AGE))
+        age_ms = int(age * 1000) + (earlier if type(earlier) is int else 0)
+        result: Fields = {**entry.fields, "_meta": {**entry.meta, policy.AGE: age_ms}}
+        return self.hinted(result, entry, age)
+
+    def hinted(self, result: Fields, entry: Entry, age: float) -> Fields:
+        """Tell the caches further on how long a resource has left."""
+        if self.resource:
+            result["ttlMs"] = max(0, round(self.remaining(entry, age) * 1000))
+            result.setdefault("cacheScope", "private")
+        return result

@@ -1,0 +1,127 @@
+"""Answers a cacheable request: from a store, from a call already in flight, or from the server."""
+
+import dataclasses
+import time
+
+from trunkline.cache import policy
+from trunkline.cache.flights import Failure, Flight, Flights, Outcome
+from trunkline.cache.query import Query
+from trunkline.cache.store import Entry, Found, Store
+from trunkline.observe.metrics import Metrics
+from trunkline.protocol.errors import MISSING_CAPABILITY, URL_ELICITATION_REQUIRED, RpcError, ServerFailure
+from trunkline.protocol.wire import Fields
+
+# These errors are about the client that called, and not about the request.
+_PERSONAL_ERRORS = (MISSING_CAPABILITY, URL_ELICITATION_REQUIRED)
+
+
+class Reader:
+    def __init__(self, flights: Flights, metrics: Metrics) -> None:
+        self.largest_entry = 0
+        self._flights = flights
+        self._metrics = metrics
+
+    async def read(self, query: Query, store: Store) -> Fields:
+        found = await store.get(query.server, query.keys)
+        if query.refresh:
+            return await self._lead(query, store, found)
+        if found.entry and query.remaining(found.entry, found.age) > 0:
+            return self._hit(query, found.entry, found.age)
+        try:
+            return await self._join(query, found) or await self._lead(query, store, found)
+        except ServerFailure:
+            window = query.instance.config.stale_if_error
+            if not window:
+                raise
+            # Looked up anew, since a write may have dropped the entry while the server was failing.
+            _, entry, age, _ = await store.get(query.server, query.keys)
+            if entry is None or query.remaining(entry, age) <= -window:
+                raise
+            result = query.hit(entry, age)
+            if query.remaining(entry, age) <= 0:
+                result["_meta"][policy.STALE] = True
+            return result
+
+    def _hit(self, query: Query, entry: Entry, age: float) -> Fields:
+        counters = self._metrics.server(query.server)
+        counters.cache_hits += 1
+        counters.cache_seconds_saved += entry.cost
+        return query.hit(entry, age)
+
+    async def _join(self, query: Query, found: Found) -> Fields | None:
+        instance = query.instance
+        # In both cases the result is not going to be shared, and waiting for it would only add delay.
+        if instance.open_questions or (query.seconds is None and not instance.modern):
+            return None
+        flight = self._flights.to_join(query.server, query.keys[0], found.generation)
+        common = await flight.join() if flight else None
+        if isinstance(common, Exception):
+            raise _copy(common)
+        return self._hit(query, common, 0) if common else None
+
+    async def _lead(self, query: Query, store: Store, found: Found) -> Fields:
+        flight = Flight(query.call.sink, found.generation)
+        self._flights.add(query.server, query.keys[0], flight)
+        task = flight.start(self._fly(query, store, found, flight))
+        task.add_done_callback(lambda _: self._flights.remove(query.server, query.keys[0], flight))
+        if query.seconds is not None:
+            self._metrics.server(query.server).cache_misses += 1
+        own, common = await flight.lead()
+        if isinstance(own, Exception):
+            raise _copy(own)
+        if not isinstance(common, Entry):
+            return own
+        if query.seconds is None:
+            # Only now is it known that this read was one for the cache.
+            self._metrics.server(query.server).cache_misses += 1
+        return query.hinted(own, common, 0)
+
+    async def _fly(self, query: Query, store: Store, found: Found, flight: Flight) -> Outcome:
+        outcome = await _request(query, flight)
+        if isinstance(outcome.own, ServerFailure):
+            return outcome
+        if found.generation is None:
+            # Nothing can be stored, yet the entry that was to be replaced must not come back.
+            if query.refresh:
+                store.invalidate(query.server)
+            return outcome
+        entry = outcome.common
+        if not isinstance(entry, Entry) or not entry.lifetime or entry.size() > self.largest_entry:
+            entry = None
+        # An answer that cannot be kept still shows that the one before it is out of date.
+        if self._flights.claim(query.server, query.keys[0], flight) and (
+            entry or found.entry or query.refresh
+        ):
+            keep = min(entry.lifetime + query.instance.config.stale_if_error, policy.LONGEST) if entry else 0
+            await store.put(query.server, query.keys, query.key_for(entry), entry, keep, found)
+        return outcome
+
+
+async def _request(query: Query, flight: Flight) -> Outcome:
+    """Call the server, and decide what of its answer is fit for other callers."""
+    instance = query.instance
+    answered = instance.questions - instance.open_questions
+    started = time.monotonic()
+    try:
+        result = await instance.request(dataclasses.replace(query.call, sink=flight))
+    except ServerFailure as failure:
+        return Outcome(failure, failure)
+    except RpcError as error:
+        personal = instance.questions != answered or error.code in _PERSONAL_ERRORS
+        return Outcome(error, None if personal else error)
+    # A question need not name its call, so any that was open meanwhile may have shaped this result.
+    if instance.questions != answered or not policy.is_complete(result):
+        return Outcome(result, None)
+    lifetime = policy.lifetime(result, query.seconds, query.resource)
+    if not lifetime and query.seconds is None:
+        return Outcome(result, None)
+    return Outcome(result, Entry.of(result, lifetime, time.monotonic() - started))
+
+
+def _copy(failure: Failure) -> Failure:
+    """Give each caller an error of their own, since routing rewrites the URIs in it."""
+    twin = type(failure).__new__(type(failure), *failure.args)
+    vars(twin).update(vars(failure))
+    if isinstance(twin, RpcError):
+        twin.fields = dict(twin.fields)
+    return twin

@@ -1,0 +1,57 @@
+"""`trunkline cache clear`: empty a running gateway's cache."""
+
+import argparse
+import os
+import ssl
+import sys
+
+import httpx
+import truststore
+
+from trunkline.config.errors import ConfigError
+
+
+def run(args: argparse.Namespace) -> int:
+    endpoint = _endpoint(args.url)
+    key = os.environ.get("TRUNKLINE_KEY", "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError("TRUNKLINE_KEY holds characters that no key has. Set it to the key alone.")
+    try:
+        response = httpx.post(
+            endpoint,
+            params={} if args.server is None else {"server": args.server},
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            verify=truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            timeout=30,
+        )
+    except httpx.HTTPError as error:
+        print(f"Cannot reach a gateway at {endpoint}: {error}. Is it running with --http?", file=sys.stderr)
+        return 1
+    if problem := _problem(response):
+        print(problem, file=sys.stderr)
+        return 1
+    print("Cleared the cache." if args.server is None else f"Cleared the cache of {args.server}.")
+    return 0
+
+
+def _endpoint(url: str) -> httpx.URL:
+    try:
+        given = httpx.URL(url)
+    except httpx.InvalidURL:
+        given = httpx.URL()
+    if given.scheme not in ("http", "https") or not given.host:
+        raise ConfigError("--url must be the gateway's address, such as http://127.0.0.1:8000/mcp")
+    return httpx.URL(scheme=given.scheme, netloc=given.netloc, path="/cache/clear")
+
+
+def _problem(response: httpx.Response) -> str | None:
+    try:
+        body = response.json()
+    except ValueError:
+        body = None
+    if not isinstance(body, dict):
+        return f"{response.url} answered HTTP {response.status_code}, and not as Trunkline does. Check --url."
+    if response.is_success:
+        return None
+    remedy = " Set TRUNKLINE_KEY to an admin's key." if response.status_code == 401 else ""
+    return f"The gateway answered HTTP {response.status_code}: {body.get('error')}{remedy}"
