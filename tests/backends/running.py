@@ -1,5 +1,7 @@
 """Ways to reach a bundled server."""
 
+import argparse
+import importlib
 import sys
 
 from mcp import StdioServerParameters
@@ -10,6 +12,13 @@ ERAS = ["legacy", "2026-07-28"]
 
 def on_stdio(*arguments, env=None):
     return StdioServerParameters(command=BACKEND[0], args=[*BACKEND[1:], *map(str, arguments)], env=env)
+
+
+def in_process(name, *arguments):
+    module = importlib.import_module(f"trunkline_backends.{name}")
+    parser = argparse.ArgumentParser()
+    module.add_options(parser)
+    return module.build(parser.parse_args(map(str, arguments)))
 
 
 async def answer(client, tool, /, **arguments):
