@@ -1,0 +1,48 @@
+"""`trunkline login SERVER`"""
+
+import argparse
+import asyncio
+import sys
+
+from trunkline.config.errors import ConfigError
+from trunkline.config.launch import caller_inputs, prepare
+from trunkline.config.load import load_config
+from trunkline.config.models import Config
+from trunkline.upstream.oauth import LoginFolder
+from trunkline.upstream.oauth_client import OAuthClient, OAuthError, explain
+
+
+def run(args: argparse.Namespace) -> int:
+    url = _url_to_log_in_to(load_config(args.config), args.server)
+    folder = LoginFolder(args.server, url)
+    try:
+        asyncio.run(OAuthClient(url, folder.path).log_in())
+    except OAuthError as error:
+        print(f"Cannot log in to {args.server}: {explain(error, folder.path)}.", file=sys.stderr)
+        return 1
+    folder.mark_of_success.touch(mode=0o600)
+    print(f"Logged in to {args.server}. The login is kept in {folder.path}")
+    return 0
+
+
+def _url_to_log_in_to(config: Config, name: str) -> str:
+    """Refuse before the browser opens, if the gateway would not use the token."""
+    file = config.path or "The default config"
+    remote = [server.name for server in config.servers.values() if server.url and not server.command]
+    if name not in remote:
+        remedy = f"Choose one of: {', '.join(remote)}." if remote else "Name the right file with --config."
+        raise ConfigError(f"{file} has no remote server called {name!r}. {remedy}")
+    server = config.servers[name]
+    if any(caller_inputs(server)) or (config.authenticates and server.scope != "shared"):
+        raise ConfigError(
+            f"{file}: {name} keeps its callers apart, and a login would be one account for all of them. "
+            'If that is meant, give it "scope": "shared" and no ${user} or ${header:NAME}.'
+        )
+    try:
+        launch = prepare(server)
+    except ConfigError as error:
+        raise ConfigError(f"{file}: {name}: {error}") from None
+    if "authorization" in map(str.lower, launch.headers):
+        raise ConfigError(f"{file}: {name} has its own Authorization header. Remove that to use a login.")
+    assert launch.url is not None
+    return launch.url
