@@ -42,6 +42,8 @@ class Options:
     # On stdio, "exit" or "ignore" when anything comes before `initialize`.
     before_initialize = None
     start_delay = 0
+    # Send the replies to tool calls as batches of one.
+    batches = False
     # Write so many bytes at a time.
     chunk = None
     # A file that gets a line for each start and each message: {"pid": ..., "message": ...}.
@@ -166,7 +168,8 @@ class Server:
             reply = {"error": {"code": -32603, "message": f"The scripted server failed: {error!r}"}}
         finally:
             request.peer.running.pop(request.id, None)
-        request.send({"id": request.id, **reply})
+        batched = self.options.batches and request.method == "tools/call"
+        request.send(Batched(id=request.id, **reply) if batched else {"id": request.id, **reply})
 
     def _result(self, request):
         self._admit(request)
@@ -261,8 +264,14 @@ class Server:
         return {kind: pages[number], **({"nextCursor": ""} if self.options.endless_pages else {})}
 
 
+class Batched(dict):
+    pass
+
+
 def encode(message):
     """A result that is given as bytes goes out exactly as it is."""
+    if isinstance(message, Batched):
+        return b"[%b]" % encode(dict(message))
     if isinstance(message.get("result"), bytes):
         return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (
             json.dumps(message["id"]).encode(),
