@@ -1,0 +1,40 @@
+// The snippet for each client.
+
+import { byId, element, write } from "./dom.js";
+
+let catalog;
+let chosen = 0;
+
+export function showSnippets(latest) {
+  catalog = latest;
+  write(byId("url"), catalog.url);
+  if (!byId("clients").children.length) {
+    for (const [i, { client }] of catalog.snippets.entries()) {
+      const radio = element("input", { type: "radio", name: "client", class: "spoken" });
+      radio.checked = i === chosen;
+      radio.onchange = () => choose(i);
+      byId("clients").append(element("label", {}, radio, client));
+    }
+  }
+  choose(chosen);
+}
+
+function choose(i) {
+  chosen = i;
+  const { file, text } = catalog.snippets[i];
+  const key = catalog.needsKey ? ", with the user’s own key for YOUR_KEY" : "";
+  write(byId("instruction"), `Add this to ${file}${key}.`);
+  write(byId("snippet"), text);
+}
+
+byId("copy").onclick = async ({ target }) => {
+  try {
+    await navigator.clipboard.writeText(byId("snippet").textContent);
+    write(target, "Copied");
+  } catch {
+    // Browsers keep the clipboard from pages on plain HTTP.
+    getSelection().selectAllChildren(byId("snippet"));
+    write(target, "Selected");
+  }
+  setTimeout(() => write(target, "Copy"), 2000);
+};
