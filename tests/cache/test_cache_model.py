@@ -131,6 +131,12 @@ class History(RuleBasedStateMachine):
         for user in USERS:
             self.call(gateway, user, thing, False)
 
+    @rule(first=gateways, second=gateways, user=users, thing=things)
+    def overtake(self, first, second, user, thing):
+        self.call(first, user, thing, True)
+        self.call(second, user, thing, True)
+        self.answer_newest_first_and_ask_again(first)
+
     @rule(gateway=gateways, user=users)
     def write(self, gateway, user):
         self.do(lambda: self.start(gateway, user, None))
