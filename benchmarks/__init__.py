@@ -1,0 +1,1 @@
+"""Measures Trunkline beside a direct connection and other gateways: `python -m benchmarks`."""

@@ -1,0 +1,1 @@
+"""Installs, starts and meters what is measured."""

@@ -1,0 +1,143 @@
+"""What callers ask for. Each workload gives a step that makes one request and checks its reply."""
+
+import itertools
+import zlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Raw, Struct, json
+
+from benchmarks.server import payloads
+
+from .client import Client
+from .transports import Failure
+
+Step = Callable[[], Awaitable[None]]
+# The flag says whether the gateway was told to cache.
+Workload = Callable[[Client, bool], Awaitable[Step]]
+
+
+class Block(Struct):
+    text: Raw
+
+
+class ToolResult(Struct, rename="camel"):
+    content: list[Block]
+    structured_content: Raw = Raw(b"null")
+    is_error: bool = False
+
+
+_tool_results = json.Decoder(ToolResult)
+
+
+def expect(found: Any, expected: Any) -> None:
+    if found != expected:
+        raise Failure(f"expected {str(expected)[:80]}, got {str(found)[:200]}")
+
+
+def _expect_json(found: Raw, expected: Raw) -> None:
+    # A gateway may write the same value with other bytes; decoding is the slow way to tell.
+    if found != expected and json.decode(found) != json.decode(expected):
+        raise Failure("the payload was changed")
+
+
+async def call_tool(
+    client: Client, name: str, arguments: dict[str, Any], progress: bool = False
+) -> ToolResult:
+    raw = await client.request("tools/call", {"name": name, "arguments": arguments}, progress)
+    result = _tool_results.decode(raw)
+    if result.is_error or not result.content:
+        raise Failure(f"the tool failed: {bytes(raw)[:200].decode(errors='replace')}")
+    return result
+
+
+@dataclass(frozen=True)
+class Calls:
+    """Calls `echo`, on each server in turn. Sizes are in bytes."""
+
+    records: int = 0
+    prose: int = 0
+    padding: int = 0
+    gather: int = 0
+    progress: bool = False
+    # How many different calls are repeated; 0 makes every call new.
+    repeats: int = 0
+    # The position of the only server to call.
+    server: int | None = None
+
+    async def __call__(self, client: Client, cached: bool) -> Step:
+        echoes = [name for name in await client.names("tools") if name.endswith("echo")]
+        names = itertools.cycle(echoes if self.server is None else [echoes[self.server]])
+        numbers = itertools.cycle(range(self.repeats)) if self.repeats else itertools.count()
+        sizes = {"records": self.records, "prose": self.prose, "gather": self.gather}
+        arguments: dict[str, Any] = {key: size for key, size in sizes.items() if size}
+        checksum = 0
+        if self.padding:
+            arguments["padding"] = payloads.prose(self.padding)
+            checksum = zlib.crc32(json.decode(arguments["padding"]).encode())
+        serials: dict[str, str] = {}
+
+        async def step() -> None:
+            token = f"t{next(numbers)}"
+            result = await call_tool(client, next(names), {"token": token, **arguments}, self.progress)
+            text, _, serial = json.decode(result.content[0].text).partition(" #")
+            expect(text, f"{token} {checksum}")
+            if self.prose:
+                _expect_json(result.content[-1].text, payloads.prose(self.prose))
+            if self.records:
+                _expect_json(result.structured_content, payloads.records(self.records))
+            if cached and serials.setdefault(token, serial) != serial:
+                raise Failure("a repeated call reached the server")
+
+        for _ in range(self.repeats):
+            await step()
+        return step
+
+
+async def lists(client: Client, _: bool) -> Step:
+    first = json.decode(await client.request("tools/list", {}), type=dict[str, Raw])["tools"]
+    tools = json.decode(first)
+    for tool, original in zip(tools, json.decode(payloads.tools(len(tools))), strict=True):
+        expect(tool["inputSchema"], original["inputSchema"])
+
+    async def step() -> None:
+        _expect_json(json.decode(await client.request("tools/list", {}), type=dict[str, Raw])["tools"], first)
+
+    return step
+
+
+async def reads(client: Client, _: bool) -> Step:
+    [uri] = await client.names("resources", "uri")
+
+    async def step() -> None:
+        result = json.decode(await client.request("resources/read", {"uri": uri}))
+        expect(result["contents"][0]["text"], payloads.NOTE)
+
+    return step
+
+
+async def prompts(client: Client, _: bool) -> Step:
+    [name] = await client.names("prompts")
+    numbers = itertools.count()
+
+    async def step() -> None:
+        token = f"t{next(numbers)}"
+        result = await client.request("prompts/get", {"name": name, "arguments": {"token": token}})
+        expect(json.decode(result)["messages"][0]["content"]["text"], token)
+
+    return step
+
+
+async def searches(client: Client, _: bool) -> Step:
+    """Searches 500 tools for each in turn."""
+    numbers = itertools.cycle(range(1, 500))
+
+    async def step() -> None:
+        number = next(numbers)
+        subject = payloads.SUBJECTS[number % len(payloads.SUBJECTS)]
+        result = await call_tool(client, "search_tools", {"query": f"find a {subject} in archive{number}"})
+        if f"find_{subject}_{number}".encode() not in b"".join(block.text for block in result.content):
+            raise Failure(f"the search missed find_{subject}_{number}")
+
+    return step

@@ -1,0 +1,68 @@
+"""The targets, each a ratio between two figures of one run."""
+
+from dataclasses import dataclass
+
+from benchmarks.gateways.contenders import DIRECT, OURS, PLAIN
+from benchmarks.rows.commands import IMPORT_SDK
+from benchmarks.rows.figures import Result
+
+from .cells import MS, US, best_peer, number, table
+
+_UNITS = {"rate": (1, "calls/s"), "cpu": (US, "µs"), "median": (MS, "ms"), "memory": (1, "MB")}
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    row: str
+    measure: str
+    # The least ratio for a rate, and the most for anything else.
+    bound: float
+    # None stands for the best peer.
+    against: str | None = None
+    # Whether both figures are counted from that of a direct call.
+    added: bool = False
+
+
+TARGETS = [
+    Target("Small calls, 32 callers", "small", "rate", 3),
+    Target("CPU for a small call", "small", "cpu", 1 / 4),
+    Target("Latency added to a direct call", "latency", "median", 1 / 2, added=True),
+    Target("CPU for a 1 MB result", "result-1m", "cpu", 1 / 3),
+    Target("CPU for a list of 500 tools", "list", "cpu", 1 / 4),
+    Target("Memory", "small", "memory", 1),
+    Target("Launch to a list, 20 lazy servers", "start-lazy", "median", 1 / 2, IMPORT_SDK),
+    Target("CPU for a memory hit", "memory-hit", "cpu", 1, PLAIN.name),
+    Target("CPU for a memory hit of 1 MB", "memory-hit-1m", "cpu", 1, PLAIN.name),
+    Target("CPU with keys, roles, rates and audit", "keys", "cpu", 1.5, PLAIN.name),
+    Target("CPU with JWTs, roles, rates and audit", "jwt", "cpu", 1.5, PLAIN.name),
+]
+
+
+def _judge(target: Target, result: Result) -> list[str] | None:
+    values = {name: getattr(figures, target.measure) for name, figures in result.figures.items()}
+    other = target.against or (best_peer(result, target.measure) or [None])[0]
+    if OURS.name not in values or other not in values:
+        return None
+    zero = values[DIRECT.name] if target.added else 0
+    ours, theirs = values[OURS.name] - zero, values[other] - zero
+    ratio = ours / theirs
+    sign, met = ("≥", ratio >= target.bound) if target.measure == "rate" else ("≤", ratio <= target.bound)
+    scale, unit = _UNITS[target.measure]
+    return [
+        target.title,
+        f"{number(ours, scale)} {unit}",
+        f"{number(theirs, scale)} {unit} ({other})",
+        f"{ratio:.2f}",
+        f"{sign} {target.bound:.2f}",
+        "met" if met else "**missed**",
+    ]
+
+
+def targets_table(results: dict[str, Result]) -> str:
+    rows = [
+        _judge(target, results[target.row]) or [target.title, "", "", "", "", "**not measured**"]
+        for target in TARGETS
+        if target.row in results
+    ]
+    return table(["Target", "Trunkline", "Compared with", "Ratio", "Bound", ""], rows)

@@ -1,0 +1,86 @@
+"""The paths that calls take, and the dimensions that grow."""
+
+import itertools
+from dataclasses import dataclass
+
+from benchmarks.gateways.setup import Setup
+from benchmarks.load import workloads
+from benchmarks.load.workloads import Calls, Workload
+
+MB = 1_000_000
+SMALL = Calls()
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    setup: Setup
+    workload: Workload = SMALL
+    callers: int = 32
+    lockstep: bool = False
+    # Sessions that are open beside the caller's, each with its stream.
+    sessions: int = 0
+    # The size of the results that another client fetches meanwhile from a second server.
+    neighbour: int = 0
+
+
+def _route(setup: Setup) -> Row:
+    front = {"http": "HTTP", "stdio": "stdio"}[setup.front]
+    back = {"stdio": "stdio", "json": "HTTP", "stream": "HTTP, streamed"}[setup.back]
+    name = f"{setup.front}-{setup.client_era}-{setup.back}-{setup.server_era}"
+    return Row(name, f"{setup.client_era} {front} → {setup.server_era} {back}", setup)
+
+
+USUAL = Setup()
+_ERAS = ("legacy", "modern")
+_ROUTES = [
+    *itertools.starmap(Setup, itertools.product(("http", "stdio"), _ERAS, ("stdio", "json"), _ERAS)),
+    *(Setup(front, era, "stream", era) for front in ("http", "stdio") for era in _ERAS),
+]
+
+# Neighbouring rows with the same set-up share their processes, so the large payloads come last.
+PATHS = [
+    Row("small", "Small call", USUAL),
+    Row("latency", "Small call, one caller", USUAL, callers=1),
+    Row("resource", "Resource read", USUAL, workloads.reads),
+    Row("prompt", "Prompt", USUAL, workloads.prompts),
+    Row("arguments-90k", "90 kB of arguments", USUAL, Calls(padding=90_000), 2),
+    Row("text-1m", "1 MB result, text", USUAL, Calls(prose=MB), 2),
+    Row("result-1m", "1 MB result, structured", USUAL, Calls(records=MB), 2),
+    Row("arguments-1m", "1 MB of arguments", USUAL, Calls(padding=MB), 2),
+    Row("list", "List of 500 tools", Setup(tools=500), workloads.lists, 2),
+    Row("search", "Search in 500 tools", Setup(tools=500, search=True), workloads.searches, 2),
+    Row("progress", "Streamed reply with progress", Setup(progress=True), Calls(progress=True)),
+    Row("memory-hit", "Cache hit, memory", Setup(cache="memory"), Calls(repeats=128)),
+    Row("memory-hit-1m", "Cache hit, memory, 1 MB", Setup(cache="memory"), Calls(records=MB, repeats=4), 2),
+    Row("redis-hit", "Cache hit, Redis", Setup(cache="redis"), Calls(repeats=128)),
+    Row("redis-hit-1m", "Cache hit, Redis, 1 MB", Setup(cache="redis"), Calls(records=MB, repeats=4), 2),
+    Row("keys", "Keys, roles, rates and audit", Setup(auth="keys")),
+    Row("jwt", "JWTs, roles, rates and audit", Setup(auth="jwt")),
+    *(_route(setup) for setup in _ROUTES if setup != USUAL),
+]
+
+
+def _dimensions(factor: int) -> list[Row]:
+    servers, tools, sessions, calls, megabytes = (n * factor for n in (20, 1000, 500, 100, 5))
+    size = megabytes * MB
+    return [
+        Row(f"scale-servers-{factor}x", f"{servers} servers, called in turn", Setup(servers=servers)),
+        Row(f"scale-tools-{factor}x", f"{tools:,} tools, small call", Setup(tools=tools)),
+        Row(f"scale-list-{factor}x", f"{tools:,} tools, list", Setup(tools=tools), workloads.lists, 1),
+        Row(f"scale-sessions-{factor}x", f"{sessions:,} open sessions", USUAL, sessions=sessions),
+        Row(f"scale-flight-{factor}x", f"{calls:,} calls in flight", USUAL, Calls(gather=calls), calls, True),
+        Row(f"scale-result-{factor}x", f"{megabytes} MB result", USUAL, Calls(records=size), 1),
+        Row(
+            f"scale-neighbour-{factor}x",
+            f"Small call beside {megabytes} MB results",
+            Setup(servers=2),
+            Calls(server=0),
+            callers=1,
+            neighbour=size,
+        ),
+    ]
+
+
+SCALE = [row for pair in zip(_dimensions(1), _dimensions(10), strict=True) for row in pair]
