@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from trunkline.access.spellings import climbs, plain, readings, without_query
+from trunkline.access.spellings import plain, readings, strays, without_query
 
 # Longer than any URL that web servers take. It bounds the work of one decision.
 MAX_NAME_LENGTH = 8192
@@ -52,9 +52,9 @@ class Rules:
     """Deny by default, and any deny wins. Compared by identity: `Roles` makes one for each set of rules."""
 
     def __init__(self, allow: Iterable[str], deny: Iterable[str], servers: Iterable[str]) -> None:
-        names = list(servers)
-        self._allow = [_Glob.parse(text, names) for text in allow]
-        self._deny = [_Glob.parse(text, names) for text in deny]
+        self._servers = list(servers)
+        self._allow = [_Glob.parse(text, self._servers) for text in allow]
+        self._deny = [_Glob.parse(text, self._servers) for text in deny]
         self._verdicts: dict[tuple[str, str, str], bool] = {}
 
     def allows(self, server: str, original: str, exposed: str) -> bool:
@@ -75,14 +75,15 @@ class Rules:
         )
 
     def _decide(self, server: str, original: str, exposed: str) -> bool:
-        if len(original) > MAX_NAME_LENGTH or climbs(original):
+        if len(original) > MAX_NAME_LENGTH or strays(original):
             return self._opens_all_of(server)
         return self._allowed(server, original) and not self._denied(server, original, exposed)
 
     def _opens_all_of(self, server: str) -> bool:
-        # A deny that names no server may be about an exposed name, which could be anyone's.
         return any(rule.covers(server) for rule in self._allow) and not any(
-            rule.name is None or rule.touches(server) for rule in self._deny
+            # A deny that names no server is about an exposed name, which could be any server's.
+            rule.touches(server) or not any(map(rule.touches, self._servers))
+            for rule in self._deny
         )
 
     def _allowed(self, server: str, name: str) -> bool:
@@ -97,7 +98,8 @@ class Rules:
         if not self._deny:
             return False
         own = readings(original)
-        whole = {f"{plain(server)}__{name}" for name in own} | readings(exposed)
+        heads = [f"{server}__", *([exposed.removesuffix(original)] if exposed.endswith(original) else [])]
+        whole = {plain(head) + name for head in heads for name in own} | readings(exposed)
         for rule in self._deny:
             if rule.matches(server, original) or fnmatchcase(exposed, rule.text):
                 return True

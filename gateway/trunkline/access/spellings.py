@@ -12,6 +12,7 @@ from urllib.parse import unquote
 _IGNORED = re.compile(r"[\x00-\x1f]")
 _QUERY_OR_FRAGMENT = re.compile(r"[?#]")
 _PARENT = re.compile(r"(?:^|[/:=])\.\.(?:$|[/?#; ])")
+_NUL = re.compile(r"\x00|%(?:25){0,2}00")
 _AUTHORITY = re.compile(r"(?<=://)(?:[^/?#]*@)?([^/?#]*?)\.?(?::\d{0,5})?(?=$|[/?#])")
 _FILE_HOST = re.compile(r"(?<=file://)[^/]+")
 _SLASHES = re.compile(r"/(?:\.?/)*(?:\.$)?")
@@ -23,9 +24,9 @@ def without_query(uri: str) -> str:
     return _QUERY_OR_FRAGMENT.split(uri, maxsplit=1)[0]
 
 
-def climbs(uri: str) -> bool:
-    """Return whether a URI has a `..` segment, after which it could name anything."""
-    return _PARENT.search(_decoded(uri)) is not None
+def strays(uri: str) -> bool:
+    """Return whether a URI could name something quite else: it has a `..` segment, or a NUL to end it early."""
+    return _NUL.search(uri) is not None or _PARENT.search(_decoded(uri)) is not None
 
 
 def plain(uri: str) -> str:

@@ -1,0 +1,58 @@
+"""A team's config and its users' keys."""
+
+import asyncio
+import json
+import time
+
+from trunkline.access.keysmith import add_key, revoke_keys
+from trunkline.config.load import load_config
+
+ROLES = {"dev": {"allow": ["*"]}, "ops": {"allow": ["*"], "admin": True}}
+
+
+def bearer(credential):
+    return {"Authorization": f"Bearer {credential}"}
+
+
+class Team:
+    def __init__(self, folder, servers=None, **settings):
+        self.path, self.keys_path = folder / "team.json", folder / "keys.json"
+        self.audit_path = folder / "audit.jsonl"
+        self.settings = {
+            "mcpServers": servers or {},
+            "defaults": {"scope": "user"},
+            "auth": {"keys": "keys.json"},
+            "roles": ROLES,
+            "audit": "audit.jsonl",
+        }
+        self.change(**settings)
+
+    def change(self, **settings):
+        self.settings |= settings
+        draft = self.path.with_suffix(".draft")
+        draft.write_text(json.dumps(self.settings))
+        draft.replace(self.path)
+        self.config = load_config(str(self.path))
+
+    def key(self, user, *roles):
+        return add_key(self.config, user, list(roles or ["dev"]))
+
+    def join(self, user, *roles):
+        """Return the headers of a new user."""
+        return bearer(self.key(user, *roles))
+
+    def revoke(self, user):
+        revoke_keys(self.config, user)
+
+    async def audited(self, count):
+        """Return the audit trail once it has so many lines."""
+        await eventually(lambda: self.audit_path.read_bytes().count(b"\n") >= count)
+        return [json.loads(line) for line in self.audit_path.read_bytes().splitlines()]
+
+
+async def eventually(condition, seconds=30):
+    """Poll for something that sends no event."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.02)

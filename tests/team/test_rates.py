@@ -1,0 +1,74 @@
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from trunkline.access import shared
+from trunkline.access.rates import Rates
+from trunkline.access.roles import Principal
+from trunkline.config.models import Config, RoleConfig
+from trunkline.protocol.errors import LimitReached
+
+pytestmark = pytest.mark.anyio
+
+
+@asynccontextmanager
+async def replica(redis):
+    rates = Rates(Config(redis=redis and redis.url, roles={"dev": RoleConfig(rate="1/day")}))
+    yield rates
+    await rates.close()
+
+
+def user(name, calls, seconds=3600.0):
+    return Principal(name, None, False, (calls, seconds))
+
+
+async def admitted(attempts):
+    outcomes = await asyncio.gather(*attempts, return_exceptions=True)
+    assert all(outcome is None or isinstance(outcome, LimitReached) for outcome in outcomes), outcomes
+    return outcomes.count(None)
+
+
+@pytest.mark.parametrize("store", ["memory", "redis"])
+async def test_a_refusal_says_when_to_retry_and_touches_no_one_else(store, request):
+    async with replica(request.getfixturevalue("redis") if store == "redis" else None) as rates:
+        await rates.admit(user("bob", 3))
+        ada = user("ada", 3, 1.0)
+        assert await admitted(rates.admit(ada) for _ in range(10)) == 3
+        with pytest.raises(LimitReached, match="3 calls in 1 s") as refused:
+            await rates.admit(ada)
+        await rates.admit(user("bob", 3))
+
+        wait = refused.value.fields["data"]["retryAfterMs"]
+        assert 0 < wait <= 1001
+        await asyncio.sleep(wait / 1000)
+        assert await admitted(rates.admit(ada) for _ in range(10)) == 3
+
+
+async def test_many_users_do_not_reset_anyones_count():
+    rates = Rates(Config())
+    for _ in range(2):
+        last = await admitted(rates.admit(user(f"user-{number}", 1)) for number in range(3000))
+    assert last == 0
+
+
+async def test_replicas_share_one_count_in_few_round_trips(redis):
+    async with replica(redis) as one, replica(redis) as two:
+        ada = user("ada", 150)
+        assert await admitted(rates.admit(ada) for _ in range(100) for rates in (one, two)) == 150
+    assert redis.client().info("commandstats")["cmdstat_eval"]["calls"] == 2
+
+
+@pytest.mark.parametrize("fault", ["stop", "pause"])
+async def test_without_redis_each_replica_counts_on_alone(redis, fault, monkeypatch):
+    monkeypatch.setattr(shared, "PAUSE_SECONDS", 0)
+    async with replica(redis) as one, replica(redis) as two:
+        ada, bob = user("ada", 10), user("bob", 10)
+        assert await admitted(two.admit(ada) for _ in range(3)) == 3
+        await one.admit(ada)
+        getattr(redis, fault)()
+        assert await admitted(one.admit(ada) for _ in range(10)) == 6
+
+        redis.start() if fault == "stop" else redis.resume()
+        await one.admit(bob)
+        assert await admitted(rates.admit(bob) for _ in range(10) for rates in (one, two)) == 9
