@@ -1,0 +1,1 @@
+"""Scores tool search over the tools of published servers."""

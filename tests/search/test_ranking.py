@@ -1,0 +1,115 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from benchmarks.search.model import MODEL
+from trunkline.routing.ranking import ToolIndex
+
+ZONE = {"properties": {"options": {"properties": {"unit": {"enum": ["celsius"], "description": "A scale"}}}}}
+TOOLS = [
+    {"name": "git__git_commit", "description": "Records changes to the repository."},
+    {
+        "name": "git__git_log",
+        "description": "Shows the commit logs. Use git_commit to commit, commit, commit.",
+    },
+    {"name": "files__createDirectory", "description": "Creates a directory."},
+    {"name": "files__delete_directory", "description": "Deletes a directory."},
+    {"name": "hub__get_pull_request", "description": "Gets a pull request from GitHub."},
+    {"name": "weather__now", "description": "今日の天気予報を返します", "inputSchema": ZONE},
+    {"name": "café__menu", "description": "Crème brûlée"},
+    {"name": "a__the"},
+    {"name": "the"},
+    {"name": "tracker__get_issue", "description": "Gets an issue by its key."},
+]
+
+
+def found(query, limit=5, tools=TOOLS, model=None):
+    return [tools[position]["name"] for position in ToolIndex(tools, model).search(query, limit)]
+
+
+@pytest.mark.parametrize(
+    ("query", "first"),
+    [
+        ("committing", "git__git_commit"),
+        ("make a new folder", "files__createDirectory"),
+        ("remove the folder", "files__delete_directory"),
+        ("show PR 7", "hub__get_pull_request"),
+        ("github", "hub__get_pull_request"),
+        ("ENG-404", "tracker__get_issue"),
+        ("celsius", "weather__now"),
+        ("scale", "weather__now"),
+        ("明日の天気は", "weather__now"),
+        ("CREME", "café__menu"),
+        ('"logs" AND (NEAR* -', "git__git_log"),
+    ],
+)
+def test_the_right_tool_is_first(query, first):
+    assert found(query)[0] == first
+
+
+def test_an_exact_name_is_first_with_or_without_its_prefix():
+    assert found(" The ") == ["the", "a__the"]
+    for tool in TOOLS:
+        assert found(tool["name"], 1) == [tool["name"]]
+
+
+def test_no_match_and_no_room_give_nothing():
+    assert (
+        found("zebra")
+        == found(" ")
+        == found("commit", 0)
+        == found("commit", -1)
+        == found("a", tools=[])
+        == []
+    )
+
+
+def test_a_tool_is_found_among_ten_thousand_that_share_its_other_words():
+    tools = [{"name": f"crm__get_record_{n}", "description": "Gets a record."} for n in range(10_000)]
+    tools[-1]["description"] = "Gets a record, with its invoices."
+    assert found("get a crm record and invoice", 3, tools) == [tools[n]["name"] for n in (-1, 0, 1)]
+
+
+def test_a_deep_schema_is_indexed():
+    schema = {"description": "needle"}
+    for _ in range(5000):
+        schema = {"items": [schema]}
+    assert found("deep", tools=[{"name": "deep", "inputSchema": schema}]) == ["deep"]
+
+
+def test_a_model_that_cannot_load_leaves_keywords_and_a_remedy(tmp_path, caplog):
+    assert found("committing", model=str(tmp_path))[0] == "git__git_commit"
+    assert f"searchModel: cannot load {tmp_path}" in caplog.text
+
+
+KEYS = st.sampled_from(["name", "title", "description", "inputSchema", "properties", "enum"])
+TEXT = st.text(st.characters(), max_size=20) | st.text("ab_ .\ud800天", max_size=8)
+JUNK = st.recursive(
+    st.none() | st.integers() | TEXT,
+    lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner),
+    max_leaves=5,
+)
+
+
+@settings(
+    derandomize=True, deadline=None, max_examples=100, database=None, suppress_health_check=list(HealthCheck)
+)
+@given(st.lists(st.dictionaries(KEYS, JUNK), max_size=5), TEXT, st.integers(0, 6))
+def test_any_query_over_any_definitions_gives_distinct_positions(tools, query, limit):
+    positions = ToolIndex(tools).search(query, limit)
+    assert len(positions) == len(set(positions)) <= limit
+    assert set(positions) <= set(range(len(tools)))
+
+
+def test_the_model_finds_a_tool_that_shares_no_word_with_the_request():
+    if not MODEL.exists():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
+            "run python -m benchmarks.search.model"
+        )
+    model = str(MODEL)
+    assert found("dessert") == []
+    assert found("dessert\ud800", model=model)[0] == "café__menu"
+    assert found("git_log", model=model)[0] == "git__git_log"
+    assert len(found("\0" + "很长 " * 10_000, model=model)) == 5
