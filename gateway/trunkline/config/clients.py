@@ -11,9 +11,10 @@ KeyPath = tuple[str, ...]
 class Client(Struct, frozen=True, kw_only=True):
     name: str
     title: str
-    # The user's file, likeliest first. `{APP}` and the like are the folders of `install.locate`.
+    # The user's file, likeliest first. `{APP}` and the like are the folders of `places.user_files`.
     user_files: tuple[str, ...] = ()
-    # How the path of one of its files ends.
+    project_files: tuple[str, ...] = ()
+    # How the paths of its other files end, in whichever home folder.
     endings: tuple[str, ...] = ()
     # Where the servers are in the file.
     keys: tuple[KeyPath, ...] = (("mcpServers",),)
@@ -21,10 +22,14 @@ class Client(Struct, frozen=True, kw_only=True):
     marks: tuple[str, ...] = ()
     timeout_key: str | None = None
     milliseconds: bool = False
+    # Seconds that it waits for a call when no timeout is written.
+    patience: float = 60
     untyped_url: str = "http"
     # How it writes a variable, with NAME for the name; None if it expands none.
     variable: str | None = None
     knows_workspace: bool = False
+    # Whether its servers are known to get its whole environment, so that no variable needs passing on.
+    passes_environment: bool = False
     # The key that lists the variables to pass on, for a client that has one.
     forward_key: str | None = None
     # What an entry needs besides its command, and the spellings of the rest.
@@ -42,16 +47,20 @@ class Client(Struct, frozen=True, kw_only=True):
     hidden_switches: bool = False
     max_tools: int | None = None
 
+    @property
+    def expands_nothing(self) -> bool:
+        return self.variable is None and self is not TRUNKLINE
 
-TRUNKLINE = Client(name="trunkline", title="an MCP client", off={"disabled": True})
+
+TRUNKLINE = Client(name="trunkline", title="An MCP client", off={"disabled": True})
 
 _TABLE = (
     Client(
         name="claude-desktop",
         title="Claude Desktop",
         user_files=(
-            "{LOCAL}/Packages/Claude_*/LocalCache/Roaming/Claude/claude_desktop_config.json",
             "{APP}/Claude/claude_desktop_config.json",
+            "{LOCAL}/Packages/Claude_*/LocalCache/Roaming/Claude/claude_desktop_config.json",
         ),
         endings=("claude_desktop_config.json",),
         url_key=None,
@@ -61,11 +70,14 @@ _TABLE = (
         name="claude-code",
         title="Claude Code",
         user_files=("{HOME}/.claude.json",),
-        endings=(".claude.json", ".mcp.json"),
+        project_files=(".mcp.json",),
+        endings=(".claude.json",),
         marks=("headersHelper",),
         timeout_key="timeout",
         milliseconds=True,
-        variable="${NAME:-}",
+        patience=28 * 3600,
+        variable="${NAME}",
+        passes_environment=True,
         stdio_fields={"type": "stdio"},
         url_fields={"type": "http"},
     ),
@@ -73,7 +85,7 @@ _TABLE = (
         name="cursor",
         title="Cursor",
         user_files=("{HOME}/.cursor/mcp.json",),
-        endings=(".cursor/mcp.json",),
+        project_files=(".cursor/mcp.json",),
         variable="${env:NAME}",
         knows_workspace=True,
         hidden_switches=True,
@@ -83,7 +95,8 @@ _TABLE = (
         name="vscode",
         title="VS Code",
         user_files=("{APP}/Code/User/mcp.json",),
-        endings=(".vscode/mcp.json", "User/mcp.json", ".vscode/settings.json", "User/settings.json"),
+        project_files=(".vscode/mcp.json",),
+        endings=("User/mcp.json",),
         keys=(("servers",), ("mcp", "servers")),
         variable="${env:NAME}",
         knows_workspace=True,
@@ -111,7 +124,8 @@ _TABLE = (
         name="windsurf",
         title="Windsurf",
         user_files=("{HOME}/.codeium/windsurf/mcp_config.json", "{CONFIG}/devin/mcp_config.json"),
-        endings=("mcp_config.json",),
+        project_files=(".devin/mcp_config.json",),
+        endings=("windsurf/mcp_config.json", "devin/mcp_config.json"),
         marks=("serverUrl",),
         variable="${env:NAME}",
         url_key="serverUrl",
@@ -123,7 +137,8 @@ _TABLE = (
         name="zed",
         title="Zed",
         user_files=("{CONFIG}/zed/settings.json",),
-        endings=("zed/settings.json", ".zed/settings.json"),
+        project_files=(".zed/settings.json",),
+        endings=("zed/settings.json",),
         keys=(("context_servers",),),
         timeout_key="timeout",
         off={"enabled": False},
@@ -132,7 +147,7 @@ _TABLE = (
         name="codex",
         title="Codex CLI",
         user_files=("{CODEX}/config.toml",),
-        endings=(".codex/config.toml",),
+        project_files=(".codex/config.toml",),
         keys=(("mcp_servers",),),
         timeout_key="tool_timeout_sec",
         forward_key="env_vars",
@@ -145,10 +160,11 @@ _TABLE = (
         name="gemini",
         title="Gemini CLI",
         user_files=("{HOME}/.gemini/settings.json",),
-        endings=(".gemini/settings.json",),
+        project_files=(".gemini/settings.json",),
         marks=("httpUrl", "includeTools", "excludeTools", "trust"),
         timeout_key="timeout",
         milliseconds=True,
+        patience=600,
         variable="$NAME",
         url_key="httpUrl",
         include_key="includeTools",
@@ -159,12 +175,14 @@ _TABLE = (
         name="opencode",
         title="OpenCode",
         user_files=("{HOME}/.config/opencode/opencode.json", "{HOME}/.config/opencode/opencode.jsonc"),
-        endings=("opencode.json", "opencode.jsonc"),
+        project_files=("opencode.json", "opencode.jsonc"),
         keys=(("mcp",), ("mcp", "servers")),
         marks=("environment",),
         timeout_key="timeout",
         milliseconds=True,
+        patience=30,
         variable="{env:NAME}",
+        passes_environment=True,
         stdio_fields={"type": "local"},
         command_array=True,
         env_key="environment",
@@ -183,4 +201,7 @@ def tool_limits() -> dict[str, int]:
 def client_at(path: Path) -> Client | None:
     """Return the client that keeps a file in such a place."""
     place = path.as_posix().lower()
-    return next((c for c in _TABLE if any(place.endswith(f"/{end.lower()}") for end in c.endings)), None)
+    for client in _TABLE:
+        if place.endswith(tuple(f"/{end.lower()}" for end in (*client.project_files, *client.endings))):
+            return client
+    return None

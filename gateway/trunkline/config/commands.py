@@ -48,7 +48,7 @@ def find_command(
     first = command.split()[0] if command.strip() else '""'
     if not os.path.dirname(first):
         raise _not_found(first, folders)
-    shown = os.path.join(os.path.abspath(cwd or "."), os.path.expanduser(command.split(" -")[0]))
+    shown = os.path.abspath(os.path.join(cwd or ".", os.path.expanduser(command.split(" -")[0])))
     if os.path.isfile(shown):
         raise ConfigError(
             f"command: {shown} is not executable. Run `chmod +x` on it, or name its interpreter."

@@ -11,6 +11,8 @@ Document = dict[str, Any]
 
 # Claude Code keeps its history beside its servers, so a real file can run to many megabytes.
 MAX_MEGABYTES = 64
+# json5 takes five seconds a megabyte, and no file with comments comes near this.
+MAX_LENIENT_KILOBYTES = 256
 
 
 def read_bytes(path: Path) -> bytes:
@@ -67,8 +69,9 @@ def _toml(data: bytes) -> Any:
 def _json(data: bytes) -> Any:
     try:
         return json.loads(data, object_pairs_hook=_object)
-    except json.JSONDecodeError:
-        # Hundreds of times slower, so only for the files that need it.
+    except json.JSONDecodeError as error:
+        if len(data) > MAX_LENIENT_KILOBYTES << 10:
+            raise ValueError(f"{error}; comments are read only up to {MAX_LENIENT_KILOBYTES} KiB") from None
         import json5
 
         return json5.loads(data.decode("utf-8-sig"), object_pairs_hook=_object)

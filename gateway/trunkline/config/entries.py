@@ -2,6 +2,9 @@
 
 import json
 import re
+import sys
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from trunkline.config.clients import Client
@@ -49,10 +52,12 @@ def translate(where: str, written: Any, client: Client) -> Document:
         )
     entry = _flatten({key: value for key, value in written.items() if value is not None})
     if "httpUrl" in entry:
-        entry["type"] = "http"
+        entry["transport"] = "http"
     for synonym, key in _SYNONYMS.items():
         if synonym in entry:
-            entry[key] = entry.pop(synonym)
+            value = entry.pop(synonym)
+            # Both `"type": "stdio"` and `"transport": "http"` are written for a child reached over HTTP.
+            entry[key] = entry.get(key, value) if key == "transport" else value
     _transport(entry, client)
     _restrictions(where, entry)
     _timeout(entry, client)
@@ -62,11 +67,13 @@ def translate(where: str, written: Any, client: Client) -> Document:
     if client.variable in _VARIABLES:
         pattern, ours = _VARIABLES[client.variable]
         entry = map_templates(entry, lambda text: pattern.sub(ours, text))
+    if sys.platform == "win32" and client.name == "gemini" and "env" in entry:
+        entry |= map_templates({"env": entry["env"]}, lambda text: re.sub(r"%(\w+)%", r"${\1}", text))
     _headers_from_variables(where, entry)
     return entry
 
 
-def map_templates(entry: Document, change: Any) -> Document:
+def map_templates(entry: Document, change: Callable[[str], str]) -> Document:
     """Return an entry with `change` applied to every text that may hold variables."""
 
     def changed(value: Any) -> Any:
@@ -76,7 +83,9 @@ def map_templates(entry: Document, change: Any) -> Document:
             return {key: changed(item) for key, item in value.items()}
         return change(value) if isinstance(value, str) else value
 
-    return {key: changed(value) if key in TEMPLATES else value for key, value in entry.items()}
+    return {
+        key: changed(value) if _SYNONYMS.get(key, key) in TEMPLATES else value for key, value in entry.items()
+    }
 
 
 def _flatten(entry: Document) -> Document:
@@ -119,10 +128,13 @@ def _restrictions(where: str, entry: Document) -> None:
 
 
 def _timeout(entry: Document, client: Client) -> None:
+    unit = 1000 if client.milliseconds and "tool_timeout_sec" not in entry else 1
     if "tool_timeout_sec" in entry:
         entry["timeout"] = entry.pop("tool_timeout_sec")
-    elif client.milliseconds and type(entry.get("timeout")) in (int, float):
-        entry["timeout"] /= 1000
+    # What is not a number is left for the model to refuse. Zero is how clients write "no limit of its own".
+    with suppress(KeyError, ValueError):
+        seconds = float(str(entry["timeout"])) / unit
+        entry["timeout"] = (int(seconds) if seconds.is_integer() else seconds) or None
 
 
 def _texts(value: Any) -> Any:

@@ -4,14 +4,13 @@ import io
 import os
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from trunkline.config.callers import Place, as_data
 from trunkline.config.commands import WINDOWS
 from trunkline.config.environment import is_basic
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import ServerConfig
-from trunkline.config.variables import Reference, look_up, names_caller, read_text, substitute
+from trunkline.config.variables import Reference, env_file_path, look_up, names_caller, read_text, substitute
 
 _SHELL = re.compile(r"(^|[\s/\\])((ba|z|da|k|fi)?sh|ssh|cmd|powershell|pwsh|wsl)(\.exe)?(\s|$)", re.I)
 
@@ -45,7 +44,9 @@ class Expansion:
     def _read_env_file(self, template: str) -> None:
         from dotenv import dotenv_values
 
-        path = Path(self._server.folder, os.path.expanduser(self._fill("envFile", template, "path")))
+        path = env_file_path(
+            self._fill("envFile", template, "path"), self._server.folder, self._server.workspace
+        )
         if self.problems:
             return
         try:

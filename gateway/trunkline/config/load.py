@@ -9,18 +9,15 @@ from msgspec.structs import replace
 from trunkline.config.bundled import DEFAULT_SERVERS
 from trunkline.config.clients import TRUNKLINE
 from trunkline.config.documents import Document, dig, read_document
-from trunkline.config.entries import SPELLINGS, translate
+from trunkline.config.entries import translate
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config, ServerConfig
 from trunkline.config.places import client_config, config_dir
-from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server
+from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server, note_unknown
 from trunkline.config.settings import read_settings
 from trunkline.config.shapes import convert
 from trunkline.config.source import Source, identify
-from trunkline.config.spelling import RESTRICTING, unknown_keys
-from trunkline.config.switches import apply_switches, members, texts
-
-_VITAL = RESTRICTING & (SERVER_KEYS | SPELLINGS)
+from trunkline.config.switches import Switches, members, texts
 
 
 def load_config(argument: str | None) -> Config:
@@ -62,13 +59,14 @@ def _servers(source: Source, auth: bool, notes: list[str]) -> dict[str, ServerCo
     defaults = _defaults(source.document.get("defaults") if source.key else None, notes)
     entries, switched_off = _entries(source, notes)
     facts = {"folder": str(source.path.parent), "workspace": source.project and str(source.project)}
+    switches = Switches(source)
     servers = {}
     for name, written in entries.items():
         where = ".".join((*source.key, name))
         if not name.strip():
             raise ConfigError(f"{where}: a server needs a name. Give it one.")
-        entry = apply_switches(source, name, translate(where, written, source.client))
-        _note_unknown(where, entry, SERVER_KEYS, notes)
+        entry = switches.apply(name, translate(where, written, source.client))
+        note_unknown(where, entry, SERVER_KEYS, notes)
         if not entry.keys() & {"command", "url", "bundled"} and (
             entry.get("disabled") or source.client.name == "zed"
         ):
@@ -103,21 +101,10 @@ def _entries(source: Source, notes: list[str]) -> tuple[Document, list[str]]:
 
 def _defaults(written: Any, notes: list[str]) -> Document:
     defaults = translate("defaults", {} if written is None else written, TRUNKLINE)
-    _note_unknown("defaults", defaults, DEFAULT_KEYS, notes)
+    note_unknown("defaults", defaults, DEFAULT_KEYS, notes)
     defaults = {key: value for key, value in defaults.items() if key in DEFAULT_KEYS}
     convert("defaults.", defaults | {"name": ""}, ServerConfig)
     return defaults
-
-
-def _note_unknown(where: str, entry: Document, known: set[str], notes: list[str]) -> None:
-    unknown = unknown_keys(f"{where}.", entry, known, _VITAL)
-    if misplaced := {"allow", "deny", "roles", "rate"}.intersection(unknown):
-        raise ConfigError(
-            f'{where}.{min(misplaced)}: has no effect on a server. Use "include" or "exclude" here, '
-            'or move it to the top-level "roles".'
-        )
-    if unknown:
-        notes.append(f"{where}: unknown keys are ignored: {', '.join(unknown)}")
 
 
 def _is_this_gateway(source: Source, entry: Document) -> bool:

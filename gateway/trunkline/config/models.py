@@ -1,11 +1,15 @@
 """What a config says, once a client's spellings, the defaults and relative paths are resolved."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 Scope = Literal["user", "shared", "session"]
 Transport = Literal["stdio", "http", "sse"]
+# The upper bound keeps out NaN and infinity.
+Amount = Annotated[float, Meta(gt=0, le=1e9)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+Count = Annotated[int, Meta(gt=0)]
 
 
 class Section(Struct, frozen=True, kw_only=True, rename="camel"):
@@ -29,12 +33,12 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     rename: dict[str, str] = {}
     scope: Scope = "user"
     roots: bool = False
-    cache: dict[str, float] = {}
-    cache_resources: dict[str, float] = {}
-    stale_if_error: float = 0
-    timeout: float | None = None
+    cache: dict[str, Seconds] = {}
+    cache_resources: dict[str, Seconds] = {}
+    stale_if_error: Seconds = 0
+    timeout: Amount | None = None
     lazy: bool = False
-    idle: float | None = None
+    idle: Amount | None = None
     protocol: Literal["legacy", "modern"] | None = None
     disabled: bool = False
     bundled: str | None = None
@@ -49,7 +53,7 @@ class ServerConfig(Section, frozen=True, kw_only=True):
 
 
 class CacheConfig(Section, frozen=True, kw_only=True):
-    max_megabytes: float = 64
+    max_megabytes: Amount = 64
 
 
 class JwtConfig(Section, frozen=True, kw_only=True):
@@ -85,18 +89,18 @@ class TlsConfig(Section, frozen=True, kw_only=True):
 
 
 class Limits(Section, frozen=True, kw_only=True):
-    message_megabytes: float = 64
-    calls_per_user: int = 4096
-    buffer_megabytes: float = 256
-    sessions: int = 10_000
-    session_idle: float = 3600
-    instances: int = 128
+    message_megabytes: Amount = 64
+    calls_per_user: Count = 4096
+    buffer_megabytes: Amount = 256
+    sessions: Count = 10_000
+    session_idle: Amount = 3600
+    instances: Count = 128
     # Seconds that a server may leave a ping unanswered before it is replaced.
-    hung_after: float = 30
+    hung_after: Amount = 30
     # Seconds that a question waits for a modern client to come back with the answer.
-    parked_for: float = 600
+    parked_for: Amount = 600
     # Seconds that calls in flight get to finish at shutdown.
-    drain: float = 10
+    drain: Seconds = 10
 
 
 class Config(Section, frozen=True, kw_only=True):
@@ -105,7 +109,7 @@ class Config(Section, frozen=True, kw_only=True):
     # In the file's order, disabled ones included.
     servers: dict[str, ServerConfig] = {}
     discovery: Literal["list", "search"] = "list"
-    max_name_length: int = 46
+    max_name_length: Annotated[int, Meta(ge=16, le=128)] = 46
     cache: CacheConfig = field(default_factory=CacheConfig)
     redis: str | None = None
     auth: AuthConfig | Literal["none"] | None = None

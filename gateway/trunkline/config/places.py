@@ -1,9 +1,13 @@
-"""Where Trunkline keeps its files."""
+"""Where Trunkline and the clients keep their files."""
 
+import glob
 import os
+import sys
 from pathlib import Path
 
 import platformdirs
+
+from trunkline.config.clients import Client
 
 
 def state_dir() -> Path:
@@ -17,6 +21,22 @@ def config_dir() -> Path:
 def client_config(name: str) -> Path:
     """Return the config that `install` writes for a client."""
     return config_dir() / "clients" / f"{name}.json"
+
+
+def user_files(client: Client) -> list[Path]:
+    """Return the files of a client's user-level settings that exist, or else the likeliest one."""
+    home = Path.home()
+    config = os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME") or home / ".config"
+    folders = {
+        "HOME": home,
+        "CONFIG": config,
+        "APP": home / "Library" / "Application Support" if sys.platform == "darwin" else config,
+        "LOCAL": os.environ.get("LOCALAPPDATA") or home / "AppData" / "Local",
+        "CODEX": os.environ.get("CODEX_HOME") or home / ".codex",
+    }
+    escaped = {name: glob.escape(str(folder)) for name, folder in folders.items()}
+    found = [Path(file) for place in client.user_files for file in sorted(glob.glob(place.format(**escaped)))]
+    return found or [Path(place.format(**folders)) for place in client.user_files[:1]]
 
 
 def _home() -> Path | None:

@@ -4,25 +4,28 @@ import re
 
 from trunkline.config.bundled import unbundle
 from trunkline.config.documents import Document
+from trunkline.config.entries import SPELLINGS
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import ServerConfig
 from trunkline.config.shapes import convert, keys_of
+from trunkline.config.spelling import RESTRICTING, unknown_keys
 from trunkline.config.variables import caller_inputs, names_caller
 
 SERVER_KEYS = keys_of(ServerConfig) - {"name", "folder", "workspace", "unsupported"}
 # What makes one server differ from the next cannot have a default.
 DEFAULT_KEYS = SERVER_KEYS - {"command", "args", "url", "bundled", "transport", "prefix", "rename"}
+_VITAL = RESTRICTING & (SERVER_KEYS | SPELLINGS)
 
 
 def build_server(
     where: str, entry: Document, defaults: Document, *, auth: bool, **facts: object
 ) -> ServerConfig:
     """`facts` are the fields that come from the file and not from the entry, such as `name`."""
-    unsupported = why_unsupported(entry)
+    unsupported = _why_unsupported(entry)
     own = entry
     if "bundled" in entry:
         entry = unbundle(where, entry)
-    entry = _with_defaults(entry, defaults)
+    entry = with_defaults(entry, defaults)
     transport = "http" if unsupported else _transport(where, entry)
     settings = {key: value for key, value in entry.items() if key in SERVER_KEYS}
     settings = {
@@ -40,7 +43,18 @@ def build_server(
     return server
 
 
-def why_unsupported(entry: Document) -> str | None:
+def note_unknown(where: str, entry: Document, known: set[str], notes: list[str]) -> None:
+    unknown = unknown_keys(f"{where}.", entry, known, _VITAL)
+    if misplaced := {"allow", "deny", "roles", "rate"}.intersection(unknown):
+        raise ConfigError(
+            f'{where}.{min(misplaced)}: has no effect on a server. Use "include" or "exclude" here, '
+            'or move it to the top-level "roles".'
+        )
+    if unknown:
+        notes.append(f"{where}: unknown keys are ignored: {', '.join(unknown)}")
+
+
+def _why_unsupported(entry: Document) -> str | None:
     if entry.get("transport") in ("ws", "websocket") or re.match(
         r"(wss?|unix|pipe)://", str(entry.get("url"))
     ):
@@ -50,7 +64,7 @@ def why_unsupported(entry: Document) -> str | None:
     return None
 
 
-def _with_defaults(entry: Document, defaults: Document) -> Document:
+def with_defaults(entry: Document, defaults: Document) -> Document:
     merged = defaults | entry
     # A server's own list must not undo what the defaults hide.
     for key, kind in (("exclude", list), ("searchPath", list), ("env", dict), ("headers", dict)):

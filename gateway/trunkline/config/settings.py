@@ -47,6 +47,8 @@ def read_settings(source: Source, notes: list[str]) -> models.Config:
     settings: Document = {
         key: _resolve(key, value, source.path.parent, notes) for key, value in written.items()
     }
+    # So that `"${REDIS_URL:-}"` can make a setting optional.
+    settings = {key: value for key, value in settings.items() if value or key not in ("redis", "publicUrl")}
     for name, role in members(settings.get("roles")).items():
         _check_role(f"roles.{name}", role, notes)
     config = convert("", settings, models.Config)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from trunkline.config.clients import CLIENTS, TRUNKLINE, Client, KeyPath, client_at
 from trunkline.config.documents import Document, dig
 from trunkline.config.errors import ConfigError
+from trunkline.config.places import user_files
 
 _ADDRESSES = ("command", "url", "httpUrl", "serverUrl", "bundled")
 
@@ -30,12 +31,11 @@ class Source(Struct, frozen=True):
     @property
     def project(self) -> Path | None:
         """The folder of the project that the file belongs to; None for a user's own file."""
-        folder = self.path.parent
-        if folder.name in (".cursor", ".vscode", ".zed", ".codex", ".gemini", ".devin"):
-            folder = folder.parent
-        elif self.path.name != ".mcp.json" and (self.client.name != "opencode" or folder.name == "opencode"):
-            return None
-        return None if folder == Path.home() else folder
+        for file in self.client.project_files:
+            if self.path.as_posix().endswith(f"/{file}"):
+                folder = self.path.parents[file.count("/")]
+                return None if folder == Path.home() or self.path in user_files(self.client) else folder
+        return None
 
 
 def identify(path: Path, document: Document, client: Client | None = None) -> Source:
@@ -44,7 +44,9 @@ def identify(path: Path, document: Document, client: Client | None = None) -> So
     key = next((key for key in keys if _holds_servers(document, key)), None)
     if key is None:
         bare = any(_is_entry(entry) for name, entry in document.items() if name not in ("defaults", "redis"))
-        key = () if bare and client in (None, CLIENTS["claude-code"]) else (client or TRUNKLINE).keys[0]
+        # Claude Code's plugins may leave the key out. Its user file never does, and holds much else.
+        may_be_bare = client in (None, CLIENTS["claude-code"]) and path.name != ".claude.json"
+        key = () if bare and may_be_bare else (client or TRUNKLINE).keys[0]
     if not isinstance(dig(document, *key), dict | None):
         raise ConfigError(f'{path}: {".".join(key)}: must be an object, as in {{"NAME": {{"command": …}}}}.')
     return Source(path, document, client or _by_shape(document, key), key)

@@ -14,23 +14,29 @@ _LOOKALIKES = frozenset({"oauth", "rules", "scopes"})
 
 
 def unknown_keys(
-    where: str, written: Iterable[str], known: Collection[str], vital: Iterable[str]
+    where: str, written: Iterable[str], known: Collection[str], vital: Collection[str]
 ) -> list[str]:
     """Return the keys that are not known, and refuse any that is a near miss of a vital one."""
     unknown = [key for key in written if key not in known and not key.startswith(("$", "//"))]
-    for meant in sorted(vital):
-        for key in unknown:
-            if key not in _LOOKALIKES and _is_near(key, meant):
-                raise ConfigError(
-                    f'{where}{key}: unknown key, too close to "{meant}" to be ignored safely. '
-                    f'Write "{meant}", or remove it.'
-                )
+    for key in unknown:
+        if key not in _LOOKALIKES and (meant := _nearest(key, sorted(vital))):
+            raise ConfigError(
+                f'{where}{key}: unknown key, too close to "{meant}" to be ignored safely. '
+                f'Write "{meant}", or remove it.'
+            )
     return unknown
 
 
-def _is_near(written: str, meant: str) -> bool:
-    written, meant = ("".join(filter(str.isalnum, key.lower())) for key in (written, meant))
-    return _within(written, meant, 2 if len(meant) >= 7 else 1)
+def _nearest(written: str, keys: list[str]) -> str | None:
+    for slips, shortest in ((0, 0), (1, 0), (2, 7)):
+        for key in keys:
+            if len(key) >= shortest and _within(_letters(written), _letters(key), slips):
+                return key
+    return None
+
+
+def _letters(key: str) -> str:
+    return "".join(filter(str.isalnum, key.lower()))
 
 
 def _within(one: str, other: str, slips: int) -> bool:

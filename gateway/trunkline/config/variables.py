@@ -12,26 +12,40 @@ from trunkline.config.models import ServerConfig
 
 # Anything else between braces, such as a shell's `${file%.txt}`, is plain text. `$${` is a literal `${`.
 _REFERENCE = re.compile(
-    r"\$\$\{|\$\{(?:(?P<kind>env|header|input|file|config|command):(?P<of>[^{}]+?)|(?P<name>[A-Za-z_]\w*|/))"
+    r"\$\$\{|\$\{(?:(?P<kind>env|header|input|file|config|command|workspaceFolder):(?P<of>[^{}]+?)"
+    r"|(?P<name>[A-Za-z_]\w*|/))"
     r"(?::-(?P<default>[^{}]*))?\}"
 )
 _BUILT_IN = ("user", "userHome", "workspaceFolder", "workspaceFolderBasename", "pathSeparator", "/")
-WORKSPACE = "TRUNKLINE_WORKSPACE"
 
 
 class Reference(Struct, frozen=True):
-    # "env", "header", "input", "file", "config", "command", or "built-in".
+    # "env", "header", "input", "file", "built-in", or one that only an editor can answer.
     kind: str
     name: str
     default: str | None = None
+    # Written `${NAME}`, without `env:`.
+    bare: bool = False
 
     @property
     def from_caller(self) -> bool:
         return self.kind == "header" or (self.kind, self.name) == ("built-in", "user")
 
     @property
+    def is_workspace(self) -> bool:
+        return self.kind == "built-in" and self.name.startswith("workspaceFolder")
+
+    @property
+    def text(self) -> str:
+        """The reference as it is written."""
+        name = self.name if self.kind == "built-in" or self.bare else f"{self.kind}:{self.name}"
+        return f"${{{name}}}" if self.default is None else f"${{{name}:-{self.default}}}"
+
+    @property
     def carrier(self) -> str:
         """The variable in which a client hands this value to the gateway, and which no child inherits."""
+        if self.is_workspace:
+            return "TRUNKLINE_WORKSPACE"
         if self.kind == "env":
             return f"TRUNKLINE_ENV_{self.name}"
         return f"TRUNKLINE_{self.kind.upper()}_" + re.sub(r"\W", "_", self.name).upper()
@@ -40,6 +54,13 @@ class Reference(Struct, frozen=True):
 def substitute(template: str, value_of: Callable[[Reference], str]) -> str:
     """Replace each reference, in one pass, so that a value is never taken for a template."""
     return _REFERENCE.sub(lambda found: "${" if found[0] == "$${" else value_of(_reference(found)), template)
+
+
+def rewrite(template: str, change: Callable[[Reference], str]) -> str:
+    """Return a template with each reference written anew."""
+    return _REFERENCE.sub(
+        lambda found: found[0] if found[0] == "$${" else change(_reference(found)), template
+    )
 
 
 def escape(text: str) -> str:
@@ -76,13 +97,10 @@ def look_up(
     if reference.from_caller:
         raise ConfigError("${user} and ${header:…} belong in a server's settings. Remove it here.")
     if kind == "built-in":
-        root = workspace or _carried(WORKSPACE) or os.getcwd()
-        places = {
-            "userHome": str(Path.home()),
-            "workspaceFolder": root,
-            "workspaceFolderBasename": Path(root).name,
-        }
-        return places.get(name, os.sep)
+        if not reference.is_workspace:
+            return str(Path.home()) if name == "userHome" else os.sep
+        root = workspace or _carried(reference.carrier) or reference.default or os.getcwd()
+        return root if name == "workspaceFolder" else Path(root).name
     if kind == "file":
         return read_text(Path(folder, os.path.expanduser(name)), "${file:…}").strip()
     value = _carried(reference.carrier)
@@ -101,6 +119,12 @@ def look_up(
         f"${{{kind}:{name}}} is a value that only the editor knows. Set {reference.carrier}, "
         "or run `trunkline install` on the file, which has the editor pass it on."
     )
+
+
+def env_file_path(name: str, folder: str, workspace: str | None) -> Path:
+    """Return an `envFile`: beside the config, or else in the workspace, where editors look for it."""
+    beside = Path(folder, os.path.expanduser(name))
+    return Path(workspace, os.path.expanduser(name)) if workspace and not os.path.exists(beside) else beside
 
 
 def read_text(path: Path, key: str) -> str:
@@ -125,4 +149,6 @@ def _carried(variable: str) -> str | None:
 def _reference(found: re.Match[str]) -> Reference:
     if found["kind"]:
         return Reference(found["kind"], found["of"], found["default"])
-    return Reference("built-in" if found["name"] in _BUILT_IN else "env", found["name"], found["default"])
+    return Reference(
+        "built-in" if found["name"] in _BUILT_IN else "env", found["name"], found["default"], bare=True
+    )
