@@ -1,0 +1,47 @@
+"""Shows a change to a client's file, asks, and makes it."""
+
+import json
+import textwrap
+
+from trunkline.install.plans import Plan
+
+
+def show_servers(plan: Plan, moving: str, staying: str) -> None:
+    if plan.moves:
+        print(f"\n{moving}")
+    for name, remarks in plan.moves.items():
+        print(f"  {printable(name)}" + (f": {printable('; '.join(remarks))}" if remarks else ""))
+    if plan.stays:
+        print(f"\n{staying}")
+    for name, reason in plan.stays.items():
+        print(f"  {printable(name)}: {printable(reason)}")
+
+
+def show_entry(plan: Plan) -> None:
+    print("\nThe file gets this entry:")
+    for name, entry in plan.entry.items():
+        print(f"  {name}")
+        for key, value in entry.items():
+            print(f"    {key}: {json.dumps(value, ensure_ascii=False)}")
+
+
+def confirm_and_apply(plan: Plan, yes: bool) -> bool:
+    for warning in plan.warnings:
+        print("\n" + textwrap.fill(f"Note: {warning}", 100))
+    try:
+        agreed = yes or input("\nGo ahead? [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        print("\nThere is nobody to ask. Add --yes to go ahead.")
+        agreed = False
+    if not agreed:
+        print("Nothing was changed.")
+        return False
+    backups = plan.apply()
+    if backups.exists():
+        print(f"\nThe files as they were are in {backups}")
+    return True
+
+
+def printable(text: str) -> str:
+    """A name from a file must not be able to steer the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,0 +1,89 @@
+"""`trunkline install`."""
+
+import argparse
+import shlex
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+from trunkline.app import Report
+from trunkline.cli.changes import confirm_and_apply, printable, show_entry, show_servers
+from trunkline.config.clients import CLIENTS
+from trunkline.config.errors import ConfigError
+from trunkline.install.installing import plan_install
+from trunkline.install.lookup import ENTRY_NAMES
+from trunkline.install.plans import Plan
+from trunkline.install.targets import Target, files_found, resolve
+from trunkline.install.warming import start_once, startable
+
+
+def run(args: argparse.Namespace) -> int:
+    if not args.target:
+        _show_clients()
+        return 0
+    for target in resolve(args.target):
+        plan = plan_install(target, args.url)
+        print(f"{target.client.title}: {target.path}")
+        show_servers(plan, f"These servers move to {plan.config}:", "These stay where they are:")
+        if not plan.writes:
+            print(
+                "\nAlready installed; nothing to change." if plan.entry else "\nThere is no server to move."
+            )
+            continue
+        show_entry(plan)
+        if not confirm_and_apply(plan, args.yes):
+            return 1
+        _start_servers(plan)
+        print(f"\nDone. Restart the client. To undo: trunkline uninstall {shlex.quote(args.target)}")
+    return 0
+
+
+def _show_clients() -> None:
+    found = files_found()
+    if not found:
+        print(f"No client's config was found. Name its file, or one of: {', '.join(CLIENTS)}")
+    for client, path, argument in found:
+        try:
+            names = list(Target(path, client).source.entries)
+        except ConfigError as error:
+            print(f"{client.title}: {error}\n")
+            continue
+        others = sum(name not in ENTRY_NAMES for name in names)
+        count = _count(others, "server")
+        state = count if others == len(names) else f"Trunkline and {count}" if others else "Trunkline only"
+        print(f"{client.title}: {state}\n  {path}\n  trunkline install {argument}\n")
+
+
+def _start_servers(plan: Plan) -> None:
+    if not plan.config or not plan.config.exists():
+        return
+    config, waiting = startable(plan.config)
+    print("\nStarting each server once, so that the client's first list is complete:")
+    for name in waiting:
+        print(f"  later   {printable(name)}: it needs a value that the editor asks you for")
+    console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    columns = (SpinnerColumn(), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("", total=len(config.servers))
+
+        def on_done(report: Report) -> None:
+            outcome = report.error or _count(report.tools, "tool")
+            lines = "\n          ".join(map(printable, f"{report.name}: {outcome}".splitlines()))
+            console.print(f"  {'failed' if report.error else 'ok':7} {lines}")
+            progress.advance(task)
+
+        reports = start_once(config, plan.target.source.project, on_done)
+    if any(report.error for report in reports):
+        print(
+            f"A server that failed has moved all the same. For details: trunkline check --config {plan.name}"
+        )
+    tools, limit = sum(report.tools for report in reports), plan.target.client.max_tools
+    if limit and tools > limit and config.discovery == "list":
+        print(
+            f"{tools} tools are more than the {limit} that {plan.target.client.title} takes. "
+            f'Use "exclude" or "discovery": "search" in {plan.config}'
+        )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,22 @@
+"""`trunkline uninstall`."""
+
+import argparse
+
+from trunkline.cli.changes import confirm_and_apply, show_servers
+from trunkline.install.restoring import plan_uninstall
+from trunkline.install.targets import resolve
+
+
+def run(args: argparse.Namespace) -> int:
+    for target in resolve(args.target):
+        plan = plan_uninstall(target)
+        print(f"{target.client.title}: {target.path}")
+        if not plan.writes:
+            print("Trunkline is not installed there; nothing to change.")
+            continue
+        show_servers(plan, "These servers go back:", "These do not:")
+        print(f'\nThe "{next(iter(plan.entry))}" entry is removed.')
+        if not confirm_and_apply(plan, args.yes):
+            return 1
+        print("Done. Restart the client.")
+    return 0

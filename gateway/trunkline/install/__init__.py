@@ -1,0 +1,1 @@
+"""Moves a client's servers behind one entry, and back."""

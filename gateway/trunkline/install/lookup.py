@@ -1,0 +1,56 @@
+"""Which record, config and entry belong to a client's file."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from trunkline.config.documents import dig
+from trunkline.config.places import client_config
+from trunkline.config.switches import members, texts
+from trunkline.install.records import Record, all_records, digest
+from trunkline.install.targets import Target
+
+# A project's entry hides a user-level one of the same name, so a client that has both needs two names.
+ENTRY_NAMES = ("trunkline", "trunkline2", "trunkline3")
+
+
+def find_record(target: Target) -> tuple[Record, Path | None]:
+    """Return a file's record, new if need be, and the config that its servers are in now, if any."""
+    if record := target.record:
+        return record, record.config if record.config.exists() else None
+    records = all_records()
+    file = str(target.path.resolve())
+    in_project = target.source.project is not None
+    taken = {r.entry for r in records if r.client == target.client.name and r.in_project != in_project}
+    record = Record(
+        name=_free_name(target, file, {record.name for record in records}),
+        file=file,
+        client=target.client.name,
+        in_project=in_project,
+        entry=next(name for name in ENTRY_NAMES if name not in taken),
+    )
+    # The file was copied or moved with its entry, or the state folder is gone.
+    for name in ENTRY_NAMES:
+        if config := _config_of(target.source.entries.get(name)):
+            other = next((other for other in records if other.config == config), None)
+            if other:
+                return replace(record, entry=name, url=other.url, moved=other.moved), config
+            return replace(record, entry=name, name=config.stem), config
+    return record, None
+
+
+def _free_name(target: Target, file: str, taken: set[str]) -> str:
+    name = target.client.name
+    if target.is_user_file and name not in taken and not client_config(name).exists():
+        return name
+    return f"{name if target.client.user_files else 'file'}-{digest(os.fsencode(file))[:8]}"
+
+
+def _config_of(entry: Any) -> Path | None:
+    words = texts(dig(entry, "command")) + texts(members(entry).get("args"))
+    if "--config" not in words[:-1]:
+        return None
+    config = Path(words[words.index("--config") + 1])
+    return config if config == client_config(config.stem) and config.exists() else None

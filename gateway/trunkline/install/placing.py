@@ -1,0 +1,63 @@
+"""Puts Trunkline's entry into a client's file, and takes it out."""
+
+import json
+import math
+from typing import Any
+
+from msgspec.structs import replace
+
+from trunkline.config.clients import KeyPath
+from trunkline.config.documents import Document, dig
+from trunkline.config.switches import members, texts
+from trunkline.install.editing import Draft
+from trunkline.install.plans import Plan
+from trunkline.install.records import Record
+
+# Gemini CLI starts no server that this list leaves out.
+ALLOWED = ("mcp", "allowed")
+_CODEX_STARTUP = 10
+
+
+def write_entry(plan: Plan, record: Record, file: Draft, entry: Document, has_entry: bool) -> Record:
+    keys = (*plan.target.source.key, record.entry)
+    startup = max((_startup(moved.original) for moved in record.moved.values()), default=0)
+    if startup > _CODEX_STARTUP:
+        entry["startup_timeout_sec"] = math.ceil(startup)
+    plan.entry = {record.entry: entry}
+    old = members(dig(file.document, *keys)) if has_entry else {}
+    if ("command" in old) == ("command" in entry):
+        entry = old | {key: _merged(key, old.get(key), value) for key, value in entry.items()}
+    file.put(keys, entry)
+    allowed = texts(dig(file.document, *ALLOWED))
+    if not allowed or record.entry in allowed:
+        return record
+    _allow(file, [*allowed, record.entry])
+    return replace(record, allowed=True)
+
+
+def remove_entry(file: Draft, key: KeyPath, record: Record) -> None:
+    file.remove((*key, record.entry))
+    others = [name for name in texts(dig(file.document, *ALLOWED)) if name != record.entry]
+    # An empty list would allow every server.
+    if record.allowed and others:
+        _allow(file, others)
+
+
+def _allow(file: Draft, names: list[str]) -> None:
+    file.put(ALLOWED, names, json.dumps(names, ensure_ascii=False))
+
+
+def _startup(original: Document) -> float:
+    waits = ((original.get("startup_timeout_sec"), 1), (original.get("startup_timeout_ms"), 1000))
+    return next((wait / unit for wait, unit in waits if isinstance(wait, int | float)), 0)
+
+
+def _merged(key: str, theirs: Any, ours: Any) -> Any:
+    """What a person has added to the entry since it was written stays."""
+    if isinstance(theirs, dict) and isinstance(ours, dict):
+        return theirs | ours
+    if isinstance(theirs, list) and isinstance(ours, list) and key not in ("command", "args"):
+        return theirs + [item for item in ours if item not in theirs]
+    if isinstance(theirs, int | float) and isinstance(ours, int | float):
+        return max(theirs, ours)
+    return ours

@@ -1,0 +1,67 @@
+"""A change that has been worked out in full, and can be shown before it is made."""
+
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from trunkline.config.documents import Document, read_bytes
+from trunkline.config.errors import ConfigError
+from trunkline.config.files import write_atomically
+from trunkline.config.places import state_dir
+from trunkline.install.targets import Target
+
+
+@dataclass
+class Plan:
+    target: Target
+    # The name of the client's Trunkline config and backups.
+    name: str
+    # Files and their new contents, None to remove one, in an order that a crash can interrupt without loss.
+    writes: dict[Path, bytes | None] = field(default_factory=dict)
+    # Servers that change files, each with remarks.
+    moves: dict[str, list[str]] = field(default_factory=dict)
+    # Servers that do not, each with the reason.
+    stays: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    # Trunkline's entry under its name, as the client's file will hold it.
+    entry: Document = field(default_factory=dict)
+    config: Path | None = None
+    _seen: dict[Path, bytes | None] = field(default_factory=dict)
+
+    def write(self, path: Path, data: bytes | None) -> None:
+        now = self.target.data if path == self.target.path else _contents(path)
+        if data != now:
+            self.writes[path], self._seen[path] = data, now
+
+    def apply(self) -> Path:
+        """Make the change, and return the folder that holds the files as they were."""
+        for path, seen in self._seen.items():
+            if _contents(path) != seen:
+                raise ConfigError(
+                    f"{path}: changed in the meantime, and nothing was written. Run this again."
+                )
+            if seen is not None and not os.access(path, os.W_OK):
+                raise ConfigError(f"{path}: is read-only, and nothing was written. Make it writable.")
+        backups = (
+            state_dir() / "backups" / f"{self.name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+        )
+        try:
+            for path, seen in self._seen.items():
+                if seen is not None and path in (self.target.path, self.config):
+                    write_atomically(backups / ("trunkline.json" if path == self.config else path.name), seen)
+            for path, data in self.writes.items():
+                if data is None:
+                    path.unlink()
+                else:
+                    write_atomically(path, data, private=path != self.target.path)
+        except OSError as error:
+            raise ConfigError(
+                f"{path}: cannot be written or backed up ({error.strerror}). No server is lost. "
+                "Check the folder's permissions and free space, and run this again."
+            ) from None
+        return backups
+
+
+def _contents(path: Path) -> bytes | None:
+    return read_bytes(path) if path.exists() else None

@@ -1,0 +1,64 @@
+"""From a client's name or a path to the files that are meant."""
+
+import os
+import re
+from pathlib import Path
+
+from trunkline.config.clients import CLIENTS, TRUNKLINE, Client
+from trunkline.config.documents import read_bytes
+from trunkline.config.errors import ConfigError
+from trunkline.config.places import client_config, config_dir, user_files
+from trunkline.config.source import Source, identify
+from trunkline.install.editing import Draft
+from trunkline.install.records import all_records
+
+
+class Target:
+    """A client's file as it is now. `data` is None if there is none yet."""
+
+    def __init__(self, path: Path, client: Client | None = None) -> None:
+        self.path = path
+        self.data = read_bytes(path) if os.path.lexists(path) else None
+        file = str(path.resolve())
+        self.record = next((record for record in all_records() if record.file == file), None)
+        if self.record:
+            # The keys that showed whose file it is may have left with the servers.
+            client = CLIENTS.get(self.record.client, TRUNKLINE)
+        client = client or next((c for c in CLIENTS.values() if path in user_files(c)), None)
+        self.source: Source = identify(path, Draft(path, self.data).document, client)
+        self.client = self.source.client
+
+    @property
+    def is_user_file(self) -> bool:
+        return self.path.resolve() in [file.resolve() for file in user_files(self.client)]
+
+
+def resolve(argument: str) -> list[Target]:
+    spellings = {_plain(word): client for client in CLIENTS.values() for word in (client.name, client.title)}
+    if Path(argument).name == argument and (client := spellings.get(_plain(argument))):
+        return [Target(path, client) for path in user_files(client)]
+    path = Path(os.path.abspath(os.path.expanduser(argument)))
+    if not os.path.isfile(path):
+        raise ConfigError(
+            f"{argument}: is neither a file nor a client. The clients are {', '.join(CLIENTS)}."
+        )
+    if path.parent == client_config("any").parent or path == config_dir() / "config.json":
+        raise ConfigError(f"{path}: is Trunkline's own config. Name a client, or the client's file.")
+    return [Target(path)]
+
+
+def files_found() -> list[tuple[Client, Path, str]]:
+    """Return the clients' files here: the user's, then the working directory's, each with its argument."""
+    found = [(client, path, client.name) for client in CLIENTS.values() for path in user_files(client)]
+    known = {path for _, path, _ in found}
+    found += [
+        (client, Path.cwd() / file, file)
+        for client in CLIENTS.values()
+        for file in client.project_files
+        if Path.cwd() / file not in known
+    ]
+    return [each for each in found if os.path.isfile(each[1])]
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[-_ ]", "", name.lower())

@@ -1,0 +1,45 @@
+"""Starts each server once, so that the client's first list is complete."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import chdir
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from trunkline.app import Report, survey
+from trunkline.config.environment import is_basic
+from trunkline.config.load import load_config
+from trunkline.config.models import Config
+from trunkline.install.entry import references_needed
+
+
+def startable(path: Path) -> tuple[Config, list[str]]:
+    """Return the config with the servers that can start here, and the names of those that need the editor."""
+    config = load_config(str(path))
+    enabled = {name: server for name, server in config.servers.items() if not server.disabled}
+    waiting = [
+        name
+        for name, server in enabled.items()
+        if any(
+            r.kind not in ("env", "built-in") and r.carrier not in os.environ
+            for r in references_needed([server])
+        )
+    ]
+    return replace(config, servers={n: server for n, server in enabled.items() if n not in waiting}), waiting
+
+
+def start_once(config: Config, folder: Path | None, on_done: Callable[[Report], None]) -> list[Report]:
+    # This shell has every server's secrets. Under their carriers' names each reaches only its own server.
+    for reference in references_needed(config.servers.values()):
+        if reference.kind == "env" and reference.name in os.environ:
+            os.environ[reference.carrier] = os.environ[reference.name]
+            if not is_basic(reference.name) and not _is_inherited(config, reference.name):
+                del os.environ[reference.name]
+    with chdir(folder or Path.cwd()):
+        return asyncio.run(survey(config, on_done))
+
+
+def _is_inherited(config: Config, name: str) -> bool:
+    return any(isinstance(s.inherit_env, tuple) and name in s.inherit_env for s in config.servers.values())

@@ -1,0 +1,270 @@
+"""What moves, what stays, and what comes back."""
+
+import json
+import shutil
+import stat
+import sys
+
+import pytest
+
+from tests.install.stand_in import install, load, save, servers_in, uninstall
+from trunkline.config.errors import ConfigError
+from trunkline.config.files import write_atomically
+from trunkline.config.load import load_config
+from trunkline.config.places import client_config, state_dir
+from trunkline.install.installing import plan_install
+from trunkline.install.targets import Target
+
+X, Y = {"command": "x"}, {"command": "y"}
+LOCAL = {"type": "local", "command": ["x"]}
+URL = "https://mcp.example.com/mcp"
+
+
+def behind(plan):
+    return load_config(str(plan.config)).servers
+
+
+def edit(path, change):
+    document = load(path)
+    change(document)
+    path.write_text(json.dumps(document))
+
+
+def test_permissions_and_links_stay_and_secrets_are_private(tmp_path):
+    real = save("cursor", {"a": X | {"env": {"TOKEN": "hunter2"}}}, tmp_path / "dotfiles/mcp.json")
+    real.chmod(0o664)
+    link = tmp_path / "link.json"
+    link.symlink_to(real)
+    install(link)
+    assert link.is_symlink() and stat.S_IMODE(real.stat().st_mode) == 0o664
+    assert "hunter2" not in real.read_text()
+    written = [file for file in state_dir().rglob("*") if file.is_file()]
+    assert len(written) == 3 and {stat.S_IMODE(file.stat().st_mode) for file in written} == {0o600}
+
+
+def test_a_bom_is_not_written_but_comes_back():
+    path = save("claude-desktop", {"a": X})
+    before = b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n")
+    path.write_bytes(before)
+    install(path)
+    assert path.read_bytes().startswith(b"{\r\n")
+    uninstall(path)
+    assert path.read_bytes() == before
+
+
+def test_a_second_run_changes_nothing_and_a_later_one_adds():
+    path = save("cursor", {"a": X})
+    install(path)
+    assert not install(path).writes
+    edit(
+        path,
+        lambda d: d["mcpServers"].update(a=Y, b=Y) or d["mcpServers"]["trunkline"]["env"].update(MINE="1"),
+    )
+    plan = install(path)
+    assert {name: server.command for name, server in behind(plan).items()} == {"a": "x", "a-2": "y", "b": "y"}
+    assert list(servers_in("cursor", path)) == ["trunkline"]
+    assert servers_in("cursor", path)["trunkline"]["env"]["MINE"] == "1"
+    uninstall(path)
+    assert servers_in("cursor", path) == {"a": X, "a-2": Y, "b": Y}
+
+
+def test_a_file_that_was_known_by_its_shape_is_still_known(tmp_path):
+    path = save("gemini", {"a": X | {"trust": True}}, tmp_path / "any.json")
+    install(path)
+    assert not install(path).writes
+    edit(path, lambda d: d["mcpServers"].update(b=X | {"timeout": 5000}))
+    assert behind(install(path))["b"].timeout == 5
+
+
+def test_each_file_gets_only_its_own_servers(tmp_path):
+    project = save("cursor", {"c": X}, tmp_path / "site/.cursor/mcp.json")
+    plans = [install(path) for path in (save("cursor", {"a": X}), save("zed", {"b": X}), project)]
+    assert [list(behind(plan)) for plan in plans] == [["a"], ["b"], ["c"]]
+    assert list(load_config("zed").servers) == ["b"]
+    # Under the same name it would hide the user's entry in this project.
+    assert list(servers_in("cursor", project)) == ["trunkline2"]
+
+
+def test_a_copied_file_gets_a_config_of_its_own(tmp_path):
+    first = install(save("cursor", {"a": X}, tmp_path / "one/.cursor/mcp.json"))
+    copy = shutil.copytree(tmp_path / "one", tmp_path / "two") / ".cursor/mcp.json"
+    edit(copy, lambda d: d["mcpServers"].update(b=Y))
+    second = install(copy)
+    assert (list(behind(first)), list(behind(second))) == (["a"], ["a", "b"])
+    assert servers_in("cursor", copy)["trunkline"]["args"][-1] == str(second.config)
+
+
+def test_a_config_that_someone_wrote_is_not_taken_over():
+    write_atomically(client_config("zed"), b'{"mcpServers": {"mine": {"command": "x"}}}')
+    assert list(behind(install(save("zed", {"a": X})))) == ["a"]
+    assert list(load_config("zed").servers) == ["mine"]
+
+
+def test_a_run_that_was_cut_short_can_be_repeated():
+    path = save("cursor", {"a": X})
+    before = path.read_bytes()
+    install(path)
+    path.write_bytes(before)
+    assert list(behind(install(path))) == ["a"]
+    uninstall(path)
+    assert path.read_bytes() == before
+
+
+def test_a_file_that_changes_while_the_question_waits_is_not_overwritten():
+    path = save("cursor", {"a": X})
+    plan = plan_install(Target(path))
+    save("cursor", {"a": X, "b": Y})
+    with pytest.raises(ConfigError, match="changed in the meantime"):
+        plan.apply()
+    assert list(servers_in("cursor", path)) == ["a", "b"] and not plan.config.exists()
+
+
+def test_a_python_in_a_cache_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "CACHEDIR.TAG").touch()
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "archive-v0/abc"))
+    with pytest.raises(ConfigError, match="running from a cache"):
+        install(save("cursor", {"a": X}))
+
+
+def test_restrictions_and_patience_are_carried_over():
+    servers = {"a": X | {"excludeTools": ["rm"], "timeout": 900_000, "trust": True}, "b": X}
+    path = save("gemini", servers, mcp={"allowed": ["a"]}, tools={"exclude": ["mcp_a_mv"]})
+    plan = install(path)
+    a, b = behind(plan).values()
+    assert (a.exclude, a.timeout, a.disabled, b.disabled) == (("rm", "mv"), 900, False, True)
+    assert "no longer approved" in plan.moves["a"][-1]
+    assert load(path)["mcp"]["allowed"] == ["a", "trunkline"]
+    assert servers_in("gemini", path)["trunkline"]["timeout"] == 900_000
+    assert not install(path).writes
+    edit(path, lambda d: d.update(theme="light"))
+    uninstall(path)
+    assert (load(path)["mcp"]["allowed"], servers_in("gemini", path)) == (["a"], servers)
+
+
+def test_a_gateway_that_the_client_would_deny_gets_no_server():
+    plan = install(save("opencode", {"a": LOCAL}, tools={"*": False, "a_*": True}))
+    assert "would deny" in plan.stays["a"] and not plan.writes
+
+
+@pytest.mark.parametrize(
+    ("client", "entry", "settings", "reason"),
+    [
+        ("vscode", X | {"sandboxEnabled": True}, {}, "sandbox"),
+        ("vscode", {"url": "unix:///tmp/s"}, {}, "socket file"),
+        ("zed", {"settings": {}}, {}, "only Zed can start it"),
+        (
+            "zed",
+            X,
+            {"agent": {"profiles": {"p": {"context_servers": {"s": {"tools": {"t": False}}}}}}},
+            "profile",
+        ),
+        ("zed", X, {"agent": {"tool_permissions": {"tools": {"mcp:s:t": {"default": "confirm"}}}}}, "asks"),
+        ("codex", X | {"tools": {"t": {"approval_mode": "prompt"}}}, {}, "asks"),
+        ("claude-code", {"type": "http", "url": URL, "headersHelper": "x"}, {}, "signs in"),
+        ("claude-code", X, {"projects": {"/p": {"disabledMcpServers": ["s"]}}}, "the project /p"),
+        ("opencode", LOCAL, {"permission": {"s_*": "ask"}}, "asks"),
+        ("opencode", LOCAL, {"agent": {"plan": {"tools": {"s_*": False}}}}, 'agent "plan"'),
+        ("opencode", LOCAL, {"tools": {"s_rm*": False, "s_rm_own": True}}, "exceptions"),
+        ("cline", X | {"disbled": True}, {}, 'Write "disabled"'),
+        ("vscode", X | {"args": ["${input:a-b}", "${input:a_b}"]}, {}, "rename that input"),
+    ],
+)
+def test_a_server_that_cannot_move_safely_stays_with_the_reason(client, entry, settings, reason):
+    path = save(client, {"s": entry, "t": LOCAL if client == "opencode" else X}, **settings)
+    plan = install(path)
+    assert reason in plan.stays["s"]
+    assert list(behind(plan)) == ["t"]
+    assert servers_in(client, path)["s"] == entry
+
+
+def test_claude_codes_rules_move_or_hold_a_server_back(home, tmp_path):
+    write_atomically(
+        home / ".claude/settings.json", b'{"permissions": {"deny": ["mcp__a__rm"], "ask": ["mcp__b"]}}'
+    )
+    write_atomically(tmp_path / "p/.claude/settings.json", b'{"permissions": {"deny": ["mcp__c__rm"]}}')
+    projects = {str(tmp_path / "p"): {"mcpServers": {"d": X}}, str(home): {}}
+    path = save("claude-code", dict.fromkeys("abc", X), projects=projects)
+    plan = install(path)
+    assert {name: server.exclude for name, server in behind(plan).items()} == {"a": ("rm",)}
+    assert [name[0] for name in plan.stays] == ["b", "c", "d"]
+    assert load(path)["projects"] == projects
+
+
+def test_later_edits_to_the_clients_file_survive_with_the_comments():
+    path = save("zed", {})
+    path.write_text(
+        '{\n  "context_servers": {\n    "a": {"command": "x" /* mine */},\n    "b": {"command": "x"}\n  }\n}'
+    )
+    install(path)
+    path.write_text(path.read_text().replace('"trunkline":', '"b": {"command": "y"}, // new\n"trunkline":'))
+    assert 'as "b-2"' in uninstall(path).moves["b"][0]
+    assert servers_in("zed", path) == {"b": Y, "a": X, "b-2": X}
+    assert "/* mine */" in path.read_text() and "// new" in path.read_text()
+
+
+def test_later_edits_to_trunklines_config_go_back_in_the_clients_spelling():
+    path = save("opencode", {"a": LOCAL | {"oauth": False}, "b": LOCAL, "c": LOCAL})
+
+    def change(config):
+        servers = config["mcpServers"]
+        servers["a"].update(env={"K": "${T}"}, timeout=2, exclude=["rm"])
+        servers["b"].update(lazy=True)
+        servers["d"] = {"url": URL, "disabled": True}
+        del servers["c"]
+
+    edit(install(path).config, change)
+    plan = uninstall(path)
+    assert servers_in("opencode", path) == {
+        "a": LOCAL | {"environment": {"K": "{env:T}"}, "timeout": 2000, "oauth": False},
+        "b": LOCAL,
+        "d": {"type": "remote", "url": URL, "enabled": False},
+    }
+    assert 'cannot apply its "exclude"' in plan.moves["a"][-1] and "removed" in plan.stays["c"]
+
+
+@pytest.mark.parametrize("lost", ["installs", "clients"])
+def test_the_servers_come_back_when_either_of_trunklines_files_is_gone(lost):
+    servers = {"a": {"command": "x", "args": ["${literal}"], "env_vars": ["A"], "disabled_tools": ["rm"]}}
+    path = save("codex", servers)
+    install(path)
+    shutil.rmtree(state_dir() / lost)
+    uninstall(path)
+    assert servers_in("codex", path) == servers
+
+
+@pytest.mark.parametrize(
+    ("client", "entry"),
+    [
+        (
+            "claude-code",
+            {"type": "http", "url": URL, "headers": {"Authorization": "Bearer ${TRUNKLINE_KEY}"}},
+        ),
+        ("gemini", {"httpUrl": URL, "headers": {"Authorization": "Bearer ${TRUNKLINE_KEY}"}}),
+        ("windsurf", {"serverUrl": URL, "headers": {"Authorization": "Bearer ${env:TRUNKLINE_KEY}"}}),
+        (
+            "opencode",
+            {"type": "remote", "url": URL, "headers": {"Authorization": "Bearer {env:TRUNKLINE_KEY}"}},
+        ),
+        ("codex", {"url": URL, "bearer_token_env_var": "TRUNKLINE_KEY"}),
+    ],
+)
+def test_a_teams_gateway_is_added_beside_the_servers(client, entry, monkeypatch):
+    monkeypatch.setenv("TRUNKLINE_KEY", "hunter2")
+    path = save(client, {"a": X})
+    before = path.read_bytes()
+    install(path, "https://old.example.com")
+    install(path, "https://mcp.example.com/")
+    assert servers_in(client, path) == {"a": X, "trunkline": entry}
+    with pytest.raises(ConfigError, match="uninstall"):
+        install(path)
+    uninstall(path)
+    assert path.read_bytes() == before
+
+
+def test_a_file_that_was_made_for_the_entry_goes_with_it():
+    path = save("vscode", {})
+    path.unlink()
+    install(path, URL)
+    assert load(path) == {"servers": {"trunkline": {"type": "http", "url": URL}}}
+    uninstall(path)
+    assert not path.exists()
