@@ -154,6 +154,15 @@ async def test_a_gateway_starts_without_redis_and_finds_it_later(tmp_path, stage
         await caching_again(stage)
 
 
+async def test_closing_ends_at_whatever_step_connecting_has_reached(redis, stages, monkeypatch):
+    monkeypatch.setattr(redis_link, "PATIENCE", 0)
+    for steps in range(30):
+        stage = stages(redis.url)
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        await asyncio.wait_for(stage.cache.close(), 30)
+
+
 async def test_a_full_redis_puts_no_result_in_the_log(redis, stages, caplog):
     stage = stages(redis.url)
     await stage.get("first")

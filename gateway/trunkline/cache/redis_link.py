@@ -66,8 +66,9 @@ class RedisLink:
     async def close(self) -> None:
         if (self._invalidated or self._busy_since is not None) and not await self.settle():
             self._mark_outage()
-        self._task.cancel()
-        await asyncio.wait([self._task])
+        # The client uses `wait_for`, which on Python 3.11 can swallow a cancellation.
+        while self._task.cancel():
+            await asyncio.wait([self._task], timeout=0.05)
         with suppress(RedisError, OSError):
             await self._redis.aclose()
 
