@@ -109,6 +109,7 @@ class Config(Section, frozen=True, kw_only=True):
     # In the file's order, disabled ones included.
     servers: dict[str, ServerConfig] = {}
     discovery: Literal["list", "search"] = "list"
+    search_model: str | None = None
     max_name_length: Annotated[int, Meta(ge=16, le=128)] = 46
     cache: CacheConfig = field(default_factory=CacheConfig)
     redis: str | None = None

@@ -24,7 +24,7 @@ _SECTIONS: dict[str, type[models.Section]] = {
     "tls": models.TlsConfig,
     "limits": models.Limits,
 }
-_PATHS = ("auth.keys", "audit.path", "tls.cert", "tls.key")
+_PATHS = ("searchModel", "auth.keys", "audit.path", "tls.cert", "tls.key")
 
 
 def read_settings(source: Source, notes: list[str]) -> models.Config:

@@ -26,6 +26,12 @@ class RpcError(Exception):
         if data is not None:
             self.fields["data"] = data
 
+    def but(self, **changes: Any) -> "RpcError":
+        """Return a copy with some fields replaced."""
+        copy = RpcError(changes.get("code", self.code), str(self))
+        copy.fields = {**self.fields, **changes}
+        return copy
+
 
 class LimitReached(RpcError):
     """A refusal by one of the gateway's limits. Nothing was sent to a server."""

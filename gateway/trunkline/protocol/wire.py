@@ -58,7 +58,9 @@ def _mask(data: bytes) -> bytes:
     data = _ESCAPE.sub(lambda found: _MARK + found[1] if found[1] else found[0], data)
     if b"NaN" not in data and b"Infinity" not in data:
         return data
-    return _STRING_OR_CONSTANT.sub(lambda found: b'"%b=%b"' % (_MARK, found[1]) if found[1] else found[0], data)
+    return _STRING_OR_CONSTANT.sub(
+        lambda found: b'"%b=%b"' % (_MARK, found[1]) if found[1] else found[0], data
+    )
 
 
 def _open(decoder: msgspec.json.Decoder[T], value: Any) -> T | None:
@@ -88,3 +90,13 @@ def text_of(value: Any) -> str | None:
 def value_of(value: Any) -> Any:
     """Decode a value fully, to look at it. Relay the original: numbers may lose digits here."""
     return None if value is None else _open(_any, value)
+
+
+def is_object(value: Any) -> bool:
+    """Tell whether a value is an object, without reading it."""
+    return memoryview(value)[0] == ord("{") if type(value) is Raw else type(value) is dict
+
+
+def mentions(value: Any, text: bytes) -> bool:
+    """Tell whether a value's JSON holds `text`: a quick way to rule out a closer look."""
+    return text in (bytes(value) if type(value) is Raw else _encoder.encode(value))

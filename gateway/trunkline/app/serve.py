@@ -1,0 +1,103 @@
+"""A running gateway: its front, the config file that it follows, and its orderly end."""
+
+import asyncio
+import gc
+import os
+import signal
+from typing import Protocol
+
+from trunkline.config.errors import ConfigError
+from trunkline.config.load import load_config
+from trunkline.config.models import Config
+from trunkline.front.desk import Desk
+from trunkline.observe.log import logger
+from trunkline.routing.router import Router
+from trunkline.upstream.background import Background
+from trunkline.upstream.site import SoleClient
+
+_LOOK_EVERY = 0.25
+# When piped input ends, its requests may still be waiting for a server's first start.
+_DRAIN_AFTER_INPUT = 6
+
+
+class Front(Protocol):
+    ended: asyncio.Future[None]
+
+    async def start(self) -> None: ...
+
+    def check(self, config: Config) -> None: ...
+
+    def reconfigure(self, config: Config) -> None: ...
+
+    async def stop(self, drain: float) -> None: ...
+
+
+async def serve(config: Config, address: tuple[str, int] | None) -> None:
+    """Serve on HTTP at `address`, or on stdio without one, until a signal or the end of the input."""
+    loop = asyncio.get_running_loop()
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: loop.call_soon_threadsafe(signals.put_nowait, number))
+    router, tasks = Router(config, None if address else SoleClient()), Background()
+    try:
+        desk = Desk(router)
+        front = _front(desk, address)
+        await front.start()
+        if config.path:
+            tasks.start(_follow(config.path, desk, front))
+        # What exists now lives as long as the process, so the collector need not look at it again.
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 10)
+        signalled = tasks.start(signals.get())
+        either: list[asyncio.Future[None] | asyncio.Future[int]] = [front.ended, signalled]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        router.draining = True
+        drain = router.config.limits.drain * (1 if signalled.done() else _DRAIN_AFTER_INPUT)
+        stopping = tasks.start(front.stop(drain))
+        # A signal now means that whoever sent it will not wait.
+        impatience = tasks.start(signals.get()) if signalled.done() else signalled
+        await asyncio.wait([stopping, impatience], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await tasks.close()
+        await router.close()
+
+
+def _front(desk: Desk, address: tuple[str, int] | None) -> Front:
+    if address is None:
+        from trunkline.front.stdio import StdioFront
+
+        return StdioFront(desk)
+    from trunkline.front.http import HttpFront
+
+    return HttpFront(desk, *address)
+
+
+def _stamp(path: str) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+async def _follow(path: str, desk: Desk, front: Front) -> None:
+    """Polling sees every way of saving: in place, by rename, through a link, on a network disk."""
+    # The file may have changed since it was read, so the first look always reads it.
+    applied: object = object()
+    seen = _stamp(path)
+    while True:
+        await asyncio.sleep(_LOOK_EVERY)
+        seen, before = _stamp(path), seen
+        # A file that is still changing is being written.
+        if seen == applied or seen != before:
+            continue
+        applied = seen
+        try:
+            config = await asyncio.to_thread(load_config, path)
+            if config != desk.router.config:
+                front.check(config)
+                desk.router.reconfigure(config)
+                desk.accounts.reconfigure(config.limits)
+                front.reconfigure(config)
+        except ConfigError as error:
+            logger.error("Keeping the running config. %s", error)

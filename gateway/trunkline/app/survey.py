@@ -1,0 +1,107 @@
+"""Starts each server once and reports on it."""
+
+import asyncio
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from trunkline.app.terminal import terminal_router
+from trunkline.cache.policy import skipped_by_wildcard
+from trunkline.config.launch import caller_inputs
+from trunkline.config.models import Config
+from trunkline.routing.router import Router
+from trunkline.routing.viewer import local_viewer
+from trunkline.upstream.instance import Instance
+from trunkline.upstream.listing import KINDS
+from trunkline.upstream.server import Server
+
+_PATIENCE = 60.0
+_SHORTEST_PATIENCE = 5.0
+_BYTES_PER_TOKEN = 4
+
+
+class Report(msgspec.Struct, rename="camel"):
+    name: str
+    # "ready", "failed", or "skipped" when it can only start for a caller.
+    state: str = "skipped"
+    error: str | None = None
+    stderr: list[str] = []
+    protocol: str | None = None
+    start_seconds: float | None = None
+    tools: int = 0
+    prompts: int = 0
+    resources: int = 0
+    resource_templates: int = 0
+    tokens: int = 0
+    not_cached: list[str] = []
+    warnings: list[str] = []
+
+
+async def survey(config: Config, on_done: Callable[[Report], object] = id) -> list[Report]:
+    """Start every enabled server, lazy ones too, which also writes their snapshots."""
+    personal = [
+        name for name, each in config.servers.items() if not each.disabled and any(caller_inputs(each))
+    ]
+    eager = {
+        name: replace(each, lazy=False, idle=None)
+        for name, each in config.servers.items()
+        if name not in personal
+    }
+
+    async def examine(router: Router, server: Server) -> Report:
+        report = await _examine(router, server)
+        on_done(report)
+        return report
+
+    async with terminal_router(replace(config, servers=eager, audit=None)) as router:
+        examined = await asyncio.gather(
+            *(examine(router, server) for server in router.catalog.servers.values())
+        )
+        reports = {report.name: report for report in examined}
+        for kind in KINDS:
+            for server, collision in router.catalog.table(local_viewer(), kind).collisions:
+                reports[server].warnings.append(collision)
+    reports |= {name: Report(name) for name in personal}
+    return [reports[name] for name in config.servers if name in reports]
+
+
+async def await_start(instance: Instance) -> str | None:
+    """Wait for a server's lists, and return what went wrong if they do not come."""
+    patience = max(instance.config.timeout or _PATIENCE, _SHORTEST_PATIENCE)
+    try:
+        await asyncio.wait_for(instance.supervisor.settled(), patience)
+    except TimeoutError:
+        return (
+            f"it did not answer within {patience:g} s; check that it is an MCP server, or raise its `timeout`"
+        )
+    return instance.supervisor.error or instance.lists.problems.get("tools")
+
+
+async def _examine(router: Router, server: Server) -> Report:
+    instance = server.instance_for(local_viewer())
+    error = await await_start(instance)
+    if error or instance.listing is None:
+        return Report(server.name, "failed", error, instance.supervisor.stderr())
+    shelves = {
+        kind: router.catalog.shelf(server, kind, items) for kind, items in instance.listing.items.items()
+    }
+    tools, prompts, resources, templates = (
+        shelves[kind].entries if kind in shelves else [] for kind in KINDS
+    )
+    return Report(
+        server.name,
+        "ready",
+        protocol=instance.revision,
+        start_seconds=round(instance.supervisor.start_seconds or 0, 3),
+        tools=len(tools),
+        prompts=len(prompts),
+        resources=len(resources),
+        resource_templates=len(templates),
+        tokens=sum(len(tool.modern) for tool in tools) // _BYTES_PER_TOKEN,
+        not_cached=skipped_by_wildcard(server.config, {tool.original: tool.read_only for tool in tools}),
+        warnings=[
+            *instance.lists.problems.values(),
+            *(each for shelf in shelves.values() for each in shelf.problems),
+        ],
+    )

@@ -1,0 +1,121 @@
+"""The `trunkline` command. Each subcommand's module is imported only when it is the one that runs."""
+
+import argparse
+import importlib
+import os
+import sys
+
+from trunkline import __version__
+from trunkline.config.errors import ConfigError
+
+_EXAMPLES = """examples:
+  trunkline call hello__hello name=Alice    try a bundled server
+  trunkline install cursor                  put a client's servers behind one entry
+  trunkline serve --http 8000               serve on http://127.0.0.1:8000/mcp
+"""
+_CONFIG = (
+    "a config file, an MCP client's own file, or the name of an installed client"
+    " (default: $TRUNKLINE_CONFIG, then config.json in your config folder, then the bundled servers)"
+)
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isascii() and port.isdecimal() and int(port) < 2**16):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} has no port from 0 to 65535; write 8000 or 127.0.0.1:8000"
+        )
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+def _parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="trunkline",
+        description="An MCP gateway: one server in front of many.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    root.add_argument("--version", action="version", version=f"trunkline {__version__}")
+    root.add_argument("--config", metavar="FILE", help=_CONFIG)
+    commands = root.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(
+        name: str, summary: str, under: "argparse._SubParsersAction[argparse.ArgumentParser]" = commands
+    ) -> argparse.ArgumentParser:
+        parser = under.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        parser.add_argument("--config", metavar="FILE", help=_CONFIG, default=argparse.SUPPRESS)
+        return parser
+
+    serve = command("serve", "serve MCP on standard input and output, or on HTTP")
+    serve.add_argument(
+        "--http", metavar="[HOST:]PORT", type=_address, help="serve at /mcp; HOST is 127.0.0.1 unless given"
+    )
+    serve.add_argument(
+        "--log-level", choices=["debug", "info", "warning", "error"], default="info", help="default: info"
+    )
+
+    listing = command("list", "show the tools, prompts and resources of all servers")
+    listing.add_argument("--json", action="store_true", help="print the full definitions")
+
+    call = command("call", "call a tool and print its result")
+    call.add_argument("tool", metavar="TOOL", help="a name that `list` shows")
+    call.add_argument(
+        "pairs", metavar="KEY=VALUE", nargs="*", help="VALUE is JSON unless the tool takes a string there"
+    )
+    call.add_argument("--json", action="store_true", help="print the whole result")
+
+    check = command("check", "validate the config, start each server and report on it")
+    check.add_argument("--json", action="store_true", help="print the report as JSON")
+    check.add_argument("--no-start", action="store_true", help="only read the config")
+
+    install = command("install", "move a client's servers behind one Trunkline entry")
+    install.add_argument(
+        "target", metavar="CLIENT-or-FILE", nargs="?", help="without it, the clients found are shown"
+    )
+    install.add_argument("--url", help="write an entry for a team's gateway instead")
+    uninstall = command("uninstall", "give a client its servers back")
+    uninstall.add_argument("target", metavar="CLIENT-or-FILE")
+    for each in (install, uninstall):
+        each.add_argument("--yes", action="store_true", help="do not ask first")
+
+    command("login", "log in to a remote server that uses OAuth").add_argument("server", metavar="SERVER")
+
+    keys = command("key", "manage a team's keys").add_subparsers(
+        dest="action", metavar="ACTION", required=True
+    )
+    add = command("add", "make a key and print it, this once", keys)
+    add.add_argument("user", metavar="USER")
+    add.add_argument("--role", action="append", required=True, help="a role from the config; may be repeated")
+    command("list", "show who has keys", keys)
+    command("revoke", "revoke all of a user's keys", keys).add_argument("user", metavar="USER")
+
+    cache = command("cache", "manage a running gateway's cache").add_subparsers(
+        dest="action", metavar="ACTION", required=True
+    )
+    clear = command("clear", "empty the cache; with `auth` on, put an admin's key in $TRUNKLINE_KEY", cache)
+    clear.add_argument("server", metavar="SERVER", nargs="?", help="default: all servers")
+    clear.add_argument("--url", required=True, help="the gateway's address")
+
+    backend = command("backend", "run one bundled server on its own")
+    backend.add_argument("name", metavar="NAME", help="dns, hello, counter or workspace")
+    backend.add_argument(
+        "options", nargs=argparse.REMAINDER, help="--http PORT, and the server's own; see NAME --help"
+    )
+    return root
+
+
+def main() -> None:
+    args = _parser().parse_args()
+    try:
+        status = importlib.import_module(f"trunkline.cli.{args.command}").run(args)
+        sys.stdout.flush()
+    except ConfigError as error:
+        print(f"trunkline: {error}", file=sys.stderr)
+        status = 2
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Python would complain again when it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 141
+    sys.exit(status)

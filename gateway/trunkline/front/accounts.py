@@ -1,0 +1,88 @@
+"""What each user has under way, measured against the limits."""
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Protocol
+
+from trunkline.config.models import Limits
+from trunkline.protocol.errors import LimitReached
+
+# A reader that has left a reply untouched for this long gives way when its user needs the room.
+_STALLED = 2.0
+
+
+class Holder(Protocol):
+    def abort(self) -> None:
+        """Drop the connection, and with it what is buffered for it."""
+
+
+class Account:
+    def __init__(self, limits: Limits) -> None:
+        self.calls = 0
+        self.listens = 0
+        self.buffered = 0
+        # Connections with unsent bytes: how many, and since when they have not moved.
+        self._unsent: dict[Holder, tuple[int, float]] = {}
+        # What a stdio client has yet to read.
+        self.unread: Callable[[], int] = int
+        self.adopt(limits)
+
+    def adopt(self, limits: Limits) -> None:
+        self._limits = limits
+        self.most_buffered = int(limits.buffer_megabytes * 2**20)
+
+    def begin_call(self) -> None:
+        if self.calls >= self._limits.calls_per_user:
+            raise LimitReached(
+                f"{self.calls} calls are in flight already (limits.callsPerUser). Wait for some to end."
+            )
+        self.calls += 1
+
+    def begin_listen(self) -> None:
+        if self.listens >= self._limits.sessions:
+            raise LimitReached(
+                f"{self.listens} listen requests are open already (limits.sessions). End some."
+            )
+        self.listens += 1
+
+    def make_room(self, size: int) -> None:
+        """Raise `LimitReached` unless `size` more bytes fit."""
+        size += self.unread()
+        if self.buffered + size <= self.most_buffered:
+            return
+        for holder, (_, since) in list(self._unsent.items()):
+            if monotonic() - since > _STALLED:
+                self.set_unsent(holder, 0)
+                holder.abort()
+        if self.buffered + size > self.most_buffered:
+            raise LimitReached(
+                f"More than {self._limits.buffer_megabytes:g} MiB would be buffered (limits.bufferMegabytes)."
+                " Send less at once, and read the replies."
+            )
+
+    def reserve(self, size: int) -> None:
+        self.make_room(size)
+        self.buffered += size
+
+    def set_unsent(self, holder: Holder, size: int) -> None:
+        before, since = self._unsent.pop(holder, (0, monotonic()))
+        self.buffered += size - before
+        if size:
+            self._unsent[holder] = size, monotonic() if size < before else since
+
+
+class Accounts:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._accounts: dict[str, Account] = {}
+
+    def of(self, user: str) -> Account:
+        account = self._accounts.get(user)
+        if account is None:
+            account = self._accounts[user] = Account(self._limits)
+        return account
+
+    def reconfigure(self, limits: Limits) -> None:
+        self._limits = limits
+        for account in self._accounts.values():
+            account.adopt(limits)

@@ -1,0 +1,186 @@
+"""Answers a client's messages, in either era, for both fronts."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec import UNSET
+
+from trunkline.front import legacy, modern
+from trunkline.front.accounts import Account, Accounts
+from trunkline.front.outlet import Outlet
+from trunkline.front.session import Jobs, Session
+from trunkline.observe.log import logger
+from trunkline.protocol import envelope, headers
+from trunkline.protocol.call import Call
+from trunkline.protocol.envelope import Message, Unreadable
+from trunkline.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    LimitReached,
+    RpcError,
+)
+from trunkline.protocol.params import refuse_lookalikes
+from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.routing.router import Router
+from trunkline.routing.viewer import Viewer
+from trunkline.upstream.parking import MAY_NEED_INPUT
+
+SHUTTING_DOWN = "The gateway is shutting down."
+
+_LAST_WITH_BATCHES = "2025-03-26"
+# A reply this small goes out whatever else is buffered: refusing it would take as much room.
+_SMALL = 4096
+_MODERN_ONLY = ("server/discover", "subscriptions/listen")
+_PARAM = headers.PARAM.encode()
+
+
+@dataclass(slots=True)
+class Visit:
+    """Where a message came from."""
+
+    viewer: Viewer
+    account: Account
+    outlet: Outlet
+    jobs: Jobs
+    # None for a modern request.
+    session: Session | None
+    # None on stdio.
+    headers: Mapping[bytes, bytes] | None
+
+
+class Desk:
+    def __init__(self, router: Router) -> None:
+        self.router = router
+        self.accounts = Accounts(router.config.limits)
+        # Set at shutdown, which ends the listen requests in good order.
+        self.closing = asyncio.Event()
+
+    async def answer(self, message: Message, meta: Fields, visit: Visit) -> tuple[bytes | None, int]:
+        """Return the reply to a request, and its error code or 0. A cancelled request has no reply."""
+        task = asyncio.current_task()
+        assert task is not None
+        visit.jobs.tasks[task] = message.id
+        try:
+            frame = envelope.reply(message.id, await self._run(message, meta, visit))
+            if len(frame) > _SMALL:
+                visit.account.make_room(len(frame))
+            return frame, 0
+        except RpcError as error:
+            failure = error if visit.session else modern.finish_error(error)
+        except asyncio.CancelledError as cancellation:
+            task.uncancel()
+            if not cancellation.args:
+                return None, 0
+            failure = RpcError(INTERNAL_ERROR, cancellation.args[0])
+        except Exception:
+            logger.exception("Internal error in %s; please report it", message.method)
+            failure = RpcError(INTERNAL_ERROR, "Internal error in the gateway; its log has the details.")
+        finally:
+            del visit.jobs.tasks[task]
+        return envelope.refusal(message.id, failure), failure.code
+
+    async def _run(self, message: Message, meta: Fields, visit: Visit) -> Fields:
+        method, params = message.method or "", message.params or {}
+        router, viewer, session, account = self.router, visit.viewer, visit.session, visit.account
+        params.pop("_meta", None)
+        client = (
+            session.client if session else modern.client_of(method, params, meta, viewer.user, visit.headers)
+        )
+        refuse_lookalikes(params)
+        call = Call(method, params, meta, client, visit.outlet)
+        if session is None:
+            if (sole := router.site.sole) and not sole.known.is_set():
+                sole.introduce(client)
+            if method == "subscriptions/listen":
+                return await self._listen(message, call, visit)
+            if visit.headers is not None and method == "tools/call":
+                call.mirrored = _mirrored(visit.headers)
+        try:
+            account.begin_call()
+        except LimitReached:
+            if method in MAY_NEED_INPUT:
+                router.dispatch.record(
+                    call, text_of(params.get(headers.NAMED_BY[method])) or "", None, "limited", 0
+                )
+            raise
+        try:
+            if method in (_MODERN_ONLY if session else legacy.METHODS):
+                raise RpcError(METHOD_NOT_FOUND, f"Protocol {client.revision} has no {method}.")
+            if session:
+                own = legacy.METHODS.get(method)
+                return await (own(router, session, call, viewer) if own else router.handle(call, viewer))
+            if method == "server/discover":
+                return modern.finish(await modern.discover(router, viewer))
+            return modern.finish(await router.handle(call, viewer))
+        finally:
+            account.calls -= 1
+
+    async def _listen(self, message: Message, call: Call, visit: Visit) -> Fields:
+        assert message.id is not None and message.id is not UNSET
+        visit.account.begin_listen()
+        try:
+            return modern.finish(
+                await modern.listen(self.router, call, visit.viewer, message.id, self.closing)
+            )
+        finally:
+            visit.account.listens -= 1
+
+    def take(self, message: Message, visit: Visit) -> None:
+        """Take a notification, or an answer to a question."""
+        if message.method == "notifications/cancelled":
+            visit.jobs.cancel(value_of((message.params or {}).get("requestId")))
+        elif visit.session is None:
+            pass
+        elif message.method is None:
+            visit.session.take_answer(message)
+        elif message.method == "notifications/roots/list_changed":
+            legacy.roots_changed(self.router, visit.viewer)
+
+    async def answer_batch(self, members: list[bytes], visit: Visit) -> tuple[bytes | None, int]:
+        most = self.router.config.limits.calls_per_user
+        if visit.session is None or visit.session.client.revision > _LAST_WITH_BATCHES:
+            problem = f"Batches are for protocol {_LAST_WITH_BATCHES}, after initialize. Send them singly."
+        elif not 0 < len(members) <= most:
+            problem = f"A batch holds from 1 to {most} messages (limits.callsPerUser)."
+        else:
+            replies = await asyncio.gather(*(self._answer_member(member, visit) for member in members))
+            return (b"[%b]" % b",".join(filter(None, replies)) if any(replies) else None), 0
+        return envelope.refusal(None, RpcError(INVALID_REQUEST, problem)), INVALID_REQUEST
+
+    async def _answer_member(self, member: bytes, visit: Visit) -> bytes | None:
+        try:
+            message = envelope.parse_member(member)
+        except Unreadable as problem:
+            return envelope.refusal(problem.id, problem)
+        if message.method == "initialize":
+            return envelope.refusal(
+                message.id, RpcError(INVALID_REQUEST, "initialize cannot be part of a batch.")
+            )
+        if is_request(message):
+            return (await self.answer(message, meta_of(message), visit))[0]
+        self.take(message, visit)
+        return None
+
+    def open(self, session: Session) -> None:
+        self.router.audience.join(session.listener)
+
+    def close(self, session: Session, reason: str) -> None:
+        session.end(reason)
+        self.router.audience.leave(session.listener)
+        self.router.end_session(session.id)
+
+
+def is_request(message: Message) -> bool:
+    return message.method is not None and message.id is not UNSET
+
+
+def meta_of(message: Message) -> Fields:
+    return fields_of(message.params.get("_meta")) if message.params else {}
+
+
+def _mirrored(received: Mapping[bytes, bytes]) -> dict[str, str]:
+    return {
+        name.decode(): value.decode("latin-1") for name, value in received.items() if name.startswith(_PARAM)
+    }

@@ -1,0 +1,213 @@
+"""The HTTP front: listens, lets requests in, and hands each to the part that answers it."""
+
+import asyncio
+import re
+import ssl
+from contextlib import suppress
+from time import monotonic
+
+from trunkline.access.gate import Denied, Gate
+from trunkline.config.errors import ConfigError
+from trunkline.config.models import Config, TlsConfig
+from trunkline.front.desk import SHUTTING_DOWN, Desk
+from trunkline.front.exchange import Exchange
+from trunkline.front.guard import Guard
+from trunkline.front.http1 import Connection
+from trunkline.front.operate import Operations
+from trunkline.front.sessions import Sessions
+from trunkline.front.streamable import Streamable
+from trunkline.front.web import Headers, Refusal, Request, Response
+from trunkline.observe.log import logger
+from trunkline.protocol import envelope
+from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LimitReached, RpcError
+from trunkline.routing.viewer import Viewer
+from trunkline.upstream.background import Background, wait_for_all
+
+_ONE_SERVER = re.compile(r"/servers/(.+)/mcp/?", re.DOTALL)
+_MERGED = ("/mcp", "/mcp/")
+# Load balancers probe by address, whatever name the gateway goes by.
+_PROBES = ("/healthz", "/readyz")
+_SWEEP = 0.5
+# A call turns into a stream after this many quiet seconds, and a stream gets a keep-alive after these.
+_LONG_CALL, _QUIET_STREAM = 5.0, 15.0
+_REVOKED = "The credential has expired or been revoked."
+
+
+class HttpFront:
+    def __init__(self, desk: Desk, host: str, port: int) -> None:
+        """Raises `ConfigError`."""
+        self._desk = desk
+        self._router = router = desk.router
+        self._host = host
+        self._port = port
+        self._guard = Guard(router.config, host)
+        self._gate = Gate(router.config)
+        self._sessions = Sessions(desk)
+        self._streamable = Streamable(desk, self._sessions)
+        self._operations = Operations(router, self._gate)
+        self._tls = _tls_context(router.config.tls) if router.config.tls else None
+        self._connections: set[Connection] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._sweepers = Background()
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def start(self) -> None:
+        try:
+            self._server = await asyncio.get_running_loop().create_server(
+                lambda: Connection(self._handle, self._connections, self._tasks),
+                self._host,
+                self._port,
+                ssl=self._tls,
+                backlog=4096,
+            )
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot listen on {self._host}:{self._port}: {error}. Choose another address."
+            ) from None
+        self._sweepers.start(self._sweep_connections())
+        self._sweepers.start(self._sweep_sessions())
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        port = self._server.sockets[0].getsockname()[1]
+        logger.info("Listening on %s://%s:%d/mcp", "https" if self._tls else "http", host, port)
+
+    def check(self, config: Config) -> None:
+        """Raise `ConfigError` if a new config does not suit the running front."""
+        Guard(config, self._host)
+        if bool(config.tls) != bool(self._tls) or config.redis != self._router.config.redis:
+            raise ConfigError("Turning `tls` on or off, or changing `redis`, needs a restart.")
+        if config.tls:
+            _tls_context(config.tls)
+
+    def reconfigure(self, config: Config) -> None:
+        self._guard = Guard(config, self._host)
+        self._gate.reconfigure(config)
+        if self._tls and config.tls:
+            self._tls.load_cert_chain(config.tls.cert, config.tls.key, password="")
+
+    async def _handle(self, exchange: Exchange) -> None:
+        try:
+            response = await self._route(exchange, exchange.request)
+        except Denied as denied:
+            response = _refusal(denied.status, RpcError(INVALID_REQUEST, denied.text), denied.headers)
+        except Refusal as refusal:
+            response = _refusal(refusal.status, RpcError(INVALID_REQUEST, str(refusal)), refusal.headers)
+        except LimitReached as limit:
+            response = _refusal(429, limit, ((b"retry-after", b"1"),))
+        except asyncio.CancelledError as cancellation:
+            response = _refusal(
+                503, RpcError(INTERNAL_ERROR, str(cancellation) or "The request was cancelled.")
+            )
+        except Exception:
+            logger.exception("Internal error at %s; please report it", exchange.request.path)
+            response = _refusal(
+                500, RpcError(INTERNAL_ERROR, "Internal error in the gateway; its log has the details.")
+            )
+        finally:
+            if exchange.account:
+                exchange.account.buffered -= exchange.reserved
+            self._tasks.discard(exchange.task)
+            exchange.task = exchange.on_disconnect = None
+        if not exchange.complete:
+            exchange.keep_alive = False
+        exchange.respond(response)
+
+    async def _route(self, exchange: Exchange, request: Request) -> Response:
+        path, headers = request.path, request.headers
+        if path not in _PROBES:
+            request.base_url = self._guard.admit(headers)
+            if b"origin" in headers and self._guard.shares_with(headers[b"origin"]):
+                exchange.extra_headers = _sharing(headers)
+                if request.method == "OPTIONS":
+                    return Response(204)
+        only = None
+        if path not in _MERGED:
+            if (found := _ONE_SERVER.fullmatch(path)) is None:
+                return await self._operations.handle(request)
+            only = found[1]
+        principal = await self._gate.authenticate(headers.get(b"authorization"), request.base_url, path)
+        catalog = self._router.catalog
+        named = {
+            name.decode(): headers[name].decode(errors="replace")
+            for name in catalog.header_names
+            if name in headers
+        }
+        viewer = exchange.viewer = Viewer(principal.name, None, named, principal, only)
+        if only is not None and not (only in catalog.servers and viewer.sees(catalog.servers[only])):
+            raise Refusal(404, "There is no server of this name.")
+        return await self._streamable.handle(exchange, viewer)
+
+    async def _sweep_connections(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP)
+            now = monotonic()
+            for connection in list(self._connections):
+                connection.sweep(now)
+                if connection.exchanges:
+                    self._look_after(connection.exchanges[0], now)
+
+    def _look_after(self, exchange: Exchange, now: float) -> None:
+        viewer = exchange.viewer
+        if viewer is None or exchange.task is None:
+            return
+        principal = self._gate.current(exchange.request.headers.get(b"authorization"))
+        if principal is None or principal.name != viewer.user:
+            exchange.task.cancel(_REVOKED)
+            return
+        viewer.principal = principal
+        if exchange.session:
+            self._sessions.in_use(exchange.session)
+        if exchange.complete and now - exchange.last_sent > (
+            _QUIET_STREAM if exchange.streaming else _LONG_CALL
+        ):
+            exchange.keep_open()
+
+    async def _sweep_sessions(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            await self._sessions.sweep()
+
+    async def stop(self, drain: float) -> None:
+        """Take no more requests, and give those under way `drain` seconds."""
+        self._server.close()
+        self._desk.closing.set()
+        for connection in list(self._connections):
+            connection.close_when_idle()
+        await wait_for_all(self._tasks, drain)
+        for task in self._tasks:
+            task.cancel(SHUTTING_DOWN)
+        await wait_for_all(self._tasks, 1)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(drain):
+                while any(connection.unsent() for connection in self._connections):
+                    await asyncio.sleep(0.02)
+        for connection in list(self._connections):
+            connection.abort()
+        await self._sweepers.close()
+        await asyncio.gather(self._sessions.close(), self._gate.close())
+
+
+def _refusal(status: int, error: RpcError, headers: Headers = ()) -> Response:
+    return Response(status, envelope.refusal(None, error), headers=headers)
+
+
+def _sharing(headers: dict[bytes, bytes]) -> Headers:
+    """The CORS headers for an origin that the config names."""
+    return (
+        (b"access-control-allow-origin", headers[b"origin"]),
+        (b"access-control-allow-methods", b"GET, POST, DELETE"),
+        (b"access-control-allow-headers", headers.get(b"access-control-request-headers", b"content-type")),
+        (b"access-control-expose-headers", b"mcp-session-id, www-authenticate"),
+        (b"vary", b"origin"),
+    )
+
+
+def _tls_context(tls: TlsConfig) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(tls.cert, tls.key, password="")
+    except OSError as error:
+        raise ConfigError(
+            f"tls: cannot load {tls.cert} with {tls.key}: {error}."
+            " Give a PEM certificate and its unencrypted key."
+        ) from None
+    return context

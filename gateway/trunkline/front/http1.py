@@ -1,0 +1,221 @@
+"""HTTP/1.1 connections, on httptools.
+
+An ASGI server would cost as much for each call as all the rest of the gateway. It would also hide
+what the limits need to know: when a client leaves, and how much it has left unread.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from time import monotonic
+from typing import Any, cast
+from urllib.parse import unquote
+
+import httptools
+
+from trunkline.front.accounts import Account
+from trunkline.front.exchange import UNCLAIMED, Exchange
+from trunkline.front.web import Request
+
+Handler = Callable[[Exchange], Coroutine[Any, Any, None]]
+
+_LARGEST_HEAD = 2**16
+# Seconds for a request's head, between two reads of its body, and between requests. Longer than the
+# 60 s for which proxies commonly keep a connection, so that it is they who close it.
+_PATIENCE = 75.0
+# A refused body is read on for a moment, or the client would see a reset in place of the refusal.
+_LINGER = 5.0
+_BAD_REQUEST = b"HTTP/1.1 %b\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+
+
+class Connection(asyncio.Protocol):
+    def __init__(
+        self, handle: Handler, connections: "set[Connection]", tasks: set[asyncio.Task[None]]
+    ) -> None:
+        # The first is being answered; any others were pipelined behind it.
+        self.exchanges: deque[Exchange] = deque()
+        self._handle = handle
+        self._connections = connections
+        self._tasks = tasks
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpRequestParser(self)
+        self._incoming: Exchange | None = None
+        self._url = b""
+        self._headers: dict[bytes, bytes] = {}
+        # Bytes read since the parser last had anything complete to hand over.
+        self._head_size = 0
+        self._deadline = monotonic() + _PATIENCE
+        self._answering = self._full = self._paused = False
+        self._debtor: Account | None = None
+        self._last_unsent = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connections.discard(self)
+        self._settle_debt()
+        exchanges, self.exchanges = self.exchanges, deque()
+        for exchange in exchanges:
+            exchange.disconnected()
+        # The parser points back here; without this the connection would wait for the cycle collector.
+        del self._parser
+        self._incoming = None
+
+    # Reading
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._head_size += len(data)
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            self._ignore_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserError:
+            self._reject(b"400 Bad Request")
+        if self._head_size > _LARGEST_HEAD:
+            self._reject(b"431 Request Header Fields Too Large")
+
+    def _reject(self, status: bytes) -> None:
+        if not any(exchange.streaming for exchange in self.exchanges):
+            self.send(_BAD_REQUEST % status)
+        self._transport.close()
+
+    def _ignore_upgrade(self, rest: bytes) -> None:
+        """Java's client offers HTTP/2, and the parser stops at that. Read the request again without."""
+        method, url, headers = self._parser.get_method(), self._url, self._headers
+        if headers.pop(b"upgrade", None) is None:
+            self._reject(b"400 Bad Request")
+            return
+        self._url, self._headers = b"", {}
+        self._parser = httptools.HttpRequestParser(self)
+        lines = b"".join(b"%b: %b\r\n" % pair for pair in headers.items())
+        self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, url, lines, rest))
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        # Trailers come here too, after the body.
+        if self._incoming is None:
+            name, headers = name.lower(), self._headers
+            headers[name] = b"%b, %b" % (headers[name], value) if name in headers else value.rstrip(b" \t")
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        if parser.should_upgrade():
+            return
+        path, _, query = self._url.partition(b"?")
+        request = Request(parser.get_method().decode(), unquote(path.decode("latin-1")), query, self._headers)
+        self._url, self._headers, self._head_size = b"", {}, 0
+        self._incoming = Exchange(
+            self, request, parser.should_keep_alive(), parser.get_http_version() == "1.1"
+        )
+        self._deadline = self._incoming.last_sent + _PATIENCE
+        self.exchanges.append(self._incoming)
+        if self._answering or self._full:
+            self._pause()
+        else:
+            self._answer_next()
+
+    def on_body(self, data: bytes) -> None:
+        exchange = self._incoming
+        assert exchange is not None
+        exchange.feed(data)
+        self._head_size = 0
+        if not exchange.finished:
+            self._deadline = monotonic() + _PATIENCE
+            if exchange.size > UNCLAIMED and not exchange.claimed:
+                self._pause()
+
+    def on_message_complete(self) -> None:
+        if exchange := self._incoming:
+            self._incoming, self._head_size = None, 0
+            exchange.complete = True
+            exchange.stir()
+            if exchange.finished and not exchange.keep_alive:
+                self._transport.close()
+
+    def _pause(self) -> None:
+        if not self._paused and not self._transport.is_closing():
+            self._paused = True
+            self._transport.pause_reading()
+
+    def resume(self) -> None:
+        if self._paused and not self._transport.is_closing():
+            self._paused = False
+            self._transport.resume_reading()
+
+    # Answering
+
+    def _answer_next(self) -> None:
+        if self._answering or self._full:
+            return
+        if self.exchanges:
+            self._answering = True
+            exchange = self.exchanges[0]
+            exchange.task = self._loop.create_task(self._handle(exchange))
+            self._tasks.add(exchange.task)
+        if self._paused and len(self.exchanges) < 2:
+            self.resume()
+
+    def finished(self, exchange: Exchange) -> None:
+        self.exchanges.popleft()
+        self._deadline = monotonic() + (_PATIENCE if exchange.complete else _LINGER)
+        if self._full:
+            self._owe(exchange.account)
+        if exchange.keep_alive:
+            self._answering = False
+            self._answer_next()
+        elif exchange.complete:
+            self._transport.close()
+        else:
+            self.resume()
+
+    def send(self, *parts: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.writelines(parts)
+
+    def unsent(self) -> int:
+        return self._transport.get_write_buffer_size()
+
+    def pause_writing(self) -> None:
+        self._full = True
+
+    def resume_writing(self) -> None:
+        self._full = False
+        self._settle_debt()
+        self._loop.call_soon(self._answer_next)
+
+    def _owe(self, account: Account | None) -> None:
+        self._debtor = self._debtor or account
+        if self._debtor:
+            self._debtor.set_unsent(self, self.unsent())
+
+    def _settle_debt(self) -> None:
+        if self._debtor:
+            self._debtor.set_unsent(self, 0)
+            self._debtor = None
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def close_when_idle(self) -> None:
+        if self.exchanges:
+            self.exchanges[0].keep_alive = False
+        else:
+            self._transport.close()
+
+    def sweep(self, now: float) -> None:
+        """Drop a client that has stopped sending or reading."""
+        if self._full:
+            self._owe(self.exchanges[0].account if self.exchanges else None)
+            if self.unsent() < self._last_unsent or not self._last_unsent:
+                self._deadline = now + _PATIENCE
+            self._last_unsent = self.unsent()
+        else:
+            self._last_unsent = 0
+            if self.exchanges and self.exchanges[0].complete:
+                return
+        if now > self._deadline:
+            self.abort()

@@ -1,0 +1,116 @@
+"""What is particular to the modern era: the client in each request, `server/discover`, and listening."""
+
+import asyncio
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+
+from trunkline.protocol import envelope, headers, revisions
+from trunkline.protocol.call import Call, Client
+from trunkline.protocol.envelope import Id
+from trunkline.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
+from trunkline.protocol.revisions import LEGACY, MODERN, SERVER_INFO, SEVERITY, SUBSCRIPTION_ID, TRUNKLINE
+from trunkline.protocol.wire import Fields, fields_of, freeze, is_object, items_of, text_of, value_of
+from trunkline.routing.audience import MOST_TOPICS, Listener
+from trunkline.routing.overview import overview
+from trunkline.routing.router import Router
+from trunkline.routing.viewer import Viewer
+from trunkline.upstream.subscriptions import FAMILIES, RESOURCES, TASKS
+
+_SUPPORTED = [MODERN, *LEGACY]
+_OWN_META = freeze({SERVER_INFO: TRUNKLINE})
+# How long a listen's acknowledgement waits for a server to accept a subscription.
+_SUBSCRIBING = 8.0
+
+
+def client_of(
+    method: str, params: Fields, meta: Fields, user: str, http: Mapping[bytes, bytes] | None
+) -> Client:
+    """Take the client's description out of `meta`, checking it in the order that the spec's tests expect."""
+    version, capabilities = (
+        meta.pop(revisions.VERSION, None),
+        value_of(meta.pop(revisions.CAPABILITIES, None)),
+    )
+    if version is None or not isinstance(capabilities, dict):
+        raise RpcError(
+            INVALID_PARAMS,
+            f'Send initialize first, or put "{revisions.VERSION}"'
+            f' and "{revisions.CAPABILITIES}" in params._meta.',
+        )
+    revision = text_of(version)
+    if revision is None:
+        raise RpcError(INVALID_PARAMS, f'"{revisions.VERSION}" must be a string.')
+    if http is not None:
+        headers.check_description(http, revision, method, params)
+    if revision != MODERN:
+        data = {"supported": [MODERN], "requested": revision}
+        raise RpcError(
+            UNSUPPORTED_VERSION, "Unsupported protocol version. Older ones begin with initialize.", data
+        )
+    info, level = meta.pop(revisions.CLIENT_INFO, None), None
+    if revisions.LOG_LEVEL in meta and (level := text_of(meta.pop(revisions.LOG_LEVEL))) not in SEVERITY:
+        raise RpcError(INVALID_PARAMS, f'"{revisions.LOG_LEVEL}" must be one of: {", ".join(SEVERITY)}.')
+    identity: Hashable = "stdio" if http is None else (user, info and bytes(info))
+    # A copy, or the client would keep its whole request in memory.
+    return Client(user, identity, MODERN, True, capabilities, info and info.copy(), level)
+
+
+def finish(result: Fields) -> Fields:
+    result.setdefault("resultType", "complete")
+    result["_meta"] = {**envelope.meta_of(result), SERVER_INFO: TRUNKLINE} if "_meta" in result else _OWN_META
+    return result
+
+
+def finish_error(error: RpcError) -> RpcError:
+    return error.but(code=INVALID_PARAMS) if error.code == RESOURCE_NOT_FOUND else error
+
+
+async def discover(router: Router, viewer: Viewer) -> Fields:
+    said = await overview(router.catalog, viewer, MODERN)
+    return {"supportedVersions": _SUPPORTED, **said, "ttlMs": 0, "cacheScope": "private"}
+
+
+async def listen(router: Router, call: Call, viewer: Viewer, id: Id, closing: asyncio.Event) -> Fields:
+    if not is_object(call.params.get("notifications")):
+        raise RpcError(INVALID_PARAMS, 'subscriptions/listen needs "notifications", an object.')
+    wanted = fields_of(call.params["notifications"])
+    # Nothing may go before the acknowledgement.
+    early: list[tuple[str, Fields]] | None = []
+
+    def notify(method: str, params: Fields) -> None:
+        if early is None:
+            call.sink.notify(method, {**params, "_meta": {**envelope.meta_of(params), SUBSCRIPTION_ID: id}})
+        elif (method, params) not in early:
+            early.append((method, params))
+
+    families = tuple(family for family in FAMILIES if value_of(wanted.get(f"{family}ListChanged")) is True)
+    listener = Listener(viewer, notify, families)
+    router.audience.join(listener)
+    try:
+        accepted: Fields = {f"{family}ListChanged": True for family in families}
+        accepted |= await _subscribe(router, listener, wanted)
+        waiting, early = early or [], None
+        for method, params in [
+            ("notifications/subscriptions/acknowledged", {"notifications": accepted}),
+            *waiting,
+        ]:
+            notify(method, params)
+        await closing.wait()
+        return {"_meta": {SUBSCRIPTION_ID: id}}
+    finally:
+        router.audience.leave(listener)
+
+
+async def _subscribe(router: Router, listener: Listener, wanted: Fields) -> Fields:
+    asked = {
+        kind: [name for name in map(text_of, items_of(wanted[kind])[:MOST_TOPICS]) if name is not None]
+        for kind in (RESOURCES, TASKS)
+        if kind in wanted
+    }
+    attempts = [
+        router.audience.try_to_subscribe(listener, kind, name) for kind in asked for name in asked[kind]
+    ]
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.gather(*attempts), _SUBSCRIBING)
+    return {
+        kind: [name for name in names if (kind, name) in listener.topics] for kind, names in asked.items()
+    }

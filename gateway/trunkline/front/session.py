@@ -1,0 +1,127 @@
+"""A legacy client's session: what it said at `initialize`, what it has under way, what it was asked."""
+
+import asyncio
+import secrets
+from time import monotonic
+from typing import Any
+
+from trunkline.front.outlet import Outlet
+from trunkline.protocol import envelope
+from trunkline.protocol.call import Client
+from trunkline.protocol.envelope import Message
+from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
+from trunkline.protocol.revisions import LEGACY, NEWEST_LEGACY
+from trunkline.protocol.wire import Fields, encode, text_of, value_of
+from trunkline.routing.audience import Listener
+from trunkline.routing.viewer import Viewer
+from trunkline.upstream.subscriptions import FAMILIES
+
+# A session is kept for long, so what it keeps is small.
+_LARGEST_INTRODUCTION = 32 * 1024
+_HELD, _LARGEST_HELD = 16, 1024
+
+
+class Jobs:
+    """The requests of one client that are being worked on. A client may use one id for several."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[asyncio.Task[Any], Any] = {}
+
+    def cancel(self, id: Any) -> None:
+        """Cancel the latest request with this id. It gets no reply."""
+        for task in reversed(self.tasks):
+            if self.tasks[task] == id:
+                task.cancel()
+                return
+
+    def abort(self, reason: str) -> None:
+        """End every request, with an error that gives the reason."""
+        for task in self.tasks:
+            task.cancel(reason)
+
+
+class Session:
+    def __init__(
+        self, id: str, viewer: Viewer, revision: str, capabilities: dict[str, Any], info: Any
+    ) -> None:
+        self.id = id
+        self.user = viewer.user
+        self.only = viewer.only
+        self.client = Client(viewer.user, id, revision, False, capabilities, info, sink=self)
+        self.listener = Listener(viewer, self.notify, FAMILIES)
+        self.jobs = Jobs()
+        # The way for what belongs to no request.
+        self.stream: Outlet | None = None
+        self.last_used = monotonic()
+        self._held: list[bytes] = []
+        self._questions: dict[Any, tuple[asyncio.Future[Fields], Outlet]] = {}
+
+    @classmethod
+    def initialize(cls, id: str, viewer: Viewer, params: Fields) -> "Session":
+        wanted, capabilities = text_of(params.get("protocolVersion")), params.get("capabilities")
+        if wanted is None:
+            raise RpcError(INVALID_PARAMS, f'initialize needs "protocolVersion", such as "{NEWEST_LEGACY}".')
+        if len(encode([capabilities, params.get("clientInfo")])) > _LARGEST_INTRODUCTION:
+            raise RpcError(INVALID_PARAMS, "capabilities and clientInfo may take 32 KiB together.")
+        capabilities = value_of(capabilities)
+        return cls(
+            id,
+            viewer,
+            wanted if wanted in LEGACY else NEWEST_LEGACY,
+            capabilities if isinstance(capabilities, dict) else {},
+            value_of(params.get("clientInfo")),
+        )
+
+    def attach(self, stream: Outlet) -> None:
+        self.stream, stream.session = stream, self
+        for frame in self._held:
+            stream.write(frame)
+        self._held.clear()
+
+    def detach(self, outlet: Outlet) -> None:
+        """A way to the client has broken, so the questions sent by it will get no answer."""
+        if self.stream is outlet:
+            self.stream = None
+        for answer, way in self._questions.values():
+            if way is outlet and not answer.done():
+                answer.set_exception(RpcError(INTERNAL_ERROR, "The client has gone."))
+
+    def notify(self, method: str, params: Fields) -> None:
+        if self.stream:
+            self.stream.notify(method, params)
+        elif method.endswith(("/list_changed", "/updated")) and len(self._held) < _HELD:
+            # The client may be about to open its stream.
+            frame = envelope.notification(method, params)
+            if len(frame) <= _LARGEST_HELD and frame not in self._held:
+                self._held.append(frame)
+
+    async def ask(self, method: str, params: Fields, by: Outlet | None = None) -> Fields:
+        # Random, so that an answer that strays to another replica of the session fits nothing there.
+        id = secrets.randbits(31)
+        frame = envelope.request(id, method, params)
+        way = next((way for way in (by, self.stream) if way and way.write(frame)), None)
+        if way is None:
+            raise RpcError(INTERNAL_ERROR, "The client has no stream open on which it could be asked.")
+        answer: asyncio.Future[Fields] = asyncio.get_running_loop().create_future()
+        self._questions[id] = answer, way
+        try:
+            return await answer
+        except asyncio.CancelledError:
+            way.notify("notifications/cancelled", {"requestId": id, "reason": "No longer needed."})
+            raise
+        finally:
+            del self._questions[id]
+
+    def take_answer(self, message: Message) -> None:
+        answer, _ = self._questions.get(message.id, (None, None))
+        if answer is None or answer.done():
+            return
+        if message.error is not None:
+            answer.set_exception(envelope.error_of(message.error))
+        else:
+            answer.set_result(message.result or {})
+
+    def end(self, reason: str) -> None:
+        self.jobs.abort(reason)
+        for _, way in list(self._questions.values()):
+            self.detach(way)

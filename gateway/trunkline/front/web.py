@@ -1,0 +1,33 @@
+"""An HTTP request and its response, as handlers see them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    path: str
+    query: bytes
+    # Names are in lower case. The values of a repeated header are joined with commas.
+    headers: dict[bytes, bytes]
+    base_url: str = ""
+
+
+@dataclass(slots=True)
+class Response:
+    status: int
+    body: bytes = b""
+    content_type: bytes = b"application/json"
+    headers: Headers = ()
+
+
+class Refusal(Exception):
+    """Ends a request with an HTTP error. The text says why, and what to do."""
+
+    def __init__(self, status: int, text: str, headers: Headers = ()) -> None:
+        super().__init__(text)
+        self.status = status
+        self.headers = headers

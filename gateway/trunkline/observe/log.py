@@ -1,0 +1,78 @@
+"""The log on standard error. A reader that falls behind loses lines; it never holds up a call."""
+
+import atexit
+import logging
+import os
+import queue
+import re
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+logger = logging.getLogger("trunkline")
+
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
+_BACKLOG = 2000
+_LONGEST = 4000
+
+
+def printable(text: str) -> str:
+    """Escape whatever could start a forged line or steer a terminal."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return text
+
+
+class _Formatter(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record)[:_LONGEST])
+
+
+class _Writer(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._lines: queue.Queue[str | None] = queue.Queue(_BACKLOG)
+        self._thread = threading.Thread(target=self._write, daemon=True)
+        self._thread.start()
+        atexit.register(self._finish)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(queue.Full):
+            self._lines.put_nowait(self.format(record) + "\n")
+
+    def _write(self) -> None:
+        while (line := self._lines.get()) is not None:
+            with suppress(OSError):
+                os.write(2, line.encode(errors="backslashreplace"))
+
+    def _finish(self) -> None:
+        with suppress(queue.Full):
+            self._lines.put(None, timeout=0.5)
+        self._thread.join(0.5)
+
+
+def start_logging(level: str) -> None:
+    handler = _Writer()
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logger.setLevel(level.upper())
+
+
+class Allowance:
+    """Lets so many lines a second into the log, so that one server cannot crowd out the others."""
+
+    def __init__(self, per_second: int) -> None:
+        self._per_second = self._left = per_second
+        self._since = 0.0
+
+    def take(self) -> bool:
+        now = time.monotonic()
+        if now - self._since >= 1:
+            self._since, self._left = now, self._per_second
+        self._left -= 1
+        return self._left >= 0

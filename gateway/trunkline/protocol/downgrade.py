@@ -1,0 +1,114 @@
+"""Rewrites what a newer server says for an older client: only what that client would reject."""
+
+import secrets
+from typing import Any
+
+from trunkline.protocol.questions import unsupported
+from trunkline.protocol.revisions import MODERN
+from trunkline.protocol.wire import Fields, encode, fields_of, is_object, items_of, text_of, value_of
+
+_AUDIO = "2025-03-26"
+_LINKS = _STRUCTURE = _ELICITATION = "2025-06-18"
+_RICH_QUESTIONS = "2025-11-25"
+
+
+def downgrade_tool(tool: Fields) -> Fields:
+    """Return a modern tool as a legacy client can take it: without a schema for non-object output."""
+    if "outputSchema" in tool and text_of(fields_of(tool["outputSchema"]).get("type")) != "object":
+        return {key: value for key, value in tool.items() if key != "outputSchema"}
+    return tool
+
+
+def downgrade_result(result: Fields, source: str, target: str) -> None:
+    """Adapt a tool's or a prompt's result in place."""
+    if target >= source:
+        return
+    if "structuredContent" in result:
+        _downgrade_structure(result, source, target)
+    if target < _LINKS:
+        if blocks := items_of(result.get("content")):
+            result["content"] = [_block(block, target) for block in blocks]
+        if messages := items_of(result.get("messages")):
+            result["messages"] = [_message(message, target) for message in messages]
+
+
+def _downgrade_structure(result: Fields, source: str, target: str) -> None:
+    structure = result["structuredContent"]
+    rejected = source == MODERN and not is_object(structure)
+    if not rejected and target >= _STRUCTURE:
+        return
+    blocks = items_of(result.get("content"))
+    texts = [text_of(block.get("text")) for block in map(fields_of, blocks) if "text" in block]
+    if rejected:
+        del result["structuredContent"]
+    elif texts:
+        return
+    as_json = encode(structure).decode()
+    if not any(_squeeze(text or "") in (_squeeze(as_json), _squeeze(as_json)[1:-1]) for text in texts):
+        result["content"] = [*blocks, {"type": "text", "text": as_json}]
+
+
+def _squeeze(text: str) -> str:
+    return "".join(text.split())
+
+
+def _message(message: Any, target: str) -> Any:
+    fields = fields_of(message)
+    return {**fields, "content": _block(fields["content"], target)} if "content" in fields else message
+
+
+def _block(block: Any, target: str) -> Any:
+    fields = fields_of(block)
+    kind = text_of(fields.get("type"))
+    kept = {key: fields[key] for key in ("annotations", "_meta") if key in fields}
+    if kind == "resource_link":
+        text = f"{text_of(fields.get('name')) or 'Resource'}: {text_of(fields.get('uri'))}"
+        return {"type": "text", "text": text, **kept}
+    if kind == "audio" and target < _AUDIO:
+        audio = {"uri": "audio://inline", "mimeType": fields.get("mimeType"), "blob": fields.get("data")}
+        return {"type": "resource", "resource": audio, **kept}
+    return block
+
+
+def downgrade_question(method: str, params: Fields, source: str, target: str) -> Fields:
+    """Return a question as a client of revision `target` can take it, or raise the server's refusal."""
+    params = dict(params)
+    if method == "elicitation/create" and text_of(params.get("mode")) == "url":
+        if target == MODERN:
+            params.pop("elicitationId", None)
+        elif target < _RICH_QUESTIONS:
+            raise unsupported("url elicitation")
+        else:
+            params.setdefault("elicitationId", secrets.token_hex(16))
+    elif target >= min(source, _RICH_QUESTIONS):
+        pass
+    elif method == "elicitation/create":
+        if target < _ELICITATION:
+            raise unsupported("elicitation")
+        schema = fields_of(params.get("requestedSchema"))
+        schema["properties"] = {
+            key: _form_field(item) for key, item in fields_of(schema.get("properties")).items()
+        }
+        params["requestedSchema"] = schema
+    elif method == "sampling/createMessage":
+        messages = items_of(params.get("messages"))
+        for message in messages:
+            if text_of(fields_of(fields_of(message).get("content")).get("type")) not in (
+                "text",
+                "image",
+                "audio",
+            ):
+                raise unsupported("sampling with tools or several blocks in a message")
+    return params
+
+
+def _form_field(item: Any) -> Any:
+    fields = fields_of(item)
+    if text_of(fields.get("type")) == "array":
+        raise unsupported("elicitation with several choices")
+    options = value_of(fields.pop("oneOf", None))
+    if not isinstance(options, list) or not all(isinstance(one, dict) and "const" in one for one in options):
+        return item
+    fields["enum"] = [option["const"] for option in options]
+    fields["enumNames"] = [option.get("title", option["const"]) for option in options]
+    return fields

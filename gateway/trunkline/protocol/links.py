@@ -1,0 +1,54 @@
+"""Finds the URIs in a result and replaces them. What holds no URI keeps its bytes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from trunkline.protocol.wire import Fields, fields_of, items_of, mentions, text_of
+
+Rewrite = Callable[[str], str]
+
+
+def rewrite_result(result: Fields, rewrite: Rewrite) -> None:
+    for key, rewrite_item in _LISTS:
+        if key in result and mentions(result[key], b'"uri"'):
+            result[key] = [rewrite_item(item, rewrite) for item in items_of(result[key])] or result[key]
+    if "_meta" in result:
+        rewrite_app(result, rewrite)
+
+
+def rewrite_app(owner: Fields, rewrite: Rewrite) -> None:
+    """Replace the URI of the app that shows a tool or its result."""
+    if not mentions(owner.get("_meta"), b"resourceUri"):
+        return
+    meta = fields_of(rewrite_key(owner["_meta"], "ui/resourceUri", rewrite))
+    if "ui" in meta:
+        meta["ui"] = rewrite_key(meta["ui"], "resourceUri", rewrite)
+    owner["_meta"] = meta or owner["_meta"]
+
+
+def rewrite_key(value: Any, key: str, rewrite: Rewrite) -> Any:
+    fields = fields_of(value)
+    text = text_of(fields.get(key))
+    return value if text is None else {**fields, key: rewrite(text)}
+
+
+def _contents(contents: Any, rewrite: Rewrite) -> Any:
+    return rewrite_key(contents, "uri", rewrite)
+
+
+def _block(block: Any, rewrite: Rewrite) -> Any:
+    fields = fields_of(block)
+    kind = text_of(fields.get("type"))
+    if kind == "resource_link":
+        return _contents(fields, rewrite)
+    if kind == "resource" and "resource" in fields:
+        return {**fields, "resource": _contents(fields["resource"], rewrite)}
+    return block
+
+
+def _message(message: Any, rewrite: Rewrite) -> Any:
+    fields = fields_of(message)
+    return {**fields, "content": _block(fields["content"], rewrite)} if "content" in fields else message
+
+
+_LISTS = (("content", _block), ("contents", _contents), ("messages", _message))

@@ -1,0 +1,22 @@
+"""The revisions of MCP, and the `_meta` keys that the modern one adds. Revisions compare as text."""
+
+from trunkline import __version__
+
+LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+NEWEST_LEGACY = LEGACY[0]
+MODERN = "2026-07-28"
+
+_RESERVED = "io.modelcontextprotocol/"
+VERSION = _RESERVED + "protocolVersion"
+CAPABILITIES = _RESERVED + "clientCapabilities"
+CLIENT_INFO = _RESERVED + "clientInfo"
+SERVER_INFO = _RESERVED + "serverInfo"
+LOG_LEVEL = _RESERVED + "logLevel"
+SUBSCRIPTION_ID = _RESERVED + "subscriptionId"
+RELATED_TASK = _RESERVED + "related-task"
+TASKS_EXTENSION = _RESERVED + "tasks"
+
+TRUNKLINE = {"name": "trunkline", "title": "Trunkline", "version": __version__}
+
+_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+SEVERITY = {level: rank for rank, level in enumerate(_LEVELS)}

@@ -1,0 +1,219 @@
+"""Tool calls, prompts, resource reads and completions: resolved, authorised, counted and sent."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+
+from trunkline.access.rates import Rates
+from trunkline.cache.cache import Cache
+from trunkline.observe.audit import Audit
+from trunkline.protocol import headers
+from trunkline.protocol.call import Call
+from trunkline.protocol.envelope import tool_error
+from trunkline.protocol.errors import (
+    HEADER_MISMATCH,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    LimitReached,
+    RpcError,
+    ServerFailure,
+)
+from trunkline.protocol.params import refuse_lookalikes, required_text
+from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.routing import search
+from trunkline.routing.catalog import Catalog
+from trunkline.routing.lookup import Unavailable, Unknown, failure_text, look_again
+from trunkline.routing.results import present, present_error, present_task
+from trunkline.routing.shelf import Entry
+from trunkline.routing.uris import Uris
+from trunkline.routing.viewer import Viewer
+from trunkline.upstream.instance import Instance
+from trunkline.upstream.server import Server
+from trunkline.upstream.site import Site
+
+
+@dataclass(slots=True)
+class _Trace:
+    """What is known of a call so far, for its audit line."""
+
+    name: str = ""
+    server: Server | None = None
+
+
+class Dispatch:
+    def __init__(self, site: Site, catalog: Catalog, uris: Uris, cache: Cache, rates: Rates) -> None:
+        self.audit: Audit | None = None
+        self._site = site
+        self._catalog = catalog
+        self._uris = uris
+        self._cache = cache
+        self._rates = rates
+        self._steps: dict[str, Callable[[Call, Viewer, _Trace], Awaitable[Fields]]] = {
+            "tools/call": self._call_tool,
+            "prompts/get": self._get_prompt,
+            "resources/read": self._read_resource,
+        }
+
+    async def counted(self, call: Call, viewer: Viewer) -> Fields:
+        """Run a call, get or read under the caller's rate, and record how it ended."""
+        began, trace, outcome, result = monotonic(), _Trace(), "error", None
+        arguments = call.params.get("arguments")
+        try:
+            trace.name = required_text(call.params, headers.NAMED_BY[call.method])
+            if viewer.principal.rate is not None:
+                await self._rates.admit(viewer.principal)
+            result = await self._steps[call.method](call, viewer, trace)
+            outcome = "tool_error" if value_of(result.get("isError")) is True else "ok"
+            return result
+        except ServerFailure as failure:
+            outcome = "failed"
+            if isinstance(failure, Unavailable):
+                trace.server = failure.server
+            text = failure_text(trace.server, failure)
+            if call.method == "tools/call" and "task" not in call.params:
+                return tool_error(text)
+            raise RpcError(INTERNAL_ERROR, text) from None
+        except Unknown:
+            outcome = "refused"
+            raise
+        except LimitReached:
+            outcome = "limited"
+            raise
+        except asyncio.CancelledError:
+            outcome = "cancelled"
+            raise
+        finally:
+            self.record(call, trace.name, trace.server, outcome, monotonic() - began, arguments, result)
+
+    def record(
+        self,
+        call: Call,
+        name: str,
+        server: Server | None,
+        outcome: str,
+        seconds: float,
+        arguments: object = None,
+        result: Fields | None = None,
+    ) -> None:
+        self._site.metrics.server(server.name if server else "").observe(outcome, seconds)
+        if self.audit:
+            where = server.name if server else None
+            self.audit.record(
+                call.client.user,
+                call.method,
+                name,
+                where,
+                outcome,
+                seconds,
+                call.cache_hit,
+                arguments,
+                result,
+            )
+
+    async def _entry(self, viewer: Viewer, kind: str, name: str) -> Entry:
+        return self._catalog.table(viewer, kind).entries.get(name) or await look_again(
+            self._catalog, viewer, kind, name
+        )
+
+    async def _call_tool(self, call: Call, viewer: Viewer, trace: _Trace) -> Fields:
+        # Only a client that has seen the tool's schema can have repeated its arguments in headers.
+        sent_headers = call.client.modern and self._site.sole is None
+        if self._site.config.discovery == "search" and viewer.only is None:
+            if trace.name == search.SEARCH:
+                return await search.search_tools(self._catalog, viewer, call, self._site.config.search_model)
+            if trace.name == search.CALL:
+                trace.name, sent_headers = search.unwrap(call), False
+        entry = await self._entry(viewer, "tools", trace.name)
+        server = trace.server = entry.server
+        if entry.needs_task and call.client.modern:
+            return tool_error(f"{trace.name} only runs as a task, for a client of protocol 2025-11-25.")
+        if entry.mirrors:
+            _mirror(call, entry, check=sent_headers)
+        instance = server.instance_for(viewer)
+        call.params["name"] = entry.original
+        expose = partial(self._uris.expose, viewer, server)
+        try:
+            try:
+                result = await self._cache.call_tool(instance, call, entry.original, entry.read_only)
+            except RpcError as error:
+                if error.code != HEADER_MISMATCH or not await self._mirror_anew(
+                    call, viewer, instance, entry
+                ):
+                    raise
+                result = await self._cache.call_tool(instance, call, entry.original, entry.read_only)
+        except RpcError as error:
+            raise present_error(error, expose) from None
+        result = present(result, instance, call.client, expose)
+        return present_task(result, instance, call.client, asked_for="task" in call.params)
+
+    async def _mirror_anew(self, call: Call, viewer: Viewer, instance: Instance, stale: Entry) -> bool:
+        """The server refused the headers and ran nothing. Tell whether its schema now calls for others."""
+        await instance.lists.read("tools", anew=True)
+        entry = self._catalog.table(viewer, "tools").entries.get(stale.exposed)
+        if entry is None or entry.mirrors == stale.mirrors:
+            return False
+        call.mirrored = headers.mirror(entry.mirrors, call.params.get("arguments"))
+        return True
+
+    async def _get_prompt(self, call: Call, viewer: Viewer, trace: _Trace) -> Fields:
+        entry = await self._entry(viewer, "prompts", trace.name)
+        trace.server, call.params["name"] = entry.server, entry.original
+        instance = entry.server.instance_for(viewer)
+        expose = partial(self._uris.expose, viewer, entry.server)
+        try:
+            return present(await instance.request(call), instance, call.client, expose)
+        except RpcError as error:
+            raise present_error(error, expose) from None
+
+    async def _read_resource(self, call: Call, viewer: Viewer, trace: _Trace) -> Fields:
+        found = await self._uris.locate(viewer, trace.name)
+        trace.server, call.params["uri"] = found.server, found.original
+        instance = found.server.instance_for(viewer)
+
+        def expose(uri: str) -> str:
+            return trace.name if uri == found.original else self._uris.expose(viewer, found.server, uri)
+
+        try:
+            result = await self._cache.read_resource(instance, call, found.original)
+        except RpcError as error:
+            raise present_error(error, expose) from None
+        if call.client.modern and "contents" in result:
+            result.setdefault("ttlMs", 0)
+            result.setdefault("cacheScope", "private")
+        return present(result, instance, call.client, expose)
+
+    async def complete(self, call: Call, viewer: Viewer) -> Fields:
+        ref = fields_of(call.params.get("ref"))
+        refuse_lookalikes(ref)
+        kind = text_of(ref.get("type"))
+        server = None
+        try:
+            if kind == "ref/prompt":
+                entry = await self._entry(viewer, "prompts", required_text(ref, "name"))
+                server, ref["name"] = entry.server, entry.original
+            elif kind == "ref/resource":
+                found = await self._uris.locate(viewer, required_text(ref, "uri"))
+                server, ref["uri"] = found.server, found.original
+            else:
+                raise RpcError(INVALID_PARAMS, '"ref" needs a "type" of "ref/prompt" or "ref/resource".')
+            call.params["ref"] = ref
+            instance = server.instance_for(viewer)
+            try:
+                return await instance.request(call)
+            except RpcError as error:
+                # The gateway declares completions for all of its servers, whether they have them or not.
+                if error.code != METHOD_NOT_FOUND:
+                    raise
+                return {"completion": {"values": []}}
+        except ServerFailure as failure:
+            raise RpcError(INTERNAL_ERROR, failure_text(server, failure)) from None
+
+
+def _mirror(call: Call, entry: Entry, *, check: bool) -> None:
+    expected = headers.mirror(entry.mirrors, call.params.get("arguments"))
+    if check:
+        headers.check_mirrors(entry.mirrors, expected, call.mirrored)
+    call.mirrored = {**call.mirrored, **expected}

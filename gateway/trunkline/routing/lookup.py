@@ -1,0 +1,76 @@
+"""From a tool's or prompt's exposed name to its server."""
+
+import difflib
+
+from trunkline.protocol.errors import INVALID_PARAMS, NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.names import may_expose
+from trunkline.routing.catalog import Catalog
+from trunkline.routing.shelf import Entry
+from trunkline.routing.viewer import Viewer
+from trunkline.upstream.server import Server
+
+_COMPARED = 20
+
+
+class Unknown(RpcError):
+    """There is no such thing, or none that this caller may use: the two must look alike."""
+
+
+class Unavailable(ServerFailure):
+    """The name belongs under a server that cannot say what it has."""
+
+    def __init__(self, server: Server, failure: NotDelivered) -> None:
+        super().__init__(*failure.args)
+        self.server = server
+
+
+def failure_text(server: Server | None, failure: ServerFailure) -> str:
+    server = failure.server if isinstance(failure, Unavailable) else server
+    return f'The server "{server.name if server else ""}" failed: {str(failure).rstrip(".")}.'
+
+
+async def look_again(catalog: Catalog, viewer: Viewer, kind: str, name: str) -> Entry:
+    """Find a name that the viewer's table lacks: its server may be starting, or have just added it."""
+    visible = catalog.visible(viewer)
+    servers = [server for server in visible if may_expose(viewer.prefix(server), name, catalog.name_limit)]
+    # A server that is still starting must not hold up a name that a running one has.
+    servers.sort(key=lambda server: (not _is_up(server, viewer), not viewer.prefix(server)))
+    unavailable = None
+    for server in servers:
+        await catalog.settle(viewer, kind, [server], missed=True)
+        try:
+            if name not in catalog.table(viewer, kind).entries:
+                await _await_first_list(server, viewer, kind)
+        except NotDelivered as failure:
+            if viewer.prefix(server) or len(visible) == 1:
+                unavailable = unavailable or Unavailable(server, failure)
+        if entry := catalog.table(viewer, kind).entries.get(name):
+            return entry
+    raise unavailable or _unknown(catalog, viewer, kind, name)
+
+
+def _is_up(server: Server, viewer: Viewer) -> bool:
+    instance = server.shown_to(viewer)
+    return instance is not None and instance.supervisor.state == "ready"
+
+
+async def _await_first_list(server: Server, viewer: Viewer, kind: str) -> None:
+    instance = server.shown_to(viewer) or server.instance_for(viewer)
+    if instance.listing is None or instance.supervisor.state == "starting":
+        await instance.supervisor.ready(instance.timeout)
+    if instance.listing is None or kind not in instance.listing.items:
+        await instance.lists.read(kind)
+        if problem := instance.lists.problems.get(kind):
+            raise NotDelivered(problem)
+
+
+def _unknown(catalog: Catalog, viewer: Viewer, kind: str, name: str) -> Unknown:
+    table, name = catalog.table(viewer, kind), name[:200]
+    nearest = [entry.exposed for entry in table.originals.get(name, [])][:3]
+    if not nearest:
+        # difflib is slow, so in a large catalog it only gets the names that share the most letter pairs.
+        pairs = {name[at : at + 2] for at in range(min(len(name), 64) - 1)}
+        likely = sorted(table.entries, key=lambda known: -sum(pair in known for pair in pairs))[:_COMPARED]
+        nearest = difflib.get_close_matches(name, likely, n=3, cutoff=0.5)
+    advice = f"Did you mean {', '.join(nearest)}?" if nearest else f"List the {kind} to see what there is."
+    return Unknown(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {name}. {advice}")

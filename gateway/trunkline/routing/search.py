@@ -1,0 +1,74 @@
+"""`"discovery": "search"`: two tools that stand in for all the others."""
+
+
+from trunkline.protocol.call import Call
+from trunkline.protocol.envelope import tool_error
+from trunkline.protocol.errors import INVALID_PARAMS, RpcError
+from trunkline.protocol.wire import Fields, encode, fields_of, text_of, value_of
+from trunkline.routing.catalog import Catalog
+from trunkline.routing.viewer import Viewer
+
+SEARCH = "search_tools"
+CALL = "call_tool"
+_USUAL, _MOST = 5, 50
+_SERVERS_NAMED = 40
+
+
+def stand_ins(catalog: Catalog, viewer: Viewer) -> list[Fields]:
+    names = [server.name for server in catalog.visible(viewer)]
+    servers = ", ".join(names[:_SERVERS_NAMED]) + (" and more" if len(names) > _SERVERS_NAMED else "")
+    query = {"type": "string", "description": "What you want to do, in a few words, or a tool's name"}
+    limit = {"type": "integer", "minimum": 1, "maximum": _MOST, "default": _USUAL}
+    return [
+        {
+            "name": SEARCH,
+            "description": f"Find tools, with their input schemas, to run with {CALL}. Servers: {servers}.",
+            "inputSchema": {
+                "type": "object",
+                "properties": {"query": query, "limit": limit},
+                "required": ["query"],
+            },
+            "annotations": {"readOnlyHint": True},
+        },
+        {
+            "name": CALL,
+            "description": f"Run a tool that {SEARCH} found, by its exact name.",
+            "inputSchema": {
+                "type": "object",
+                "properties": {
+                    "name": {"type": "string"},
+                    "arguments": {"type": "object", "additionalProperties": True},
+                },
+                "required": ["name"],
+            },
+        },
+    ]
+
+
+async def search_tools(catalog: Catalog, viewer: Viewer, call: Call, model: str | None) -> Fields:
+    arguments = fields_of(call.params.get("arguments"))
+    query, limit = text_of(arguments.get("query")), value_of(arguments.get("limit"))
+    if query is None or not (limit is None or (type(limit) in (int, float) and limit >= 1)):
+        return tool_error(
+            f'{SEARCH} takes "query", a string, and optionally "limit", a number from 1 to {_MOST}.'
+        )
+    await catalog.settle(viewer, "tools", catalog.visible(viewer))
+    table = catalog.table(viewer, "tools")
+    index = await table.index(model)
+    hits = [table.in_order[position] for position in index.search(query, int(min(limit or _USUAL, _MOST)))]
+    found = {"tools": [entry.modern if call.client.modern else entry.legacy for entry in hits]}
+    return {
+        "content": [{"type": "text", "text": encode(found).decode()}],
+        "structuredContent": found,
+        "isError": False,
+    }
+
+
+def unwrap(call: Call) -> str:
+    """Turn a `call_tool` into the call that it stands for, and return that tool's name."""
+    outer = fields_of(call.params.get("arguments"))
+    name = text_of(outer.get("name"))
+    if name is None:
+        raise RpcError(INVALID_PARAMS, f'{CALL} needs "name", as {SEARCH} gave it.')
+    call.params["arguments"] = outer.get("arguments", {})
+    return name

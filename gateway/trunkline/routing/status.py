@@ -1,0 +1,37 @@
+"""How each server is doing, for the status page and the metrics."""
+
+import msgspec
+
+from trunkline.config.models import ServerConfig
+from trunkline.routing.catalog import Catalog
+
+# A server is in the best state that any of its instances is in.
+_BEST_FIRST = ("ready", "starting", "backoff", "stopped")
+
+
+class ServerStatus(msgspec.Struct):
+    name: str
+    transport: str
+    state: str
+    revision: str | None = None
+    error: str | None = None
+    instances: int = 0
+    tools: list[dict[str, str]] = []
+
+
+def status_of(catalog: Catalog, config: ServerConfig) -> ServerStatus:
+    server = catalog.servers.get(config.name)
+    if server is None:
+        return ServerStatus(config.name, config.transport, "disabled")
+    instances = list(server.instances())
+    states = [instance.supervisor.state for instance in instances]
+    status = ServerStatus(
+        config.name, config.transport, min(states, key=_BEST_FIRST.index, default="stopped")
+    )
+    status.instances = sum(state in ("ready", "starting") for state in states)
+    status.error = next((each.supervisor.error for each in instances if each.supervisor.error), None)
+    if listing := next((instance.listing for instance in instances if instance.listing), None):
+        status.revision = listing.greeting.revision
+        if tools := listing.items.get("tools"):
+            status.tools = catalog.shelf(server, "tools", tools).summaries
+    return status

@@ -1,0 +1,215 @@
+"""One live conversation with a server: the gateway's ids, the requests that wait, their deadlines."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any, Protocol
+
+from trunkline.observe.log import Allowance, logger, redact
+from trunkline.protocol import envelope
+from trunkline.protocol.call import Call
+from trunkline.protocol.envelope import Message, Unreadable
+from trunkline.protocol.errors import NotDelivered, ServerFailure
+from trunkline.protocol.framing import Oversize
+from trunkline.protocol.revisions import MODERN
+from trunkline.protocol.wire import Fields, value_of
+
+# One timer looks at all deadlines, since a timer for each call would cost more than relaying it.
+_SWEEP = 0.1
+
+
+@dataclass(slots=True, eq=False)
+class Pending:
+    id: int
+    method: str
+    params: Fields
+    modern: bool
+    # None for the gateway's own requests.
+    call: Call | None
+    timeout: float | None
+    # When it was sent, made progress or last waited for a person.
+    since: float
+    reply: asyncio.Future[Fields]
+
+
+class Transport(Protocol):
+    # Whether a question or log line arrives together with the request that caused it.
+    links_to_calls: bool
+
+    def send(self, frame: bytes, request: Pending | None) -> None:
+        """Take a frame without blocking, or raise `NotDelivered`."""
+
+    def abandon(self, request: Pending) -> bool:
+        """Give up on a request, and tell whether the server still needs a cancellation notice."""
+
+    async def flush(self) -> None:
+        """Wait until nothing sent later can overtake the notifications sent so far."""
+
+    async def close(self) -> None: ...
+
+
+class Listener(Protocol):
+    def hear(self, connection: "Connection", message: Message, origin: Pending | None) -> None:
+        """Take a server's request or notification."""
+
+
+class Connection:
+    transport: Transport
+
+    def __init__(self, name: str, listener: Listener, limit: int, secrets: tuple[str, ...]) -> None:
+        self.name = name
+        self.limit = limit
+        self.secrets = secrets
+        # Empty until the handshake has settled it.
+        self.revision = ""
+        self.modern = False
+        self.pending: dict[Any, Pending] = {}
+        # The requests and clients whose clock stands still, because a person is being asked.
+        self.paused: Counter[Hashable] = Counter()
+        self.frames_heard = 0
+        # Set when a call went unanswered, which is a reason to check on the server.
+        self.doubt = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        # Holds the reason, once no more can be sent.
+        self.ended: asyncio.Future[str] = self._loop.create_future()
+        self._listener = listener
+        self._last_id = 0
+        self._sweeping = False
+        self._junk = Allowance(5)
+
+    def settle(self, revision: str) -> None:
+        self.revision, self.modern = revision, revision == MODERN
+
+    def send(
+        self, method: str, params: Fields, meta: Fields, timeout: float | None, call: Call | None = None
+    ) -> Pending:
+        """Send a request. Every one is handed to `wait` or `forget` afterwards."""
+        if self.ended.done():
+            raise NotDelivered(self.ended.result())
+        self._last_id = id = self._last_id + 1
+        if meta:
+            params = {**params, "_meta": {**meta, "progressToken": id} if "progressToken" in meta else meta}
+        modern = self.modern or method == "server/discover"
+        request = Pending(id, method, params, modern, call, timeout, monotonic(), self._loop.create_future())
+        self.transport.send(envelope.request(id, method, params), request)
+        self.pending[id] = request
+        if timeout is not None and not self._sweeping:
+            self._sweeping = True
+            self._loop.call_later(_SWEEP, self._sweep)
+        return request
+
+    async def wait(self, request: Pending) -> Fields:
+        try:
+            return await request.reply
+        except asyncio.CancelledError:
+            self.forget(request, "The client cancelled the request.")
+            raise
+
+    def forget(self, request: Pending, reason: str) -> None:
+        """Stop waiting for a request, and cancel it at the server."""
+        if self.pending.pop(request.id, None) is None:
+            return
+        if request.call is not None:
+            self.doubt.set()
+        if self.transport.abandon(request) and self.revision:
+            self.post(
+                envelope.notification("notifications/cancelled", {"requestId": request.id, "reason": reason})
+            )
+
+    def post(self, frame: bytes) -> None:
+        """Send a notification or an answer, if the server still takes any."""
+        if not self.ended.done():
+            with suppress(NotDelivered):
+                self.transport.send(frame, None)
+
+    def receive(self, frame: bytes | Oversize, origin: Pending | None = None) -> None:
+        """Take what the transport has read. `origin` is the request on whose stream it came."""
+        try:
+            if isinstance(frame, Oversize):
+                raise envelope.oversize(frame.edges, self.limit)
+            if not frame.isascii():
+                # A wrong byte inside a text should cost that character, not the call.
+                frame = frame.decode("utf-8-sig", errors="replace").encode()
+            message = envelope.parse(frame)
+            if isinstance(message, Message):
+                self._take(message, origin)
+            else:
+                for member in message:
+                    self._take(envelope.parse_member(member), origin)
+        except Unreadable as problem:
+            if problem.is_reply and (request := self.pending.get(problem.id, origin)):
+                self.fail(request, ServerFailure(f"its reply cannot be read: {problem}"))
+            else:
+                self._skip(frame)
+
+    def _take(self, message: Message, origin: Pending | None) -> None:
+        self.frames_heard += 1
+        if message.method == "notifications/progress":
+            self._progress(message.params or {})
+        elif message.method is not None:
+            self._listener.hear(self, message, origin)
+        elif (request := self.pending.pop(message.id, None) or self._stray(message, origin)) is None:
+            logger.debug("%s: dropped a reply that no call waits for", self.name)
+        elif request.reply.done():
+            pass
+        elif message.error is not None:
+            request.reply.set_exception(envelope.error_of(message.error))
+        else:
+            request.reply.set_result(message.result or {})
+
+    def _stray(self, message: Message, origin: Pending | None) -> Pending | None:
+        """Match a reply whose id came back as text, or an error that has none."""
+        if isinstance(message.id, str) and message.id.isdecimal() and len(message.id) < 20:
+            return self.pending.pop(int(message.id), None)
+        if origin is not None and message.error is not None:
+            return self.pending.pop(origin.id, None)
+        return None
+
+    def _progress(self, params: Fields) -> None:
+        token = value_of(params.get("progressToken"))
+        request = self.pending.get(token) if isinstance(token, int | float) else None
+        if request is not None and (call := request.call) is not None and "progressToken" in call.meta:
+            request.since = monotonic()
+            call.sink.notify(
+                "notifications/progress", {**params, "progressToken": call.meta["progressToken"]}
+            )
+
+    def _skip(self, frame: bytes | Oversize) -> None:
+        data = frame.edges if isinstance(frame, Oversize) else frame
+        if data.strip() and self._junk.take():
+            text = redact(data[:4000].decode(errors="replace"), self.secrets)[:200]
+            logger.warning("%s: skipped output that is not a JSON-RPC message: %s", self.name, text)
+
+    def _sweep(self) -> None:
+        now = monotonic()
+        timed = [request for request in self.pending.values() if request.timeout is not None]
+        for request in timed:
+            assert request.timeout is not None
+            if request in self.paused or (request.call and request.call.client.identity in self.paused):
+                request.since = now
+            elif now - request.since >= request.timeout:
+                self.forget(request, "The request timed out.")
+                self.fail(request, ServerFailure(f"it timed out after {request.timeout:g} s (`timeout`)"))
+        self._sweeping = bool(timed)
+        if timed:
+            self._loop.call_later(_SWEEP, self._sweep)
+
+    def fail(self, request: Pending, failure: ServerFailure) -> None:
+        self.pending.pop(request.id, None)
+        if not request.reply.done():
+            request.reply.set_exception(failure)
+            # Whoever sent it may have stopped caring; asyncio need not warn about that.
+            request.reply.exception()
+
+    def retire(self, reason: str) -> None:
+        """Send no more, but let the requests under way end by themselves."""
+        if not self.ended.done():
+            self.ended.set_result(reason)
+
+    def end(self, reason: str) -> None:
+        self.retire(reason)
+        for request in list(self.pending.values()):
+            self.fail(request, ServerFailure(reason))

@@ -1,0 +1,126 @@
+"""Finds out which era a server speaks, and opens the conversation in it."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import msgspec
+
+from trunkline.protocol import envelope, revisions
+from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.revisions import LEGACY, MODERN, NEWEST_LEGACY, TRUNKLINE
+from trunkline.protocol.wire import Fields, text_of, value_of
+from trunkline.upstream.background import wait_for_all
+from trunkline.upstream.connection import Connection
+
+# Silence may mean "I ignore that" or "I am still starting". So the first request stays open when the
+# other era's is sent after it, and whichever succeeds decides. Few servers ignore `initialize`, while
+# some die of a `server/discover`, hence the difference.
+_PATIENCE = {"modern": 0.3, "legacy": 20.0}
+_OVER_HTTP = 5.0
+
+
+class Greeting(msgspec.Struct, frozen=True):
+    revision: str
+    capabilities: dict[str, Any]
+    instructions: str | None = None
+    info: dict[str, Any] = {}
+
+    def offers(self, capability: str, feature: str) -> bool:
+        features = self.capabilities.get(capability)
+        return isinstance(features, dict) and bool(features.get(feature))
+
+
+def own_meta(connection: Connection) -> Fields:
+    """Return the `_meta` of a request that the gateway makes for itself."""
+    return modern_meta({}) if connection.modern else {}
+
+
+def modern_meta(capabilities: Any, info: Any = None) -> Fields:
+    return {
+        revisions.VERSION: MODERN,
+        revisions.CAPABILITIES: capabilities,
+        revisions.CLIENT_INFO: info or TRUNKLINE,
+    }
+
+
+async def shake_hands(
+    connection: Connection, eras: tuple[str, ...], offer: dict[str, Any], info: Any
+) -> Greeting:
+    """Try the eras in order. `offer` and `info` are what a legacy server is told of its client."""
+    openers: dict[str, Callable[[], Coroutine[Any, Any, Greeting]]] = {
+        "modern": lambda: _discover(connection),
+        "legacy": lambda: _initialize(connection, offer, info),
+    }
+    attempts: dict[str, asyncio.Task[Greeting]] = {}
+    try:
+        for era in eras:
+            attempt = attempts[era] = asyncio.create_task(openers[era]())
+            if era != eras[-1]:
+                await wait_for_all(
+                    [attempt], _OVER_HTTP if connection.transport.links_to_calls else _PATIENCE[era]
+                )
+                if attempt.done() and isinstance(attempt.exception(), NotDelivered | None):
+                    break
+        greeting = await _decide(connection, attempts)
+    finally:
+        for attempt in attempts.values():
+            attempt.cancel()
+        await asyncio.gather(*attempts.values(), return_exceptions=True)
+    connection.settle(greeting.revision)
+    if not connection.modern:
+        connection.post(envelope.notification("notifications/initialized", {}))
+        await connection.transport.flush()
+    return greeting
+
+
+async def _decide(connection: Connection, attempts: dict[str, asyncio.Task[Greeting]]) -> Greeting:
+    def succeeded(era: str) -> bool:
+        return era in attempts and attempts[era].done() and attempts[era].exception() is None
+
+    while not any(map(succeeded, attempts)):
+        unanswered = [attempt for attempt in attempts.values() if not attempt.done()]
+        if not unanswered:
+            return attempts["legacy" if "legacy" in attempts else "modern"].result()
+        done, _ = await asyncio.wait(unanswered, timeout=2, return_when=asyncio.FIRST_COMPLETED)
+        if not done and len(unanswered) > 1 and not connection.transport.links_to_calls:
+            # Old Python servers that choke on the probe only exit when their next line arrives.
+            connection.post(envelope.request("nudge", "ping", {}))
+    if not succeeded("legacy"):
+        # A server that accepts a late `initialize` has left the modern era.
+        await wait_for_all(attempts.values(), 1)
+    return attempts["legacy" if succeeded("legacy") else "modern"].result()
+
+
+async def _discover(connection: Connection) -> Greeting:
+    result = await _open(connection, "server/discover", {}, modern_meta({}))
+    versions = value_of(result.get("supportedVersions"))
+    if not isinstance(versions, list) or MODERN not in versions:
+        raise ServerFailure(f"it does not list protocol revision {MODERN}")
+    return _greeting(MODERN, result, envelope.meta_of(result).get(revisions.SERVER_INFO))
+
+
+async def _initialize(connection: Connection, offer: dict[str, Any], info: Any) -> Greeting:
+    params = {"protocolVersion": NEWEST_LEGACY, "capabilities": offer, "clientInfo": info or TRUNKLINE}
+    result = await _open(connection, "initialize", params, {})
+    revision = text_of(result.get("protocolVersion"))
+    if revision not in LEGACY:
+        raise ServerFailure(f"it speaks protocol revision {revision!r}, which Trunkline does not know")
+    return _greeting(revision, result, result.get("serverInfo"))
+
+
+async def _open(connection: Connection, method: str, params: Fields, meta: Fields) -> Fields:
+    try:
+        return await connection.wait(connection.send(method, params, meta, None))
+    except RpcError as error:
+        raise ServerFailure(f"it refused {method}: {error}") from None
+
+
+def _greeting(revision: str, result: Fields, info: Any) -> Greeting:
+    def as_dict(raw: Any) -> dict[str, Any]:
+        value = value_of(raw)
+        return value if isinstance(value, dict) else {}
+
+    return Greeting(
+        revision, as_dict(result.get("capabilities")), text_of(result.get("instructions")), as_dict(info)
+    )

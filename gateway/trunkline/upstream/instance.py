@@ -1,0 +1,261 @@
+"""One running copy of a server. Calls go in and results come out; which era it speaks ends here."""
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from trunkline.config.models import ServerConfig
+from trunkline.protocol import revisions
+from trunkline.protocol.call import Call, Client
+from trunkline.protocol.errors import URL_ELICITATION_REQUIRED, NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.questions import USUAL_OFFER, can_be_asked
+from trunkline.protocol.revisions import MODERN, SEVERITY, TASKS_EXTENSION
+from trunkline.protocol.wire import Fields, fields_of, items_of
+from trunkline.upstream.attribution import Stay
+from trunkline.upstream.caller import Caller, instance_key
+from trunkline.upstream.connection import Connection
+from trunkline.upstream.handshake import modern_meta
+from trunkline.upstream.inbox import Inbox
+from trunkline.upstream.link import Link
+from trunkline.upstream.listing import Listing, Snapshot, load_snapshot, save_snapshot
+from trunkline.upstream.lists import Lists
+from trunkline.upstream.parking import MAY_NEED_INPUT, Parking
+from trunkline.upstream.rounds import in_rounds, needs_input
+from trunkline.upstream.site import Site
+from trunkline.upstream.subscriptions import Subscriptions
+from trunkline.upstream.supervisor import Supervisor
+from trunkline.upstream.tasks import Tasks
+
+# How long a list waits for a server on its very first start, which may be a download, and on later ones.
+_FIRST_START, _LATER_START = 8.0, 3.0
+
+
+class Instance:
+    def __init__(
+        self, config: ServerConfig, site: Site, owner: Caller, *, on_demand: bool, model: "Instance | None"
+    ) -> None:
+        """`model` is the fresh instance whose listing stands in for this one's until it has run."""
+        self.config = config
+        self.site = site
+        self.owner = owner
+        self.key = instance_key(config, owner)
+        self.on_demand = on_demand
+        self.model = model
+        self.is_common = site.has_users and config.scope == "shared"
+        self.calls: dict[Call, Stay] = {}
+        self.last_used = monotonic()
+        self.questions = self.open_questions = 0
+        self.lists = Lists(config.name, site.events.listing_replaced, self._announce)
+        self.subscriptions = Subscriptions(self.lists.changed)
+        self.tasks = Tasks(config.name, site.sealer, self.outdate_results)
+        self.inbox = Inbox(self)
+        self.supervisor = Supervisor(self)
+        self._parking = Parking(config.name, site, self._deliver, self.outdate_results)
+        self.timeout = config.timeout or site.default_timeout
+        self._last_client: Client | None = None
+        self._log_level: str | None = None
+        self._only_listing = False
+        self._start_wait = 0.0
+        # `install` starts a server from a terminal, and its snapshot must serve the client's own start.
+        self._snapshot_key = instance_key(config, owner, ambient=False)
+        self._keeps_snapshot = model is None and owner.session is None
+        self._saved = load_snapshot(self._snapshot_key) if self._keeps_snapshot else None
+        self._initialize_first = bool(self._saved and self._saved.initialize_first)
+        self.lists.listing = self._saved.listing if self._saved else None
+
+    @property
+    def listing(self) -> Listing | None:
+        return self.lists.listing or (self.model.listing if self.model else None)
+
+    @property
+    def revision(self) -> str:
+        listing = self.listing
+        return listing.greeting.revision if listing else revisions.NEWEST_LEGACY
+
+    @property
+    def modern(self) -> bool:
+        return self.revision == MODERN
+
+    def start(self, *, only_to_list: bool = False) -> None:
+        """Start the server now, and have lists wait for it."""
+        self._only_listing = only_to_list
+        self._start_wait = _LATER_START if self._saved else _FIRST_START
+        self.lists.expect(self._start_wait)
+        self.supervisor.start()
+
+    # Calls
+
+    async def request(self, call: Call) -> Fields:
+        """Raises `RpcError` for the server's own errors, and `ServerFailure` when it gives no answer."""
+        if call.client.modern and call.method in MAY_NEED_INPUT:
+            connection = self.supervisor.connection
+            may_be_asked = not (connection and connection.modern) and can_be_asked(call.client)
+            return await self._parking.request(call, may_be_asked=may_be_asked)
+        return await self._deliver(call)
+
+    async def _deliver(self, call: Call) -> Fields:
+        self.calls[call] = Stay(monotonic())
+        self._last_client, self._only_listing = call.client, False
+        answered = False
+        try:
+            connection = self.supervisor.connection or await self.supervisor.ready(self.timeout)
+            try:
+                result = await self._send(connection, call)
+            except NotDelivered:
+                if not connection.ended.done():
+                    raise
+                result = await self._send(await self.supervisor.ready(self.timeout), call)
+            answered = True
+            return result
+        except RpcError as error:
+            answered = True
+            if error.code == URL_ELICITATION_REQUIRED:
+                for page in items_of(fields_of(error.fields.get("data")).get("elicitations")):
+                    self.inbox.expect_completion(fields_of(page), call.client)
+            raise
+        finally:
+            del self.calls[call]
+            self.last_used = monotonic()
+            if not answered:
+                self.inbox.abandoned(call)
+
+    async def _send(self, connection: Connection, call: Call) -> Fields:
+        client = call.client
+        if not connection.modern:
+            if client.log_level != self._log_level:
+                await self.want_logs(client)
+            return await connection.wait(
+                connection.send(call.method, call.params, call.meta, self.timeout, call)
+            )
+        # Legacy tasks are another protocol, and a server without them runs the call as it is.
+        call.params.pop("task", None)
+        capabilities = self.passed_on(client.capabilities, tasks=client.modern)
+        meta = {**call.meta, **modern_meta(capabilities, client.info)}
+        if level := _level_for(client):
+            meta[revisions.LOG_LEVEL] = level
+
+        async def send(round: Call) -> Fields:
+            result = await connection.wait(
+                connection.send(round.method, round.params, meta, self.timeout, round)
+            )
+            self.questions += needs_input(result)
+            return result
+
+        return await (send(call) if client.modern else in_rounds(call, capabilities, send))
+
+    def passed_on(self, capabilities: dict[str, Any], *, tasks: bool = True) -> dict[str, Any]:
+        """Return the part of a client's capabilities that this server may use."""
+        if "roots" in capabilities and self.site.sole is None and not self.config.roots:
+            capabilities = {key: value for key, value in capabilities.items() if key != "roots"}
+        if not tasks and TASKS_EXTENSION in (extensions := fields_of(capabilities.get("extensions"))):
+            del extensions[TASKS_EXTENSION]
+            capabilities = {**capabilities, "extensions": extensions}
+        return capabilities
+
+    async def want_logs(self, client: Client) -> None:
+        """Have a legacy server log as much as its most curious client wants; the inbox filters for each."""
+        level = _level_for(client)
+        if level is None or level == self._log_level:
+            return
+        is_lower = self._log_level is None or SEVERITY[level] < SEVERITY[self._log_level]
+        if is_lower or (self.site.sole is not None and not client.modern):
+            if client.log_level is None and self._log_level is None:
+                return
+            self._log_level = level
+            if self.supervisor.connection:
+                await self._set_log_level(self.supervisor.connection)
+
+    async def _set_log_level(self, connection: Connection) -> None:
+        listing = self.lists.listing
+        if (
+            self._log_level
+            and not connection.modern
+            and listing
+            and "logging" in listing.greeting.capabilities
+        ):
+            with suppress(RpcError, ServerFailure):
+                await connection.wait(connection.send("logging/setLevel", {"level": self._log_level}, {}, 1))
+
+    def patron(self) -> Client | None:
+        """Return the client that gets what the server says outside any call."""
+        if sole := self.site.sole:
+            return sole.client if sole.known.is_set() else None
+        return None if self.is_common else self._last_client
+
+    def outdate_results(self) -> None:
+        self.site.events.results_outdated(self.config.name)
+
+    def _announce(self, family: str) -> None:
+        self.site.events.list_changed(self, family)
+
+    # What the supervisor needs
+
+    async def await_client(self) -> None:
+        if (sole := self.site.sole) and not sole.known.is_set():
+            await sole.known.wait()
+            self.lists.expect(self._start_wait)
+
+    def _eras(self) -> tuple[str, ...]:
+        if self.config.protocol:
+            return (self.config.protocol,)
+        sole = self.site.sole
+        if self._initialize_first or (sole and sole.follow_era and not sole.client.modern):
+            return "legacy", "modern"
+        return "modern", "legacy"
+
+    def fall_back_on_initialize(self) -> bool:
+        """After a failed start, tell whether the era probe may have been the cause, and leave it out."""
+        link = self.supervisor.link
+        if link is None or not link.probed or self.config.url is not None or self._initialize_first:
+            return False
+        self._initialize_first = True
+        return True
+
+    def _offer(self) -> tuple[dict[str, Any], Any]:
+        if sole := self.site.sole:
+            return self.passed_on(sole.client.capabilities, tasks=False), sole.client.info
+        if self.is_common and (self.config.url is None or self.config.transport == "sse"):
+            return {}, None
+        return {**USUAL_OFFER, "roots": {"listChanged": True}} if self.config.roots else USUAL_OFFER, None
+
+    async def attach(self, link: Link) -> None:
+        if self._keeps_snapshot and self._saved is None:
+            await self.save_snapshot()
+        greeting = await link.greet(self._eras(), *self._offer())
+        await self.subscriptions.attach(link.connection, greeting)
+        self.lists.attach(link.connection, greeting, self.listing)
+        await self._set_log_level(link.connection)
+
+    async def detach(self) -> None:
+        self.tasks.running.clear()
+        await asyncio.gather(self.lists.detach(), self.subscriptions.detach(), self.inbox.detach())
+
+    async def save_snapshot(self) -> None:
+        snapshot = Snapshot(listing=self.lists.listing, initialize_first=self._initialize_first)
+        if self._keeps_snapshot and snapshot != self._saved:
+            self._saved = snapshot
+            await asyncio.to_thread(save_snapshot, self._snapshot_key, snapshot)
+
+    def is_needed(self) -> bool:
+        return bool(self.calls or self.subscriptions or self._only_listing)
+
+    def idle_in(self) -> float | None:
+        """Return the seconds until the instance may be stopped, or None if it is to run on."""
+        idle = 0 if self._only_listing else self.config.idle
+        if idle is None:
+            return None
+        if self.calls or self.subscriptions or self.tasks.running:
+            return idle or None
+        self._only_listing = False
+        return self.last_used + idle - monotonic()
+
+    async def close(self) -> None:
+        self._parking.close()
+        await self.supervisor.close()
+        await self.save_snapshot()
+
+
+def _level_for(client: Client) -> str | None:
+    # A legacy client that has set no level gets everything, as it would from the server itself.
+    return client.log_level or (None if client.modern else "debug")

@@ -1,0 +1,62 @@
+"""What a server offers, as values that never change, and the snapshot that keeps them between runs."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Raw
+
+from trunkline.config.files import write_atomically
+from trunkline.config.places import state_dir
+from trunkline.observe.log import logger
+from trunkline.protocol.wire import decode, encode
+from trunkline.upstream.handshake import Greeting
+
+# Each kind goes by its key in a list result. With it: the method, and the capability that it is part of.
+KINDS = {
+    "tools": ("tools/list", "tools"),
+    "prompts": ("prompts/list", "prompts"),
+    "resources": ("resources/list", "resources"),
+    "resourceTemplates": ("resources/templates/list", "resources"),
+}
+
+
+class Items(msgspec.Struct, eq=False, weakref=True):
+    """One list. An unchanged list stays the same object, so what is built from it can be kept."""
+
+    raws: list[Raw]
+
+
+class Listing(msgspec.Struct, eq=False):
+    greeting: Greeting
+    items: dict[str, Items]
+
+
+class Snapshot(msgspec.Struct):
+    format: int = 1
+    # None while the server has been started but has never answered.
+    listing: Listing | None = None
+    # It did not survive a `server/discover`.
+    initialize_first: bool = False
+
+
+_snapshot = msgspec.json.Decoder(Snapshot)
+
+
+def _path(key: str) -> Path:
+    return state_dir() / "snapshots" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+
+
+def load_snapshot(key: str) -> Snapshot | None:
+    """A snapshot is only a copy, so a damaged one counts as none."""
+    with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
+        return decode(_snapshot, _path(key).read_bytes())
+    return None
+
+
+def save_snapshot(key: str, snapshot: Snapshot) -> None:
+    try:
+        write_atomically(_path(key), encode(snapshot))
+    except OSError as error:
+        logger.warning("Cannot save a snapshot: %s. Set TRUNKLINE_HOME to a writable folder.", error)

@@ -1,0 +1,83 @@
+"""The HTTP+SSE transport of 2024-11-05: everything arrives on one stream, which names where to POST."""
+
+import asyncio
+from contextlib import suppress
+from typing import Self
+
+from yarl import URL
+
+from trunkline.protocol.errors import NotDelivered, ServerFailure
+from trunkline.protocol.framing import Events
+from trunkline.upstream.background import Background
+from trunkline.upstream.connection import Connection, Pending
+from trunkline.upstream.streamable import STREAM
+from trunkline.upstream.web import BROKEN, Rejected, Web
+
+
+class Sse:
+    links_to_calls = False
+
+    def __init__(self, connection: Connection, web: Web) -> None:
+        self._connection = connection
+        self._web = web
+        self._endpoint: asyncio.Future[URL] = asyncio.get_running_loop().create_future()
+        self._tasks = Background()
+        self._notices = Background()
+
+    async def start(self) -> Self:
+        self._tasks.start(self._read())
+        either: list[asyncio.Future[URL] | asyncio.Future[str]] = [self._endpoint, self._connection.ended]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not self._endpoint.done():
+            raise ServerFailure(self._connection.ended.result())
+        return self
+
+    async def _read(self) -> None:
+        reason = "its event stream ended"
+        try:
+            async with await self._web.request("GET", self._web.url, {"Accept": STREAM}) as response:
+                if response.status != 200:
+                    raise Rejected(response)
+                if response.content_type != STREAM:
+                    raise ServerFailure(f"it answered with {response.content_type}, not MCP; check its `url`")
+                events = Events(self._connection.limit)
+                async for chunk in response.content.iter_any():
+                    for kind, data in events.feed(chunk):
+                        if kind == b"message":
+                            self._connection.receive(data)
+                        elif kind == b"endpoint" and isinstance(data, bytes) and not self._endpoint.done():
+                            self._endpoint.set_result(response.url.join(URL(data.decode())))
+        except ServerFailure as failure:
+            reason = str(failure)
+        except (*BROKEN, ValueError):
+            reason = "its event stream dropped"
+        finally:
+            self._connection.end(reason)
+
+    def send(self, frame: bytes, request: Pending | None) -> None:
+        (self._tasks if request else self._notices).start(self._post(frame, request))
+
+    async def _post(self, frame: bytes, request: Pending | None) -> None:
+        try:
+            headers = {"Content-Type": "application/json"}
+            async with await self._web.request("POST", self._endpoint.result(), headers, frame) as response:
+                if response.status == 404:
+                    self._connection.end("it no longer knows the session")
+                    raise NotDelivered("it no longer knows the session")
+                if response.status >= 300:
+                    raise Rejected(response)
+                with suppress(*BROKEN):
+                    await response.content.readany()
+        except ServerFailure as failure:
+            if request is not None:
+                self._connection.fail(request, failure)
+
+    def abandon(self, request: Pending) -> bool:
+        return True
+
+    async def flush(self) -> None:
+        await self._notices.join()
+
+    async def close(self) -> None:
+        await self._notices.close()
+        await self._tasks.close()

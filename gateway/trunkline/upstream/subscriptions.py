@@ -1,0 +1,155 @@
+"""Who wants to hear of which resource or task at one instance. Outlives the instance's restarts."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from trunkline.protocol.errors import RpcError, ServerFailure
+from trunkline.protocol.revisions import SUBSCRIPTION_ID
+from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.upstream.background import Background, wait_for_all
+from trunkline.upstream.connection import Connection, Pending
+from trunkline.upstream.handshake import Greeting, own_meta
+
+Subscriber = Callable[[str, Fields], None]
+
+# The two kinds of topic, by their keys in a modern listen request.
+RESOURCES = "resourceSubscriptions"
+TASKS = "taskIds"
+FAMILIES = ("tools", "prompts", "resources")
+_TIMEOUT = 30.0
+_ACKNOWLEDGEMENT = 1.0
+
+
+class Subscriptions:
+    def __init__(self, on_gap: Callable[[str], None]) -> None:
+        """`on_gap` is told of each family whose change notices may have been missed."""
+        self._topics: dict[str, dict[str, set[Subscriber]]] = {RESOURCES: {}, TASKS: {}}
+        self._on_gap = on_gap
+        self._connection: Connection | None = None
+        self._families: list[str] = []
+        self._tasks = Background()
+        self._turn = asyncio.Lock()
+        self._listen: Pending | None = None
+        self._acknowledgements: dict[int, asyncio.Future[None]] = {}
+
+    def __bool__(self) -> bool:
+        return any(self._topics.values())
+
+    async def attach(self, connection: Connection, greeting: Greeting) -> None:
+        self._connection = connection
+        self._families = [family for family in FAMILIES if greeting.offers(family, "listChanged")]
+        if connection.modern:
+            with suppress(RpcError, ServerFailure):
+                await self._listen_anew()
+        else:
+            restoring = [
+                self._tasks.start(self._try("resources/subscribe", uri)) for uri in self._topics[RESOURCES]
+            ]
+            await wait_for_all(restoring, _ACKNOWLEDGEMENT)
+
+    async def detach(self) -> None:
+        self._connection = self._listen = None
+        await self._tasks.close()
+
+    async def add(self, kind: str, name: str, subscriber: Subscriber) -> None:
+        """Raises the server's own error if it refuses."""
+        is_new = name not in self._topics[kind]
+        self._topics[kind].setdefault(name, set()).add(subscriber)
+        try:
+            if self._connection is None:
+                return
+            if self._connection.modern:
+                await self._listen_anew()
+            elif is_new and kind == RESOURCES:
+                await self._request("resources/subscribe", name)
+        except BaseException:
+            self.remove(kind, name, subscriber)
+            raise
+
+    def remove(self, kind: str, name: str, subscriber: Subscriber) -> None:
+        subscribers = self._topics[kind].get(name, set())
+        subscribers.discard(subscriber)
+        if subscribers or self._topics[kind].pop(name, None) is None or self._connection is None:
+            return
+        if self._connection.modern:
+            self._tasks.start(self._listen_when_possible(0))
+        elif kind == RESOURCES:
+            self._tasks.start(self._try("resources/unsubscribe", name))
+
+    async def _request(self, method: str, uri: str) -> None:
+        if connection := self._connection:
+            await connection.wait(connection.send(method, {"uri": uri}, {}, _TIMEOUT))
+
+    async def _try(self, method: str, uri: str) -> None:
+        # Someone may have come or gone since this was decided.
+        if (uri in self._topics[RESOURCES]) == (method == "resources/subscribe"):
+            with suppress(RpcError, ServerFailure):
+                await self._request(method, uri)
+
+    async def _listen_anew(self) -> None:
+        """Replace the listen request if it no longer says what is wanted. The old one ends last."""
+        async with self._turn:
+            wanted: Fields = {f"{family}ListChanged": True for family in self._families}
+            wanted |= {kind: sorted(names) for kind, names in self._topics.items() if names}
+            connection, old = self._connection, self._listen
+            if connection is None or wanted == (old.params["notifications"] if old else {}):
+                return
+            self._listen = await self._open(connection, wanted) if wanted else None
+            if old is not None:
+                connection.forget(old, "Replaced.")
+                old.reply.cancel()
+
+    async def _open(self, connection: Connection, wanted: Fields) -> Pending:
+        listen = connection.send(
+            "subscriptions/listen", {"notifications": wanted}, own_meta(connection), None
+        )
+        acknowledged = self._acknowledgements[listen.id] = asyncio.get_running_loop().create_future()
+        either: list[asyncio.Future[None] | asyncio.Future[Fields]] = [acknowledged, listen.reply]
+        try:
+            await asyncio.wait(either, timeout=_ACKNOWLEDGEMENT, return_when=asyncio.FIRST_COMPLETED)
+            if listen.reply.done() and isinstance(listen.reply.exception(), RpcError):
+                listen.reply.result()
+        except asyncio.CancelledError:
+            connection.forget(listen, "No longer needed.")
+            raise
+        finally:
+            del self._acknowledgements[listen.id]
+        listen.reply.add_done_callback(lambda _: self._ended(listen))
+        return listen
+
+    def _ended(self, listen: Pending) -> None:
+        if not listen.reply.cancelled():
+            listen.reply.exception()
+        if listen is self._listen:
+            self._listen = None
+            self._tasks.start(self._listen_when_possible(1))
+
+    async def _listen_when_possible(self, pause: float) -> None:
+        await asyncio.sleep(pause)
+        with suppress(RpcError, ServerFailure):
+            await self._listen_anew()
+        if pause and self._listen is not None and not self._listen.reply.done():
+            for family in self._families:
+                self._on_gap(family)
+
+    def acknowledged(self, params: Fields) -> None:
+        id = value_of(fields_of(params.get("_meta")).get(SUBSCRIPTION_ID))
+        if isinstance(id, int) and (future := self._acknowledgements.get(id)) and not future.done():
+            future.set_result(None)
+
+    def deliver(self, kind: str, method: str, params: Fields) -> None:
+        name = text_of(params.get("uri" if kind == RESOURCES else "taskId")) or ""
+        meta = fields_of(params.get("_meta"))
+        meta.pop(SUBSCRIPTION_ID, None)
+        params = {**params, "_meta": meta} if meta else {key: params[key] for key in params if key != "_meta"}
+        hearers: set[Subscriber] = set()
+        for topic, subscribers in self._topics[kind].items():
+            if name == topic or (kind == RESOURCES and _is_part(name, topic)):
+                hearers |= subscribers
+        for subscriber in hearers:
+            subscriber(method, params)
+
+
+def _is_part(uri: str, whole: str) -> bool:
+    return uri.startswith(whole) and (whole.endswith("/") or uri[len(whole)] in "/?#")

@@ -1,0 +1,199 @@
+"""Keeps one instance running: starts it, restarts it after a crash, and stops it when it is idle."""
+
+import asyncio
+import random
+from contextlib import suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Literal
+
+from trunkline.config.errors import ConfigError
+from trunkline.observe.log import logger, redact
+from trunkline.protocol.errors import NotDelivered, ServerFailure
+from trunkline.upstream.background import Background, wait_for_all
+from trunkline.upstream.connection import Connection
+from trunkline.upstream.health import end_when_hung
+from trunkline.upstream.link import Link
+
+if TYPE_CHECKING:
+    from trunkline.upstream.instance import Instance
+
+State = Literal["stopped", "starting", "ready", "backoff"]
+
+# Long enough for `npx` or `uvx` to download a server.
+_START_LIMIT = 120.0
+# A run this long wipes the record of earlier crashes.
+_STABLE = 10.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+# A remote server costs little to try, so a call may end its backoff after this long.
+_REMOTE_PAUSE = 0.1
+# How long the requests of a session that the server has forgotten get to find that out.
+_FAREWELL = 5.0
+
+
+class Supervisor:
+    """stopped → starting → ready → starting (first crash) or backoff (later ones) or stopped (idle)."""
+
+    def __init__(self, instance: "Instance") -> None:
+        self.state: State = "stopped"
+        self.connection: Connection | None = None
+        self.error: str | None = None
+        self.start_seconds: float | None = None
+        self.link: Link | None = None
+        self._instance = instance
+        self._crashes = 0
+        self._tasks = Background()
+        self._changed = asyncio.Event()
+        self._wanted = asyncio.Event()
+        self._closed = False
+
+    def _enter(self, state: State) -> None:
+        self.state = state
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def start(self) -> None:
+        if self.state == "stopped" and not self._closed:
+            self._enter("starting")
+            self._tasks.start(self._run())
+
+    async def ready(self, timeout: float | None) -> Connection:
+        """Start the server if need be, and wait for it. Raises `NotDelivered`."""
+        may_hurry = self._instance.config.command is None
+        try:
+            async with asyncio.timeout(timeout):
+                while self.connection is None or self.connection.ended.done():
+                    if self._closed:
+                        raise NotDelivered("it has been stopped")
+                    if self.state == "backoff":
+                        if not may_hurry:
+                            raise NotDelivered(self.error)
+                        may_hurry = False
+                        self._wanted.set()
+                    elif self.state == "starting":
+                        may_hurry = False
+                    self.start()
+                    await self._changed.wait()
+        except TimeoutError:
+            raise NotDelivered(f"it timed out after {timeout:g} s (`timeout`) while starting") from None
+        return self.connection
+
+    async def settled(self) -> None:
+        """Wait until the server has either listed everything or failed."""
+        while True:
+            if self.state == "ready":
+                await self._instance.lists.complete()
+            if self.state != "starting" and not (self.connection and self.connection.ended.done()):
+                return
+            await self._changed.wait()
+
+    async def _run(self) -> None:
+        instance = self._instance
+        while (reason := await self._live()) is not None:
+            self._report(reason)
+            self._crashes += 1
+            instance.site.metrics.server(instance.config.name).restarts += 1
+            if self._crashes > 1:
+                self._enter("backoff")
+                instance.lists.give_up()
+                await self._pause()
+                if instance.on_demand and not instance.is_needed():
+                    break
+            self._enter("starting")
+        instance.lists.give_up()
+        self._enter("stopped")
+
+    async def _pause(self) -> None:
+        self._wanted.clear()
+        pause = min(_FIRST_PAUSE * 2 ** min(self._crashes - 2, 10), _LONGEST_PAUSE) * random.uniform(
+            0.75, 1.25
+        )
+        await asyncio.sleep(_REMOTE_PAUSE)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._wanted.wait(), pause)
+
+    def _report(self, reason: str) -> None:
+        if reason != self.error:
+            tail = "".join(f" | {line}" for line in self.stderr())
+            logger.warning("%s: %s%s", self._instance.config.name, reason, tail and f"; last output:{tail}")
+        self.error = reason
+
+    def stderr(self) -> list[str]:
+        return self.link.child.last_lines() if self.link and self.link.child else []
+
+    async def _live(self) -> str | None:
+        """Run the server once. Return why it failed, or None if it is no longer needed."""
+        instance = self._instance
+        try:
+            link = self.link = Link(instance.config, instance.owner, instance.site, instance.inbox)
+        except ConfigError as error:
+            return str(error)
+        connection, watchers, reason = link.connection, Background(), None
+        try:
+            await self._open(link)
+            began = monotonic()
+            hung_after = instance.site.config.limits.hung_after
+            watchers.start(end_when_hung(connection, hung_after, is_child=link.child is not None))
+            if await self._serve(connection):
+                reason = connection.ended.result()
+                if monotonic() - began > _STABLE:
+                    self._crashes = 0
+        except ServerFailure as failure:
+            reason = redact(str(failure), connection.secrets)
+            if not connection.revision and instance.fall_back_on_initialize():
+                self._crashes -= 1
+        except Exception as error:
+            logger.exception("%s: internal error; please report it", instance.config.name)
+            reason = f"the gateway hit an internal error ({type(error).__name__})"
+        finally:
+            self.connection = None
+            watchers.cancel()
+            instance.site.leavers.start(_wind_down(link, reason))
+            await instance.detach()
+        if link.child:
+            # Its successor may need the same port or lock file.
+            await link.closed.wait()
+        return reason
+
+    async def _open(self, link: Link) -> None:
+        instance, began = self._instance, monotonic()
+        await link.start()
+        await instance.await_client()
+        limit = max(_START_LIMIT, instance.config.timeout or 0)
+        try:
+            async with asyncio.timeout(limit):
+                await instance.attach(link)
+        except TimeoutError:
+            raise ServerFailure(f"it did not answer within {limit:g} s of starting") from None
+        self.connection, self.error, self.start_seconds = link.connection, None, monotonic() - began
+        logger.info("%s: ready (protocol %s)", instance.config.name, link.connection.revision)
+        self._enter("ready")
+
+    async def _serve(self, connection: Connection) -> bool:
+        """Wait until the connection ends (True) or the instance has been idle for long enough (False)."""
+        instance = self._instance
+        await instance.lists.complete()
+        await instance.save_snapshot()
+        while not connection.ended.done():
+            left = instance.idle_in()
+            if left is not None and left <= 0:
+                return False
+            await wait_for_all([connection.ended], left)
+        return True
+
+    async def close(self) -> None:
+        self._closed = True
+        await self._tasks.close()
+        self._instance.lists.give_up()
+        self._enter("stopped")
+        if self.link:
+            await self.link.closed.wait()
+
+
+async def _wind_down(link: Link, reason: str | None) -> None:
+    try:
+        if reason and not link.child:
+            await wait_for_all(
+                [each.reply for each in link.connection.pending.values() if each.call], _FAREWELL
+            )
+    finally:
+        await link.close(reason or "it has been stopped")

@@ -1,0 +1,67 @@
+"""The tasks that calls have started at one instance, and the ids under which their users know them."""
+
+from collections.abc import Callable
+
+from trunkline.protocol.call import Client
+from trunkline.protocol.links import rewrite_key
+from trunkline.protocol.revisions import RELATED_TASK
+from trunkline.protocol.wire import Fields, fields_of, mentions, text_of
+from trunkline.upstream.seal import Sealer
+
+_REMEMBERED = 10_000
+_OVER = ("completed", "failed", "cancelled")
+
+
+def open_task_id(sealer: Sealer, user: str, exposed: str | None) -> tuple[str, str] | None:
+    """Return the server and its own id, if this user was given `exposed`."""
+    contents = sealer.unseal(exposed, "task", user)
+    return (contents[0], contents[1]) if contents else None
+
+
+class Tasks:
+    """An exposed id is the server's name and id, sealed for one user, so any replica can route it."""
+
+    def __init__(self, server: str, sealer: Sealer, on_end: Callable[[], None]) -> None:
+        # For what a server sends of its own accord, and for `tasks/list`.
+        self.owners: dict[str, Client] = {}
+        self.running: set[str] = set()
+        self._server = server
+        self._sealer = sealer
+        self._on_end = on_end
+
+    def adopt(self, task: Fields, owner: Client) -> None:
+        if (id := text_of(task.get("taskId"))) is not None:
+            self.owners[id] = owner
+            self.running.add(id)
+            if len(self.owners) > _REMEMBERED:
+                oldest = next(iter(self.owners))
+                del self.owners[oldest]
+                self.running.discard(oldest)
+
+    def finished(self, id: str | None) -> None:
+        if id in self.running:
+            self.running.discard(id)
+            self._on_end()
+
+    def expose(self, task: Fields, user: str) -> Fields:
+        """Return a task's state as its user is to see it."""
+        if text_of(task.get("status")) in _OVER:
+            self.finished(text_of(task.get("taskId")))
+        return dict(
+            rewrite_key(task, "taskId", lambda id: self._sealer.seal([self._server, id], "task", user))
+        )
+
+    def expose_related(self, fields: Fields, user: str) -> Fields:
+        """Return a result, question or notice with the task that it names exposed."""
+        if not (related := _related(fields)):
+            return fields
+        return {**fields, "_meta": {**fields_of(fields["_meta"]), RELATED_TASK: self.expose(related, user)}}
+
+    def owner_of_related(self, fields: Fields) -> Client | None:
+        return self.owners.get(text_of(_related(fields).get("taskId")) or "")
+
+
+def _related(fields: Fields) -> Fields:
+    if "_meta" not in fields or not mentions(fields["_meta"], b"related-task"):
+        return {}
+    return fields_of(fields_of(fields["_meta"]).get(RELATED_TASK))
