@@ -13,6 +13,8 @@ from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.streamable import STREAM
 from trunkline.upstream.web import BROKEN, Rejected, Web
 
+_FORGOTTEN = "it no longer knows the session"
+
 
 class Sse:
     links_to_calls = False
@@ -62,8 +64,8 @@ class Sse:
             headers = {"Content-Type": "application/json"}
             async with await self._web.request("POST", self._endpoint.result(), headers, frame) as response:
                 if response.status == 404:
-                    self._connection.end("it no longer knows the session")
-                    raise NotDelivered("it no longer knows the session")
+                    self._connection.retire(_FORGOTTEN)
+                    raise NotDelivered(_FORGOTTEN)
                 if response.status >= 300:
                     raise Rejected(response)
                 with suppress(*BROKEN):

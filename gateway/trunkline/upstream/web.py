@@ -2,6 +2,7 @@
 
 import ipaddress
 import ssl
+import sys
 import urllib.request
 from contextlib import suppress
 from functools import cache
@@ -12,6 +13,7 @@ from yarl import URL
 
 from trunkline import __version__
 from trunkline.config.launch import Launch
+from trunkline.observe.log import logger
 from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.upstream.oauth import Login
 
@@ -38,6 +40,9 @@ class Rejected(ServerFailure):
 
 @cache
 def _certificates() -> ssl.SSLContext:
+    # On Linux, truststore reads every certificate again for each connection, which stalls all calls.
+    if sys.platform == "linux":
+        return ssl.create_default_context()
     return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
@@ -50,7 +55,17 @@ def _proxy_for(url: URL) -> str | None:
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    return proxy if proxy is None or "://" in proxy else f"http://{proxy}"
+    if proxy is None or proxy.lower().startswith(("http://", "https://")):
+        return proxy
+    if "://" in proxy:
+        raise NotDelivered("its proxy is not an HTTP proxy; name one in HTTPS_PROXY, or use NO_PROXY")
+    return f"http://{proxy}"
+
+
+def _is_redirect(response: aiohttp.ClientResponse) -> bool:
+    # A 302 may follow a POST that has run, so only a GET follows it.
+    statuses = (301, 302, 307, 308) if response.method == "GET" else (301, 307, 308)
+    return response.status in statuses and "Location" in response.headers
 
 
 def _origin(url: URL) -> tuple[str, str | None, int | None]:
@@ -64,6 +79,8 @@ class Web:
             self.url = URL(launch.url)
         except ValueError:
             raise ServerFailure("its `url` is not a valid address") from None
+        self._name = name
+        self._is_well = False
         self._headers = launch.headers
         has_credential = self.url.user or any(key.lower() == "authorization" for key in launch.headers)
         self._login = Login(name, launch.url) if may_log_in and not has_credential else None
@@ -74,7 +91,6 @@ class Web:
             timeout=aiohttp.ClientTimeout(total=None),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"trunkline/{__version__}"},
-            read_bufsize=2**20,
         )
 
     async def request(
@@ -82,11 +98,23 @@ class Web:
     ) -> aiohttp.ClientResponse:
         """Return the response, which the caller releases. Raises `ServerFailure`."""
         token = await self._login.authorization() if self._login else None
-        response = await self._follow(method, url, headers, body, token)
-        if response.status == 401 and self._login:
-            response.release()
-            response = await self._follow(method, url, headers, body, await self._login.renew(token))
+        try:
+            response = await self._follow(method, url, headers, body, token)
+            if response.status == 401 and self._login:
+                response.release()
+                response = await self._follow(method, url, headers, body, await self._login.renew(token))
+        except ServerFailure as failure:
+            self._note(method, failure)
+            raise
+        self._note(method, Rejected(response) if response.status == 429 or response.status >= 500 else None)
         return response
+
+    def _note(self, method: str, failure: ServerFailure | None) -> None:
+        """Log the beginning of an outage. A server that never worked is the supervisor's to report."""
+        if method == "POST":
+            if failure and self._is_well:
+                logger.warning("%s: %s", self._name, failure)
+            self._is_well = failure is None
 
     async def _follow(
         self, method: str, url: URL, headers: dict[str, str], body: bytes | None, token: str | None
@@ -106,13 +134,15 @@ class Web:
                     proxy=self._proxy if at_home else _proxy_for(url),
                     ssl=_certificates() if url.scheme == "https" else True,
                 )
-                if response.status not in (301, 302, 307, 308) or "Location" not in response.headers:
+                if not _is_redirect(response):
                     return response
                 response.release()
                 url = url.join(URL(response.headers["Location"]))
             except aiohttp.ClientConnectorError as error:
                 cause = getattr(error, "certificate_error", None) or error.os_error
                 raise NotDelivered(f"cannot connect to {error.host}:{error.port}: {cause}") from None
+            except aiohttp.ClientHttpProxyError as error:
+                raise NotDelivered(f"the proxy answered HTTP {error.status}; check HTTPS_PROXY") from None
             except (*BROKEN, ValueError) as error:
                 # The error's own text may hold the URL, and with it a secret.
                 raise ServerFailure(f"the HTTP request failed ({type(error).__name__})") from None
