@@ -1,5 +1,6 @@
 """Cuts a byte stream into messages: lines for stdio, events for SSE. Memory stays under a limit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trunkline.protocol.envelope import EDGE
@@ -46,7 +47,7 @@ class Lines:
             self._parts = [_edges(self._parts)]
 
 
-def _edges(parts: list[bytes]) -> bytes:
+def _edges(parts: Sequence[bytes | bytearray]) -> bytes:
     ends = b"".join(part if len(part) <= 2 * EDGE else part[:EDGE] + part[-EDGE:] for part in parts)
     # The NUL keeps the two ends from ever reading as one whole message.
     return ends[:EDGE] + b"\0" + ends[-EDGE:] if len(ends) > EDGE else ends
@@ -62,12 +63,15 @@ class Events:
         self._lines = Lines(limit + len(b"data: "))
         self._kind = b""
         self._id: str | None = None
-        self._data: list[bytes] = []
+        # Grows in place from the second line on: a list of short lines would take many times their size.
+        self._data: bytes | bytearray | None = None
         self._size = 0
         self._after_return = False
 
     def feed(self, data: bytes) -> list[tuple[bytes, bytes | Oversize]]:
         """Return the type and data of each event that `data` completes. Empty events are left out."""
+        if not data:
+            return []
         # A line ends in CR, LF or both, and a read may end between the two.
         skip_feed, self._after_return = self._after_return, data.endswith(b"\r")
         if skip_feed:
@@ -90,10 +94,7 @@ class Events:
         value = line[start + 1 :] if line[start : start + 1] == b" " else line[start:]
         name = name.removeprefix(b"\xef\xbb\xbf")
         if name == b"data":
-            self._size += len(value) + unseen + bool(self._data)
-            self._data.append(value)
-            if self._size > self._limit:
-                self._data = [_edges(self._data)]
+            self._add(value, unseen)
         elif name == b"event":
             self._kind = value
         elif name == b"id" and value.isascii() and value.decode().isprintable():
@@ -101,9 +102,19 @@ class Events:
         elif name == b"retry" and value.isdigit() and len(value) < 10:
             self.retry = int(value) / 1000
 
+    def _add(self, value: bytes, unseen: int) -> None:
+        self._size += len(value) + unseen + (self._data is not None)
+        if self._data is None:
+            self._data = value
+        else:
+            self._data = self._data if isinstance(self._data, bytearray) else bytearray(self._data)
+            self._data += b"\n" + value
+        if self._size > self._limit:
+            self._data = _edges([self._data])
+
     def _finish(self) -> tuple[bytes, bytes | Oversize] | None:
-        kind, data, size = self._kind or b"message", b"\n".join(self._data), self._size
-        self._kind, self._data, self._size = b"", [], 0
+        kind, data, size = self._kind or b"message", bytes(self._data or b""), self._size
+        self._kind, self._data, self._size = b"", None, 0
         if self._id is not None:
             self.last_id = self._id
         if size > self._limit:

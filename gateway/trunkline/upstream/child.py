@@ -19,7 +19,9 @@ _TAIL_LINES = 10
 # How long a process gets to exit after its input closes, and again after SIGTERM.
 _GRACE = 1.0
 # Its last words may still be in the pipes when its exit is seen.
-_LAST_WORDS = 0.1
+LAST_WORDS = 0.1
+# How long a flooding pipe is left unread, so that everyone else gets a turn.
+REST = 0.002
 
 
 class Child(asyncio.SubprocessProtocol):
@@ -56,6 +58,9 @@ class Child(asyncio.SubprocessProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._process = cast(asyncio.SubprocessTransport, transport)
         self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+        self._outputs = {
+            fd: cast(asyncio.ReadTransport, self._process.get_pipe_transport(fd)) for fd in (1, 2)
+        }
         self._pid = self._process.get_pid()
         self._reaper.watch(self._pid)
 
@@ -68,15 +73,16 @@ class Child(asyncio.SubprocessProtocol):
                 break
             logger.info("[%s] %s", self._name, self._text(line[:_TAIL_BYTES]))
         if len(data) > 4 * _TAIL_BYTES:
-            self._rest(fd, 0.002)
+            self._hold(fd)
+            self._loop.call_later(REST, self._release, fd)
 
-    def _rest(self, fd: int, seconds: float) -> None:
-        """Leave a flooding pipe unread for a moment, so that everyone else gets a turn."""
-        assert self._process is not None
-        pipe = cast(asyncio.ReadTransport, self._process.get_pipe_transport(fd))
-        if not pipe.is_closing():
-            pipe.pause_reading()
-            self._loop.call_later(seconds, lambda: None if pipe.is_closing() else pipe.resume_reading())
+    def _hold(self, fd: int) -> None:
+        if not self._outputs[fd].is_closing():
+            self._outputs[fd].pause_reading()
+
+    def _release(self, fd: int) -> None:
+        if not self._outputs[fd].is_closing():
+            self._outputs[fd].resume_reading()
 
     def _text(self, data: bytes) -> str:
         return redact(data.decode(errors="replace"), self._launch.secrets).rstrip()
@@ -84,11 +90,11 @@ class Child(asyncio.SubprocessProtocol):
     def last_lines(self) -> list[str]:
         # A full tail begins in the middle of a line, and so perhaps of a secret.
         lines = self._text(self._tail).splitlines()[len(self._tail) == _TAIL_BYTES :]
-        return [line[:500] for line in lines if line.strip()][-_TAIL_LINES:]
+        return [line[:300] for line in lines if line.strip()][-_TAIL_LINES:]
 
     def process_exited(self) -> None:
         self._exited.set_result(None)
-        self._loop.call_later(_LAST_WORDS, self._report_exit)
+        self._loop.call_later(LAST_WORDS, self._report_exit)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._report_exit()
@@ -112,8 +118,11 @@ class Child(asyncio.SubprocessProtocol):
         try:
             self._ask_to_exit()
             await wait_for_all([self._exited], _GRACE)
-            self._signal(signal.SIGTERM)
-            await wait_for_all([self._exited], _GRACE)
+            # What a wrapper such as npx has started needs its time too.
+            deadline, remains = self._loop.time() + _GRACE, self._signal(signal.SIGTERM)
+            while remains and self._loop.time() < deadline:
+                await asyncio.sleep(0.01)
+                remains = not self._exited.done() if sys.platform == "win32" else self._signal(0)
         finally:
             self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
             await wait_for_all([self._exited], _GRACE)
@@ -121,9 +130,12 @@ class Child(asyncio.SubprocessProtocol):
             self._stdin.abort()
             self._process.close()
 
-    def _signal(self, number: int) -> None:
+    def _signal(self, number: int) -> bool:
+        """Tell whether any process of the group was left to get the signal."""
         with suppress(OSError):
             if sys.platform == "win32":
                 os.kill(self._pid, number)
             else:
                 os.killpg(self._pid, number)
+            return True
+        return False

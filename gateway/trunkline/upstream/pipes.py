@@ -1,19 +1,25 @@
 """The stdio transport: a child that takes one message per line."""
 
+from collections import OrderedDict, deque
 from time import monotonic
 
 from trunkline.config.launch import Launch
 from trunkline.protocol.errors import NotDelivered
-from trunkline.protocol.framing import Lines
-from trunkline.upstream.child import Child
+from trunkline.protocol.framing import Lines, Oversize
+from trunkline.upstream.child import LAST_WORDS, REST, Child
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.reaper import Reaper
 
 # A child that has read nothing for this many seconds, with this many bytes waiting, gets no more.
 _STALLED = 1.0
 _BACKLOG = 16 * 2**20
-# More lines than this in one read are a flood.
+# What holding a frame costs, besides its bytes.
+_OVERHEAD = 200
+# More lines than this in one read are a flood, and are taken in turns with everyone else's work.
 _BURST = 256
+_JUNK_SHOWN = 5
+# A last reply may be behind a flood, so the news of an exit is put off up to so many times.
+_REPRIEVES = 10
 
 
 class Pipes(Child):
@@ -24,26 +30,41 @@ class Pipes(Child):
         self._connection = connection
         self._lines = Lines(connection.limit)
         # Frames wait here rather than in the pipe's buffer, so that a cancelled one can be taken back.
-        self._backlog: dict[object, bytes] = {}
+        self._backlog: OrderedDict[object, bytes] = OrderedDict()
         self._backlog_size = 0
+        # The part of it that is not requests, which no user's limits hold in check.
+        self._notices_size = 0
         self._full_since: float | None = None
+        self._flood: deque[bytes | Oversize] = deque()
+        self._flooded_at = 0.0
+        self._reprieves = _REPRIEVES
 
     def send(self, frame: bytes, request: Pending | None) -> None:
         if self._stdin.is_closing():
             self._connection.retire("its process closed its input")
             raise NotDelivered("its process closed its input")
-        if self._full_since is None:
+        if self._full_since is None and not self._backlog:
             self._stdin.writelines((frame, b"\n"))
-        elif self._backlog_size > _BACKLOG and monotonic() - self._full_since > _STALLED:
+            return
+        is_stalled = self._full_since is not None and monotonic() - self._full_since > _STALLED
+        if (is_stalled and self._backlog_size > _BACKLOG) or (not request and self._notices_size > _BACKLOG):
             raise NotDelivered("its process has stopped reading its input")
-        else:
-            self._backlog[request or object()] = frame
-            self._backlog_size += len(frame)
+        key = request or object()
+        self._backlog[key] = frame
+        self._count(key, len(frame) + _OVERHEAD)
+
+    def _count(self, key: object, size: int) -> None:
+        self._backlog_size += size
+        if not isinstance(key, Pending):
+            self._notices_size += size
+
+    def _take_back(self, key: object) -> bytes:
+        frame = self._backlog.pop(key)
+        self._count(key, -len(frame) - _OVERHEAD)
+        return frame
 
     def abandon(self, request: Pending) -> bool:
-        unsent = self._backlog.pop(request, b"")
-        self._backlog_size -= len(unsent)
-        return not unsent
+        return request not in self._backlog or not self._take_back(request)
 
     async def flush(self) -> None:
         """A pipe keeps its order."""
@@ -57,29 +78,54 @@ class Pipes(Child):
         self._loop.call_soon(self._send_backlog)
 
     def _send_backlog(self) -> None:
-        for key in list(self._backlog):
-            if self._full_since is not None or self._stdin.is_closing():
-                return
-            frame = self._backlog.pop(key)
-            self._backlog_size -= len(frame)
-            self._stdin.writelines((frame, b"\n"))
+        while self._backlog and self._full_since is None and not self._stdin.is_closing():
+            self._stdin.writelines((self._take_back(next(iter(self._backlog))), b"\n"))
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd != 1:
             super().pipe_data_received(fd, data)
             return
         lines = self._lines.feed(data)
+        if len(lines) <= _BURST and not self._flood:
+            for line in lines:
+                self._connection.receive(line)
+            return
+        if not self._flood:
+            self._hold(1)
+            self._loop.call_soon(self._take_turn)
+        # Finding out that a line is junk costs more than relaying a call, so most of it is not parsed.
+        self._flood += lines[:_JUNK_SHOWN]
+        self._flood += [
+            line for line in lines[_JUNK_SHOWN:] if isinstance(line, Oversize) or b"jsonrpc" in line
+        ]
+
+    def _take_turn(self) -> None:
         started = monotonic()
-        for line in lines:
-            self._connection.receive(line)
-        if len(lines) > _BURST:
-            self._rest(fd, monotonic() - started)
+        self._take_flood(_BURST)
+        self._flooded_at = monotonic()
+        if self._flood:
+            self._loop.call_later(self._flooded_at - started, self._take_turn)
+        else:
+            self._loop.call_later(REST, self._release, 1)
+
+    def _take_flood(self, most: int) -> None:
+        for _ in range(min(most, len(self._flood))):
+            self._connection.receive(self._flood.popleft())
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
+            self._take_flood(len(self._flood))
             self._connection.receive(self._lines.flush())
+        if fd != 2:
             # An exit code says more, so the exit gets a moment to be seen first.
-            self._loop.call_later(0.1, self._report_exit)
+            self._loop.call_later(LAST_WORDS, self._report_exit)
+
+    def _report_exit(self) -> None:
+        if self._reprieves and (self._flood or monotonic() - self._flooded_at < LAST_WORDS):
+            self._reprieves -= 1
+            self._loop.call_later(LAST_WORDS, self._report_exit)
+        else:
+            super()._report_exit()
 
     def _ask_to_exit(self) -> None:
         self._stdin.close()
