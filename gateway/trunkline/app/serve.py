@@ -101,3 +101,5 @@ async def _follow(path: str, desk: Desk, front: Front) -> None:
                 front.reconfigure(config)
         except ConfigError as error:
             logger.error("Keeping the running config. %s", error)
+        except Exception:
+            logger.exception("Internal error in applying %s; please report it", path)

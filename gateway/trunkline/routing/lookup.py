@@ -1,5 +1,6 @@
 """From a tool's or prompt's exposed name to its server."""
 
+import asyncio
 import difflib
 
 from trunkline.protocol.errors import INVALID_PARAMS, NotDelivered, RpcError, ServerFailure
@@ -37,16 +38,27 @@ async def look_again(catalog: Catalog, viewer: Viewer, kind: str, name: str) -> 
     servers.sort(key=lambda server: (not _is_up(server, viewer), not viewer.prefix(server)))
     unavailable = None
     for server in servers:
-        await catalog.settle(viewer, kind, [server], missed=True)
         try:
-            if name not in catalog.table(viewer, kind).entries:
-                await _await_first_list(server, viewer, kind)
+            await _await_name(catalog, server, viewer, kind, name)
         except NotDelivered as failure:
             if viewer.prefix(server) or len(visible) == 1:
                 unavailable = unavailable or Unavailable(server, failure)
         if entry := catalog.table(viewer, kind).entries.get(name):
             return entry
+        if catalog.servers.get(server.name) is not server:
+            # A reload has replaced it meanwhile.
+            return await look_again(catalog, viewer, kind, name)
     raise unavailable or _unknown(catalog, viewer, kind, name)
+
+
+async def _await_name(catalog: Catalog, server: Server, viewer: Viewer, kind: str, name: str) -> None:
+    try:
+        async with asyncio.timeout(timeout := server.config.timeout):
+            await catalog.settle(viewer, kind, [server], missed=True)
+            if name not in catalog.table(viewer, kind).entries:
+                await _await_first_list(server, viewer, kind)
+    except TimeoutError:
+        raise NotDelivered(f"it timed out after {timeout:g} s (`timeout`) while starting") from None
 
 
 def _is_up(server: Server, viewer: Viewer) -> bool:

@@ -5,8 +5,11 @@ from contextlib import suppress
 
 from trunkline.protocol.errors import RpcError, ServerFailure
 from trunkline.upstream.background import wait_for_all
-from trunkline.upstream.connection import Connection
+from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.handshake import own_meta
+
+# A blocking call that is made within this share of a ping's time may have got ahead of its answer.
+_OVERTAKING = 0.1
 
 
 async def end_when_hung(connection: Connection, hung_after: float, *, is_child: bool) -> None:
@@ -27,9 +30,6 @@ async def end_when_hung(connection: Connection, hung_after: float, *, is_child: 
 
 async def _is_hung(connection: Connection, hung_after: float) -> bool:
     heard = connection.frames_heard
-    # A server that does one thing at a time may be busy with any of these. Calls made after the ping
-    # are no excuse, or steady traffic would keep a frozen server in place for ever.
-    earlier = [request.reply for request in connection.pending.values() if request.call]
     try:
         ping = connection.send(
             "server/discover" if connection.modern else "ping", {}, own_meta(connection), None
@@ -37,17 +37,27 @@ async def _is_hung(connection: Connection, hung_after: float) -> bool:
     except ServerFailure:
         ping = None
     try:
-        if ping is None:
-            await asyncio.sleep(hung_after)
-        else:
-            await wait_for_all([ping.reply], hung_after)
-            if ping.reply.done():
-                with suppress(RpcError, ServerFailure):
-                    ping.reply.result()
-                return False
-        while connection.frames_heard == heard and not all(reply.done() for reply in earlier):
-            await wait_for_all(earlier, 1)
+        if await _is_answered(ping, hung_after * _OVERTAKING):
+            return False
+        # A server that does one thing at a time may be busy with any of these. Later calls are no
+        # excuse, or steady traffic would keep a frozen server in place for ever.
+        excuses = [request.reply for request in connection.pending.values() if request.call]
+        if await _is_answered(ping, hung_after * (1 - _OVERTAKING)):
+            return False
+        while connection.frames_heard == heard and not all(reply.done() for reply in excuses):
+            await wait_for_all(excuses, 1)
         return connection.frames_heard == heard
     finally:
         if ping is not None:
             connection.forget(ping, "No longer needed.")
+
+
+async def _is_answered(ping: Pending | None, seconds: float) -> bool:
+    if ping is None:
+        await asyncio.sleep(seconds)
+        return False
+    await wait_for_all([ping.reply], seconds)
+    if ping.reply.done():
+        with suppress(RpcError, ServerFailure):
+            ping.reply.result()
+    return ping.reply.done()

@@ -46,7 +46,7 @@ class Instance:
         self.calls: dict[Call, Stay] = {}
         self.last_used = monotonic()
         self.questions = self.open_questions = 0
-        self.lists = Lists(config.name, site.events.listing_replaced, self._announce)
+        self.lists = Lists(config, site.events.listing_replaced, self._announce)
         self.subscriptions = Subscriptions(self.lists.changed)
         self.tasks = Tasks(config.name, site.sealer, self.outdate_results)
         self.inbox = Inbox(self)

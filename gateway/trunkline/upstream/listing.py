@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 from msgspec import Raw
@@ -20,6 +21,8 @@ KINDS = {
     "resources": ("resources/list", "resources"),
     "resourceTemplates": ("resources/templates/list", "resources"),
 }
+# Every edit of a config, and every new value of a caller's header, leaves a snapshot behind.
+_MOST_SNAPSHOTS = 2000
 
 
 class Items(msgspec.Struct, eq=False, weakref=True):
@@ -34,7 +37,7 @@ class Listing(msgspec.Struct, eq=False):
 
 
 class Snapshot(msgspec.Struct):
-    format: int = 1
+    format: Literal[1] = 1
     # None while the server has been started but has never answered.
     listing: Listing | None = None
     # It did not survive a `server/discover`.
@@ -60,3 +63,8 @@ def save_snapshot(key: str, snapshot: Snapshot) -> None:
         write_atomically(_path(key), encode(snapshot))
     except OSError as error:
         logger.warning("Cannot save a snapshot: %s. Set TRUNKLINE_HOME to a writable folder.", error)
+    # Another gateway may be removing the same files.
+    with suppress(OSError):
+        if len(files := list(_path(key).parent.iterdir())) > _MOST_SNAPSHOTS:
+            for file in sorted(files, key=lambda file: file.stat().st_mtime)[: -_MOST_SNAPSHOTS * 9 // 10]:
+                file.unlink()

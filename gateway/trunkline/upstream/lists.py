@@ -6,8 +6,9 @@ from time import monotonic
 
 from msgspec import Raw
 
+from trunkline.config.models import ServerConfig
 from trunkline.observe.log import logger, redact
-from trunkline.protocol.errors import METHOD_NOT_FOUND, RpcError, ServerFailure
+from trunkline.protocol.errors import METHOD_NOT_FOUND, NotDelivered, RpcError, ServerFailure
 from trunkline.protocol.wire import Fields, items_of, text_of, value_of
 from trunkline.upstream.background import Background, wait_for_all
 from trunkline.upstream.connection import Connection
@@ -24,14 +25,17 @@ _RECHECK = 1.0
 
 
 class Lists:
-    def __init__(self, name: str, on_change: Callable[[], None], announce: Callable[[str], None]) -> None:
+    def __init__(
+        self, config: ServerConfig, on_change: Callable[[], None], announce: Callable[[str], None]
+    ) -> None:
         self.listing: Listing | None = None
         # What could not be listed, and why.
         self.problems: dict[str, str] = {}
         # The server's own caching hints.
         self.expires: dict[str, float] = {}
         self.public: set[str] = set()
-        self._name = name
+        self._name = config.name
+        self._timeout = config.timeout or _PAGE_TIMEOUT
         self._on_change = on_change
         self._announce = announce
         self._connection: Connection | None = None
@@ -75,11 +79,13 @@ class Lists:
         self._shown.add(kind)
 
     async def read(self, kind: str, *, anew: bool = False) -> None:
-        """Wait for the reading of a list that is under way, however slow the server is."""
+        """Wait for the reading of a list that is under way. Raises `NotDelivered` after the timeout."""
         if anew:
             self._read_again(kind)
-        if kind in self._reading:
-            await wait_for_all([self._reading[kind]], _PAGE_TIMEOUT)
+        if reading := self._reading.get(kind):
+            await wait_for_all([reading], self._timeout)
+            if not reading.done():
+                raise NotDelivered(f"it timed out after {self._timeout:g} s (`timeout`) listing its {kind}")
 
     async def complete(self) -> None:
         await self._readers.join()
@@ -166,7 +172,7 @@ class Lists:
         while True:
             try:
                 page = await connection.wait(
-                    connection.send(method, params, own_meta(connection), _PAGE_TIMEOUT)
+                    connection.send(method, params, own_meta(connection), max(self._timeout, _PAGE_TIMEOUT))
                 )
             except RpcError as error:
                 if error.code != METHOD_NOT_FOUND:

@@ -4,7 +4,7 @@ import asyncio
 import random
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from trunkline.config.errors import ConfigError
 from trunkline.observe.log import logger, redact
@@ -21,6 +21,8 @@ State = Literal["stopped", "starting", "ready", "backoff"]
 
 # Long enough for `npx` or `uvx` to download a server.
 _START_LIMIT = 120.0
+# A start that takes longer is logged, since lists have stopped waiting for it by then.
+_SLOW_START = 8.0
 # A run this long wipes the record of earlier crashes.
 _STABLE = 10.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
@@ -113,9 +115,12 @@ class Supervisor:
 
     def _report(self, reason: str) -> None:
         if reason != self.error:
-            tail = "".join(f" | {line}" for line in self.stderr())
-            logger.warning("%s: %s%s", self._instance.config.name, reason, tail and f"; last output:{tail}")
+            self._warn(reason)
         self.error = reason
+
+    def _warn(self, text: str) -> None:
+        tail = "".join(f" | {line}" for line in self.stderr())
+        logger.warning("%s: %s%s", self._instance.config.name, text, tail and f"; last output:{tail}")
 
     def stderr(self) -> list[str]:
         return self.link.child.last_lines() if self.link and self.link.child else []
@@ -133,10 +138,10 @@ class Supervisor:
             began = monotonic()
             hung_after = instance.site.config.limits.hung_after
             watchers.start(end_when_hung(connection, hung_after, is_child=link.child is not None))
-            if await self._serve(connection):
+            if await self._serve(connection, watchers.start(self._save_lists())):
                 reason = connection.ended.result()
-                if monotonic() - began > _STABLE:
-                    self._crashes = 0
+            if reason is None or monotonic() - began > _STABLE:
+                self._crashes = 0
         except ServerFailure as failure:
             reason = redact(str(failure), connection.secrets)
             if not connection.revision and instance.fall_back_on_initialize():
@@ -159,20 +164,30 @@ class Supervisor:
         await link.start()
         await instance.await_client()
         limit = max(_START_LIMIT, instance.config.timeout or 0)
+        slow = asyncio.get_running_loop().call_later(
+            min(_SLOW_START, instance.timeout or _SLOW_START),
+            self._warn,
+            "it has not answered since it was started",
+        )
         try:
             async with asyncio.timeout(limit):
                 await instance.attach(link)
         except TimeoutError:
             raise ServerFailure(f"it did not answer within {limit:g} s of starting") from None
+        finally:
+            slow.cancel()
         self.connection, self.error, self.start_seconds = link.connection, None, monotonic() - began
         logger.info("%s: ready (protocol %s)", instance.config.name, link.connection.revision)
         self._enter("ready")
 
-    async def _serve(self, connection: Connection) -> bool:
+    async def _save_lists(self) -> None:
+        await self._instance.lists.complete()
+        await self._instance.save_snapshot()
+
+    async def _serve(self, connection: Connection, saving: asyncio.Future[Any]) -> bool:
         """Wait until the connection ends (True) or the instance has been idle for long enough (False)."""
         instance = self._instance
-        await instance.lists.complete()
-        await instance.save_snapshot()
+        await asyncio.wait([saving, connection.ended], return_when=asyncio.FIRST_COMPLETED)
         while not connection.ended.done():
             left = instance.idle_in()
             if left is not None and left <= 0:
