@@ -1,0 +1,1 @@
+"""A long run of checked calls under random faults."""

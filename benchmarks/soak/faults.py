@@ -1,0 +1,70 @@
+"""What goes wrong during the run."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import psutil
+
+from benchmarks.load.transports import StreamableHttp
+
+from .callers import call, connect
+from .stage import Stage
+
+
+class Faults:
+    def __init__(self, stage: Stage, chance: random.Random) -> None:
+        self.counts: Counter[str] = Counter()
+        self.over = asyncio.Event()
+        self._stage = stage
+        self._chance = chance
+
+    async def run(self) -> None:
+        await asyncio.gather(
+            self._repeat("kills", 6, lambda: self._signal("killed", psutil.Process.kill)),
+            self._repeat("freezes", 8, lambda: self._signal("frozen", psutil.Process.suspend)),
+            self._repeat("remote restarts", 4, self._restart),
+            self._repeat("reloads", 2, self._reload),
+            self._repeat("dropped clients", 0.1, self._drop_client),
+        )
+
+    async def _repeat(self, name: str, mean_pause: float, fault: Callable[[], Awaitable[int]]) -> None:
+        while not self.over.is_set():
+            self.counts[name] += await fault()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.over.wait(), self._chance.expovariate(1 / mean_pause))
+
+    async def _signal(self, role: str, send: Callable[[psutil.Process], None]) -> int:
+        hit = 0
+        for child in self._stage.children(self._chance.choice(["stdio", "http"]), role):
+            with suppress(psutil.NoSuchProcess):
+                if child.status() != psutil.STATUS_STOPPED:
+                    send(child)
+                    hit += 1
+        return hit
+
+    async def _restart(self) -> int:
+        await asyncio.to_thread(self._stage.start_remote, "restarted")
+        return 1
+
+    async def _reload(self) -> int:
+        self._stage.save()
+        return 1
+
+    async def _drop_client(self) -> int:
+        """Vanish with calls in flight, without ending the session."""
+        transport = StreamableHttp(self._stage.url)
+        client = await connect(transport, self._chance.choice(["legacy", "modern"]))
+        servers = ["remote", "reloaded", "frozen", *["private"] * (self._chance.random() < 0.1)]
+        await transport.prepare(len(servers))
+        calls = [asyncio.create_task(call(client, server, "x" * 50_000)) for server in servers]
+        await asyncio.sleep(self._chance.random() * 0.003)
+        for each in calls:
+            each.cancel()
+        transport.close()
+        for outcome in await asyncio.gather(*calls, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                raise outcome
+        return 1

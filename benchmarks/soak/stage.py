@@ -1,0 +1,115 @@
+"""Two gateways, one on each front, that share a config, a state folder and two remote servers."""
+
+import ctypes
+import json
+import os
+import re
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.gateways.process import SERVER, TRUNKLINE, Process, free_port
+from benchmarks.load.transports import Failure
+
+# No call to these may fail. A reload is no excuse.
+HEALTHY = ("legacy", "modern", "remote", "reloaded", "private")
+VICTIMS = ("killed", "frozen", "restarted")
+_SET_CHILD_SUBREAPER = 36
+
+
+def until(condition: Callable[[], Any], what: str) -> Any:
+    deadline = time.monotonic() + 60
+    while not (found := condition()):
+        if time.monotonic() > deadline:
+            raise Failure(f"waited in vain until {what}")
+        time.sleep(0.05)
+    return found
+
+
+def descendants(process: psutil.Process, role: str | None = None) -> list[psutil.Process]:
+    found = []
+    for child in process.children(recursive=True):
+        with suppress(psutil.Error):
+            if child.status() != psutil.STATUS_ZOMBIE and role in (None, child.environ().get("ROLE")):
+                found.append(child)
+    return found
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Stage:
+    def __init__(self, home: Path) -> None:
+        # Orphans now come to this process, where they can be counted.
+        ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
+        self._home = home
+        self._config = home / "config.json"
+        self._ports = {"remote": free_port(), "restarted": free_port()}
+        self._remotes: dict[str, Process] = {}
+        self._edition = 0
+        self.limits = {"hungAfter": 5, "sessionIdle": 10}
+        self.gateways: dict[str, Process] = {}
+
+    def start(self) -> None:
+        for name in self._ports:
+            self.start_remote(name)
+        self.save()
+        serve = [*TRUNKLINE, "serve", "--config", str(self._config)]
+        self.gateways["stdio"] = Process(serve, self._home, piped=True)
+        self.gateways["http"] = Process([*serve, "--http", "0"], self._home)
+        self.url = until(lambda: re.search(r"Listening on (\S+)", self.log()), "the gateway listens")[1]
+
+    def log(self) -> str:
+        return (self._home / "log").read_text(errors="replace")
+
+    def start_remote(self, name: str) -> None:
+        """Start a remote server, killing the one that runs."""
+        if name in self._remotes:
+            self._remotes[name].popen.kill()
+            self._remotes[name].popen.wait()
+        era, style = ("modern", "json") if name == "remote" else ("legacy", "stream")
+        self._remotes[name] = Process([*SERVER, era, "1", style, str(self._ports[name])], self._home)
+        until(lambda: _listens(self._ports[name]), f"{name} listens")
+
+    def save(self) -> None:
+        """Write the config as an editor does, with new settings for the server `reloaded`."""
+
+        def child(role: str, era: str = "legacy", **settings: Any) -> dict[str, Any]:
+            return {"command": SERVER[0], "args": [SERVER[1], era, "1"], "env": {"ROLE": role}, **settings}
+
+        self._edition += 1
+        servers = {
+            "legacy": child("legacy"),
+            "modern": child("modern", "modern"),
+            "reloaded": child(f"reloaded {self._edition}"),
+            "private": child("private", scope="session"),
+            "killed": child("killed"),
+            "frozen": child("frozen", "modern", timeout=0.5),
+            **{name: {"url": f"http://127.0.0.1:{port}/mcp"} for name, port in self._ports.items()},
+        }
+        draft = self._home / "draft"
+        draft.write_text(json.dumps({"mcpServers": servers, "limits": self.limits}))
+        os.replace(draft, self._config)
+
+    def children(self, front: str, role: str) -> list[psutil.Process]:
+        return descendants(psutil.Process(self.gateways[front].popen.pid), role)
+
+    def stop(self) -> int:
+        """End one gateway in good order and kill the other. Return how many processes they left."""
+        for process in self._remotes.values():
+            process.popen.kill()
+        for front, process in self.gateways.items():
+            (process.popen.terminate if front == "http" else process.popen.kill)()
+        with suppress(Failure):
+            until(lambda: not descendants(psutil.Process()), "all have ended")
+        left = descendants(psutil.Process())
+        for process in left:
+            process.kill()
+        return len(left)
