@@ -4,6 +4,7 @@ import json
 import textwrap
 
 from trunkline.install.plans import Plan
+from trunkline.observe.log import printable
 
 
 def show_servers(plan: Plan, moving: str, staying: str) -> None:
@@ -40,8 +41,3 @@ def confirm_and_apply(plan: Plan, yes: bool) -> bool:
     if backups.exists():
         print(f"\nThe files as they were are in {backups}")
     return True
-
-
-def printable(text: str) -> str:
-    """A name from a file must not be able to steer the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

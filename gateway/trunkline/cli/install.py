@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
 from trunkline.app import Report
-from trunkline.cli.changes import confirm_and_apply, printable, show_entry, show_servers
+from trunkline.cli.changes import confirm_and_apply, show_entry, show_servers
 from trunkline.config.clients import CLIENTS
 from trunkline.config.errors import ConfigError
 from trunkline.install.installing import plan_install
@@ -15,6 +15,7 @@ from trunkline.install.lookup import ENTRY_NAMES
 from trunkline.install.plans import Plan
 from trunkline.install.targets import Target, files_found, resolve
 from trunkline.install.warming import start_once, startable
+from trunkline.observe.log import printable, start_logging
 
 
 def run(args: argparse.Namespace) -> int:
@@ -57,6 +58,7 @@ def _show_clients() -> None:
 def _start_servers(plan: Plan) -> None:
     if not plan.config or not plan.config.exists():
         return
+    start_logging("error")
     config, waiting = startable(plan.config)
     print("\nStarting each server once, so that the client's first list is complete:")
     for name in waiting:
@@ -68,7 +70,7 @@ def _start_servers(plan: Plan) -> None:
 
         def on_done(report: Report) -> None:
             outcome = report.error or _count(report.tools, "tool")
-            lines = "\n          ".join(map(printable, f"{report.name}: {outcome}".splitlines()))
+            lines = "\n          ".join(map(printable, [f"{report.name}: {outcome}", *report.stderr[-3:]]))
             console.print(f"  {'failed' if report.error else 'ok':7} {lines}")
             progress.advance(task)
 

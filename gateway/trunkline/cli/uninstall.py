@@ -3,6 +3,7 @@
 import argparse
 
 from trunkline.cli.changes import confirm_and_apply, show_servers
+from trunkline.config.places import state_dir
 from trunkline.install.restoring import plan_uninstall
 from trunkline.install.targets import resolve
 
@@ -12,7 +13,7 @@ def run(args: argparse.Namespace) -> int:
         plan = plan_uninstall(target)
         print(f"{target.client.title}: {target.path}")
         if not plan.writes:
-            print("Trunkline is not installed there; nothing to change.")
+            print(f"`install` has made no entry there, as far as {state_dir()} shows; nothing to change.")
             continue
         show_servers(plan, "These servers go back:", "These do not:")
         print(f'\nThe "{next(iter(plan.entry))}" entry is removed.')

@@ -12,7 +12,7 @@ from trunkline.config.models import ServerConfig
 
 # Anything else between braces, such as a shell's `${file%.txt}`, is plain text. `$${` is a literal `${`.
 _REFERENCE = re.compile(
-    r"\$\$\{|\$\{(?:(?P<kind>env|header|input|file|config|command|workspaceFolder):(?P<of>[^{}]+?)"
+    r"\$\$\{|\$\{(?:(?P<kind>env|header|input|file|config|command|workspaceFolder):(?!-)(?P<of>[^{}]+?)"
     r"|(?P<name>[A-Za-z_]\w*|/))"
     r"(?::-(?P<default>[^{}]*))?\}"
 )

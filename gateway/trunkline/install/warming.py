@@ -1,6 +1,5 @@
 """Starts each server once, so that the client's first list is complete."""
 
-import asyncio
 import os
 from collections.abc import Callable
 from contextlib import chdir
@@ -9,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from trunkline.app import Report, survey
+from trunkline.app.loop import run
 from trunkline.config.environment import is_basic
 from trunkline.config.load import load_config
 from trunkline.config.models import Config
@@ -38,7 +38,7 @@ def start_once(config: Config, folder: Path | None, on_done: Callable[[Report], 
             if not is_basic(reference.name) and not _is_inherited(config, reference.name):
                 del os.environ[reference.name]
     with chdir(folder or Path.cwd()):
-        return asyncio.run(survey(config, on_done))
+        return run(survey(config, on_done))
 
 
 def _is_inherited(config: Config, name: str) -> bool:
