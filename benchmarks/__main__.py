@@ -15,7 +15,7 @@ from .gateways.contenders import DIRECT, OURS, PEER_GATEWAYS, PLAIN
 from .gateways.install import install_peers
 from .gateways.process import ROOT
 from .report.page import write_page
-from .report.tables import as_text, dns_table
+from .report.tables import as_text, dns_table, scale_table
 from .report.targets import targets_table
 from .rows import commands, dns_cache, throughput
 from .rows.figures import Effort, Result
@@ -66,6 +66,8 @@ async def main(args: argparse.Namespace) -> int:
     async for result in measure(chosen, effort):
         results[result.name] = result
         print(as_text(result), end="\n\n", flush=True)
+    if scaled := [results[row.name] for row in SCALE if row.name in results]:
+        print(scale_table(scaled), end="\n\n")
     if dns_cache.NAME in results:
         print(dns_table(results[dns_cache.NAME]), end="\n\n")
     print(targets_table(results), f"{perf_counter() - started:.0f} s", sep="\n\n")

@@ -148,7 +148,7 @@ COMMANDS = [
 async def measure(row: Timed, effort: Effort) -> Result:
     result = Result(row.name, row.title)
     times: dict[str, list[float]] = {
-        name: [] for name in row.launches if effort.peers or name not in PROGRAMS
+        name: [] for name in row.launches if effort.peers or name in (OURS.name, IMPORT_SDK)
     }
     # The median leaves out a first launch that found the disk cache cold.
     for _ in range(effort.rounds):

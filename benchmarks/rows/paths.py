@@ -23,6 +23,8 @@ class Row:
     sessions: int = 0
     # The size of the results that another client fetches meanwhile from a second server.
     neighbour: int = 0
+    # How many times the usual length its warm-up and rounds are.
+    length: int = 1
 
 
 def _route(setup: Setup) -> Row:
@@ -41,7 +43,7 @@ _ROUTES = [
 
 # Neighbouring rows with the same set-up share their processes, so the large payloads come last.
 PATHS = [
-    Row("small", "Small call", USUAL),
+    Row("small", "Small call", USUAL, length=3),
     Row("latency", "Small call, one caller", USUAL, callers=1),
     Row("resource", "Resource read", USUAL, workloads.reads),
     Row("prompt", "Prompt", USUAL, workloads.prompts),
@@ -71,7 +73,7 @@ def _dimensions(factor: int) -> list[Row]:
         Row(f"scale-list-{factor}x", f"{tools:,} tools, list", Setup(tools=tools), workloads.lists, 1),
         Row(f"scale-sessions-{factor}x", f"{sessions:,} open sessions", USUAL, sessions=sessions),
         Row(f"scale-flight-{factor}x", f"{calls:,} calls in flight", USUAL, Calls(gather=calls), calls, True),
-        Row(f"scale-result-{factor}x", f"{megabytes} MB result", USUAL, Calls(records=size), 1),
+        Row(f"scale-result-{factor}x", f"{megabytes} MB result", USUAL, Calls(records=size), 1, length=2),
         Row(
             f"scale-neighbour-{factor}x",
             f"Small call beside {megabytes} MB results",
@@ -79,6 +81,7 @@ def _dimensions(factor: int) -> list[Row]:
             Calls(server=0),
             callers=1,
             neighbour=size,
+            length=3,
         ),
     ]
 

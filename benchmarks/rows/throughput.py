@@ -37,7 +37,7 @@ class Runner:
         await self._running.client.transport.prepare(row.callers)
         before = process.cpu()
         started = perf_counter()
-        latencies = await run_round(self._step, row.callers, seconds, row.lockstep)
+        latencies = await run_round(self._step, row.callers, seconds * row.length, row.lockstep)
         elapsed = perf_counter() - started
         used = sum(now - before.get(pid, 0) for pid, now in process.cpu().items())
         if counts:
