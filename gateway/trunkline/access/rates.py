@@ -58,8 +58,8 @@ class Rates:
             shared = await self._tally.count(principal.name, period)
             if shared is not None:
                 now = time.monotonic()
-                place, window.ends = shared.place, now + shared.seconds_left
-                window.used = place
+                place, ms_left = shared
+                window.used, window.ends = place, now + ms_left / 1000
         if place > limit:
             wait = max(window.ends - now, 0.001)
             raise LimitReached(

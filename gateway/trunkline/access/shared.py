@@ -5,6 +5,7 @@ import logging
 import time
 from typing import Any
 
+from msgspec import json
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
@@ -17,6 +18,16 @@ TIMEOUT_SECONDS = 1
 # After a failure Redis is left alone for this long, so that few calls pay the timeout.
 PAUSE_SECONDS = 2
 CONNECTIONS = 8
+# A script blocks Redis while it runs.
+LARGEST_BATCH = 1000
+
+# JSON both ways, since the client spends microseconds on each value that it packs or parses.
+_FOR_EACH_KEY = """
+local function each(key, argument) %s end
+local arguments, results = cjson.decode(ARGV[1]), {}
+for i, key in ipairs(KEYS) do results[i] = each(key, arguments[i]) end
+return cjson.encode(results)
+"""
 
 
 class RedisDown(Exception):
@@ -60,3 +71,41 @@ class SharedState:
 
     async def close(self) -> None:
         await self._redis.aclose()
+
+
+class ForEachKey:
+    """A Lua function of `key` and `argument`. Calls that arrive together share one round trip."""
+
+    def __init__(self, shared: SharedState, body: str) -> None:
+        self._shared = shared
+        self._script = _FOR_EACH_KEY % body
+        self._waiting: list[tuple[str, int, asyncio.Future[Any]]] = []
+        self._sender: asyncio.Task[None] | None = None
+
+    def run(self, key: str, argument: int) -> asyncio.Future[Any]:
+        """Give the function's result, or None while Redis is down."""
+        result = asyncio.get_running_loop().create_future()
+        if self._shared.paused:
+            result.set_result(None)
+        else:
+            self._waiting.append((key, argument, result))
+            if self._sender is None or self._sender.done():
+                self._sender = asyncio.create_task(self._send())
+        return result
+
+    async def finish(self) -> None:
+        if self._sender is not None:
+            await self._sender
+
+    async def _send(self) -> None:
+        while self._waiting:
+            keys, arguments, results = zip(*self._waiting[:LARGEST_BATCH], strict=True)
+            del self._waiting[:LARGEST_BATCH]
+            try:
+                reply = await self._shared.run("EVAL", self._script, len(keys), *keys, json.encode(arguments))
+                values = json.decode(reply)
+            except RedisDown:
+                values = [None] * len(keys)
+            for result, value in zip(results, values, strict=True):
+                if not result.done():
+                    result.set_result(value)

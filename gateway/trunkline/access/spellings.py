@@ -25,7 +25,7 @@ def without_query(uri: str) -> str:
 
 
 def strays(uri: str) -> bool:
-    """Return whether a URI could name something quite else: it has a `..` segment, or a NUL to end it early."""
+    """Return whether a URI could name anything: it has a `..` segment, or a NUL to end it early."""
     return _NUL.search(uri) is not None or _PARENT.search(_decoded(uri)) is not None
 
 

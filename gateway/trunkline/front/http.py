@@ -155,6 +155,7 @@ class HttpFront:
             return
         viewer.principal = principal
         if exchange.session:
+            exchange.session.listener.viewer.principal = principal
             self._sessions.in_use(exchange.session)
         if exchange.complete and now - exchange.last_sent > (
             _QUIET_STREAM if exchange.streaming else _LONG_CALL

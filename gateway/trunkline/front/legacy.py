@@ -38,12 +38,14 @@ async def _set_level(router: Router, session: Session, call: Call, viewer: Viewe
 
 
 async def _subscribe(router: Router, session: Session, call: Call, viewer: Viewer) -> Fields:
-    await router.audience.subscribe(session.listener, RESOURCES, required_text(call.params, "uri"))
+    await router.audience.subscribe(session.listener, RESOURCES, uri := required_text(call.params, "uri"))
+    session.subscriptions.add(uri)
     return {}
 
 
 async def _unsubscribe(router: Router, session: Session, call: Call, viewer: Viewer) -> Fields:
-    router.audience.unsubscribe(session.listener, RESOURCES, required_text(call.params, "uri"))
+    router.audience.unsubscribe(session.listener, RESOURCES, uri := required_text(call.params, "uri"))
+    session.subscriptions.discard(uri)
     return {}
 
 

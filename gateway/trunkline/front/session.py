@@ -49,6 +49,8 @@ class Session:
         self.only = viewer.only
         self.client = Client(viewer.user, id, revision, False, capabilities, info, sink=self)
         self.listener = Listener(viewer, self.notify, FAMILIES)
+        # The URIs that the client has subscribed to, which another replica would have to restore.
+        self.subscriptions: set[str] = set()
         self.jobs = Jobs()
         # The way for what belongs to no request.
         self.stream: Outlet | None = None

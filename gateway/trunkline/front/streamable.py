@@ -3,7 +3,6 @@
 import asyncio
 from functools import partial
 
-from trunkline.front import legacy
 from trunkline.front.accounts import Account
 from trunkline.front.desk import Desk, Visit, is_request, meta_of
 from trunkline.front.exchange import Exchange
@@ -99,8 +98,7 @@ class Streamable:
         # In the legacy era a broken connection cancels nothing.
         exchange.on_disconnect = partial(session.detach, exchange)
         frame, _ = await self._desk.answer(message, meta, visit)
-        if message.method in legacy.METHODS:
-            await self._sessions.changed(session)
+        await self._sessions.changed(session)
         return Response(200, frame) if frame else _ACCEPTED
 
     async def _modern(self, exchange: Exchange, message: Message, meta: Fields, visit: Visit) -> Response:
