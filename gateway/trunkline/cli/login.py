@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import sys
+from urllib.parse import urlsplit
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch import caller_inputs, prepare
@@ -42,7 +43,10 @@ def _url_to_log_in_to(config: Config, name: str) -> str:
         launch = prepare(server)
     except ConfigError as error:
         raise ConfigError(f"{file}: {name}: {error}") from None
-    if "authorization" in map(str.lower, launch.headers):
-        raise ConfigError(f"{file}: {name} has its own Authorization header. Remove that to use a login.")
     assert launch.url is not None
+    if "authorization" in map(str.lower, launch.headers) or urlsplit(launch.url).username:
+        raise ConfigError(
+            f"{file}: {name} has its own Authorization header, or a user in its URL. "
+            "Remove that to use a login."
+        )
     return launch.url

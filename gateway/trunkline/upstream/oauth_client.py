@@ -1,7 +1,6 @@
 """The SDK's OAuth client, on Trunkline's token store. Slow to import."""
 
 import math
-import sqlite3
 import time
 from pathlib import Path
 
@@ -45,7 +44,7 @@ def explain(error: OAuthError, folder: Path) -> str:
             "its authorization server does not let clients register themselves. Get a token from the "
             'service and give it as "headers": {"Authorization": "Bearer ${TOKEN}"}'
         )
-    if isinstance(error.__cause__, sqlite3.Error | OSError) and error.reason != "port_unavailable":
+    if error.reason == "store_failed":
         return f"the token store is unusable ({error.__cause__}). Repair or delete {folder}"
     return {
         "access_denied": "access was denied in the browser. Run the command again to retry",
