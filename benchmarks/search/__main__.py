@@ -1,4 +1,4 @@
-"""Measures search mode through a real gateway: the size of its list, and how often it finds the right tool."""
+"""Measures search mode through a real gateway: its list's size, and how often it finds the right tool."""
 
 import argparse
 import asyncio

@@ -33,11 +33,14 @@ def index_meanings(tools: Sequence[Fields], folder: str) -> Callable[[str], list
             error,
         )
         return None
+    numpy = import_module("numpy")
     # A short and a long view of each tool: the first is clearer, the second knows more.
-    vectors = import_module("numpy").array([sum(map(embed, _views(tool))) / 2 for tool in tools])
+    vectors = numpy.array([sum(map(embed, _views(tool))) / 2 for tool in tools])
 
     def likeness(query: str) -> list[float]:
-        found: list[float] = (vectors @ embed(f"{query} {kinds_of_values(query)}")).tolist()
+        asked = embed(f"{query} {kinds_of_values(query)}")
+        # `@` would wake a pool of threads, which costs more than the sum.
+        found: list[float] = numpy.einsum("ij,j->i", vectors, asked).tolist()
         return found
 
     return likeness
