@@ -3,7 +3,7 @@
 import secrets
 from typing import Any
 
-from trunkline.protocol.questions import unsupported
+from trunkline.protocol.questions import Lack
 from trunkline.protocol.revisions import MODERN
 from trunkline.protocol.wire import Fields, encode, fields_of, is_object, items_of, text_of, value_of
 
@@ -77,35 +77,32 @@ def downgrade_question(method: str, params: Fields, source: str, target: str) ->
         if target == MODERN:
             params.pop("elicitationId", None)
         elif target < _RICH_QUESTIONS:
-            raise unsupported("url elicitation")
+            raise Lack("url elicitation")
         else:
             params.setdefault("elicitationId", secrets.token_hex(16))
     elif target >= min(source, _RICH_QUESTIONS):
         pass
     elif method == "elicitation/create":
         if target < _ELICITATION:
-            raise unsupported("elicitation")
+            raise Lack("elicitation")
         schema = fields_of(params.get("requestedSchema"))
         schema["properties"] = {
             key: _form_field(item) for key, item in fields_of(schema.get("properties")).items()
         }
         params["requestedSchema"] = schema
     elif method == "sampling/createMessage":
-        messages = items_of(params.get("messages"))
-        for message in messages:
-            if text_of(fields_of(fields_of(message).get("content")).get("type")) not in (
-                "text",
-                "image",
-                "audio",
-            ):
-                raise unsupported("sampling with tools or several blocks in a message")
+        known = ("text", "image", "audio") if target >= _AUDIO else ("text", "image")
+        for message in items_of(params.get("messages")):
+            kind = text_of(fields_of(fields_of(message).get("content")).get("type"))
+            if kind not in known:
+                raise Lack(f"sampling with {kind or 'several blocks'} in a message")
     return params
 
 
 def _form_field(item: Any) -> Any:
     fields = fields_of(item)
     if text_of(fields.get("type")) == "array":
-        raise unsupported("elicitation with several choices")
+        raise Lack("elicitation with several choices")
     options = value_of(fields.pop("oneOf", None))
     if not isinstance(options, list) or not all(isinstance(one, dict) and "const" in one for one in options):
         return item

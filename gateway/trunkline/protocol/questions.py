@@ -3,8 +3,8 @@
 from typing import Any
 
 from trunkline.protocol.call import Client
-from trunkline.protocol.errors import METHOD_NOT_FOUND, RpcError
-from trunkline.protocol.wire import Fields, text_of
+from trunkline.protocol.errors import METHOD_NOT_FOUND, MISSING_CAPABILITY, RpcError
+from trunkline.protocol.wire import Fields, fields_of, text_of
 
 CAPABILITY_FOR = {
     "elicitation/create": "elicitation",
@@ -20,21 +20,38 @@ def can_be_asked(client: Client) -> bool:
     return not client.capabilities.keys().isdisjoint(CAPABILITY_FOR.values())
 
 
+class Lack(RpcError):
+    """The refusal that a server is owed when the client has not declared what a question needs."""
+
+    def __init__(self, feature: str, required: dict[str, Any] | None = None) -> None:
+        super().__init__(METHOD_NOT_FOUND, f"The client does not support {feature}.")
+        # What the client would have to declare, unless it is too old to.
+        self.required = required
+
+
 def check_capability(capabilities: dict[str, Any], method: str, params: Fields) -> None:
-    """Raise the refusal that a server is owed if the client has not declared what the question needs."""
+    """Raises `Lack`."""
     name = CAPABILITY_FOR.get(method)
     if name is None:
         return
     declared = capabilities.get(name)
-    if not isinstance(declared, dict):
-        raise unsupported(name)
     if name == "elicitation":
         mode = text_of(params.get("mode")) or "form"
-        if mode not in (declared.keys() & {"form", "url"} or {"form"}):
-            raise unsupported(f"{mode} elicitation")
-    elif name == "sampling" and "tools" not in declared and ("tools" in params or "toolChoice" in params):
-        raise unsupported("sampling with tools")
+        if not isinstance(declared, dict) or mode not in (declared.keys() & {"form", "url"} or {"form"}):
+            raise Lack(f"{mode} elicitation", {name: {mode: {}}})
+    elif name == "sampling" and ("tools" in params or "toolChoice" in params):
+        if not isinstance(declared, dict) or "tools" not in declared:
+            raise Lack("sampling with tools", {name: {"tools": {}}})
+    elif not isinstance(declared, dict):
+        raise Lack(name, {name: {}})
 
 
-def unsupported(feature: str) -> RpcError:
-    return RpcError(METHOD_NOT_FOUND, f"The client does not support {feature}.")
+def missing_capability(message: str, required: dict[str, Any], more: Fields | None = None) -> RpcError:
+    """Return the error by which a modern client learns what to declare."""
+    return RpcError(MISSING_CAPABILITY, message, {**(more or {}), "requiredCapabilities": required})
+
+
+def gives_roots(params: Fields) -> bool:
+    """Tell whether a modern request answers a `roots/list`, be it one that was never asked."""
+    answers = fields_of(params.get("inputResponses")).values()
+    return any(key.casefold() == "roots" for answer in answers for key in fields_of(answer))

@@ -15,6 +15,7 @@ LOG_LEVEL = _RESERVED + "logLevel"
 SUBSCRIPTION_ID = _RESERVED + "subscriptionId"
 RELATED_TASK = _RESERVED + "related-task"
 TASKS_EXTENSION = _RESERVED + "tasks"
+SKILLS_EXTENSION = _RESERVED + "skills"
 
 TRUNKLINE = {"name": "trunkline", "title": "Trunkline", "version": __version__}
 

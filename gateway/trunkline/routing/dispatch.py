@@ -128,11 +128,11 @@ class Dispatch:
                 trace.name, sent_headers = search.unwrap(call), False
         entry = await self._entry(viewer, "tools", trace.name)
         server = trace.server = entry.server
-        if entry.needs_task and call.client.modern:
-            return tool_error(f"{trace.name} only runs as a task, for a client of protocol 2025-11-25.")
         if entry.mirrors:
             _mirror(call, entry, check=sent_headers)
         instance = server.instance_for(viewer)
+        if entry.needs_task and call.client.modern and not instance.modern:
+            return tool_error(f"{trace.name} only runs as a task, for a client of revision 2025-11-25.")
         call.params["name"] = entry.original
         expose = partial(self._uris.expose, viewer, server)
         try:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from trunkline.protocol.revisions import MODERN, TASKS_EXTENSION
-from trunkline.protocol.wire import Fields
+from trunkline.protocol.wire import Fields, fields_of
 from trunkline.routing.catalog import Catalog
 from trunkline.routing.viewer import Viewer
 from trunkline.upstream.handshake import Greeting
@@ -50,9 +50,13 @@ def _capabilities(greetings: list[Greeting], revision: str, *, all_known: bool) 
     capabilities = dict(_ALWAYS)
     for greeting in greetings:
         for group in ("extensions", "experimental"):
-            if isinstance(declared := greeting.capabilities.get(group), dict) and declared:
-                capabilities[group] = {**declared, **capabilities.get(group, {})}
-    if revision != MODERN:
+            for name, settings in fields_of(greeting.capabilities.get(group)).items():
+                merged = capabilities.setdefault(group, {})
+                merged[name] = {**fields_of(settings), **merged.get(name, {})}
+    if revision == MODERN:
+        if not all_known:
+            capabilities.setdefault("extensions", {}).setdefault(TASKS_EXTENSION, {})
+    else:
         capabilities.get("extensions", {}).pop(TASKS_EXTENSION, None)
         has_tasks = any("tasks" in each.capabilities and each.revision != MODERN for each in greetings)
         if revision >= "2025-11-25" and (has_tasks or not all_known):

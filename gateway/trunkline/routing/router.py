@@ -24,6 +24,7 @@ from trunkline.routing.audience import Audience
 from trunkline.routing.catalog import Catalog
 from trunkline.routing.dispatch import Dispatch
 from trunkline.routing.lookup import failure_text
+from trunkline.routing.skills import SkillRoutes
 from trunkline.routing.status import ServerStatus, status_of
 from trunkline.routing.tasks import TaskRoutes
 from trunkline.routing.uris import Uris
@@ -49,6 +50,7 @@ class Router:
         self._rates = Rates(config)
         uris = Uris(self.catalog)
         tasks = TaskRoutes(self.catalog, uris, self.site.sealer)
+        skills = SkillRoutes(self.catalog, uris)
         self.audience = Audience(self.catalog, uris, tasks)
         self.dispatch = Dispatch(self.site, self.catalog, uris, self.cache, self._rates)
         self.dispatch.audit = Audit(config.audit) if config.audit else None
@@ -60,6 +62,9 @@ class Router:
             "completion/complete": self.dispatch.complete,
             "tasks/get": tasks.relay,
             "tasks/cancel": tasks.relay,
+            "skills/list": skills.list_all,
+            "skills/get": skills.relay,
+            "resources/directory/read": skills.relay,
             **{method: partial(self._list, kind) for kind, (method, _) in KINDS.items()},
         }
         self._legacy = {**either, "tasks/result": tasks.relay, "tasks/list": tasks.list_all}

@@ -1,17 +1,18 @@
 """Requests about tasks, in both eras' protocols. A user reaches only the tasks that they started."""
 
 import asyncio
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 
 from trunkline.protocol.call import Call
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError, ServerFailure
 from trunkline.protocol.links import rewrite_result
 from trunkline.protocol.params import required_text
-from trunkline.protocol.wire import Fields, fields_of, items_of, text_of
+from trunkline.protocol.questions import missing_capability
+from trunkline.protocol.revisions import TASKS_EXTENSION
+from trunkline.protocol.wire import Fields, fields_of, text_of
 from trunkline.routing.catalog import Catalog
 from trunkline.routing.lookup import Unknown, failure_text
+from trunkline.routing.pages import read_all
 from trunkline.routing.results import present
 from trunkline.routing.uris import Uris
 from trunkline.routing.viewer import Viewer
@@ -19,9 +20,6 @@ from trunkline.upstream.instance import Instance
 from trunkline.upstream.seal import Sealer
 from trunkline.upstream.server import Server
 from trunkline.upstream.tasks import open_task_id
-
-_LIST_TIMEOUT = 5
-_MOST_PAGES = 1000
 
 
 class TaskRoutes:
@@ -38,6 +36,11 @@ class TaskRoutes:
         return server, original
 
     async def relay(self, call: Call, viewer: Viewer) -> Fields:
+        if call.client.modern and TASKS_EXTENSION not in fields_of(
+            call.client.capabilities.get("extensions")
+        ):
+            needed: Fields = {"extensions": {TASKS_EXTENSION: {}}}
+            raise missing_capability(f"{call.method} needs the {TASKS_EXTENSION} extension.", needed)
         server, original = self.locate(viewer, required_text(call.params, "taskId"))
         call.params["taskId"] = original
         try:
@@ -62,25 +65,14 @@ class TaskRoutes:
 
     async def list_all(self, call: Call, viewer: Viewer) -> Fields:
         running = [server.running_for(viewer) for server in self._catalog.visible(viewer)]
-        lists = [_own_tasks(instance, call) for instance in running if instance and instance.tasks.owners]
+        lists = [_own_tasks(each, call) for each in running if each and each.tasks.owners and not each.modern]
         return {"tasks": [task for tasks in await asyncio.gather(*lists) for task in tasks]}
 
 
 async def _own_tasks(instance: Instance, call: Call) -> list[Fields]:
-    tasks: list[Fields] = []
-    cursors: list[str] = []
-    with suppress(RpcError, ServerFailure, TimeoutError):
-        async with asyncio.timeout(_LIST_TIMEOUT):
-            while not instance.modern and len(cursors) < _MOST_PAGES:
-                page = await instance.request(
-                    replace(call, params={"cursor": cursors[-1]} if cursors else {})
-                )
-                for task in map(fields_of, items_of(page.get("tasks"))):
-                    owner = instance.tasks.owners.get(text_of(task.get("taskId")) or "")
-                    if owner and owner.user == call.client.user:
-                        tasks.append(instance.tasks.expose(task, owner.user))
-                cursor = text_of(page.get("nextCursor"))
-                if cursor is None or cursor in cursors:
-                    break
-                cursors.append(cursor)
-    return tasks
+    return [
+        instance.tasks.expose(task, owner.user)
+        for task in await read_all(instance, call, "tasks")
+        if (owner := instance.tasks.owners.get(text_of(task.get("taskId")) or ""))
+        and owner.user == call.client.user
+    ]

@@ -2,19 +2,24 @@
 
 from dataclasses import dataclass
 from time import monotonic
+from typing import Any
 
 from trunkline.protocol.call import Call, Client
+from trunkline.upstream.parking import MAY_NEED_INPUT
 
-# Most questions come right at the start of the call that causes them.
-_RECENT = 1.0
+# Most questions come right after the call that causes them has begun, or has had an answer.
+_RECENT = 0.1
 
 
 @dataclass(slots=True)
 class Stay:
     """A call's time at an instance."""
 
-    began: float
-    questions: int = 0
+    # When it began, or last asked or was answered.
+    active: float
+    open_questions: int = 0
+    # The capabilities for want of which one of its questions was refused.
+    lacked: dict[str, Any] | None = None
 
 
 def sole_identity(calls: dict[Call, Stay]) -> bool:
@@ -22,9 +27,21 @@ def sole_identity(calls: dict[Call, Stay]) -> bool:
     return all(call.client.identity == first for call in calls)
 
 
+def can_ask(call: Call) -> bool:
+    return not call.client.modern or call.method in MAY_NEED_INPUT
+
+
 def likeliest(calls: dict[Call, Stay], client: Client | None = None) -> Call | None:
-    """Pick among one client's calls. A wrong pick still reaches the right person."""
-    own = [call for call in calls if client is None or call.client.identity == client.identity]
+    """Pick among one client's calls. A wrong pick still reaches the right person, if the call can ask."""
     lately = monotonic() - _RECENT
-    fresh = (call for call in own if not calls[call].questions and calls[call].began > lately)
-    return next(fresh, own[-1] if own else None)
+
+    def rank(call: Call) -> tuple[bool, bool, bool, float]:
+        stay = calls[call]
+        # A call with an open question may be parked, and its client may never come back for more.
+        is_free = not stay.open_questions
+        # Calls that were sent together ask in their order; otherwise the latest is the likeliest.
+        is_next = is_free and stay.active > lately
+        return can_ask(call), is_free, is_next, -stay.active if is_next else stay.active
+
+    own = (call for call in calls if client is None or call.client.identity == client.identity)
+    return max(own, key=rank, default=None)

@@ -147,8 +147,8 @@ class Connection:
 
     def _take(self, message: Message, origin: Pending | None) -> None:
         self.frames_heard += 1
-        if message.method == "notifications/progress":
-            self._progress(message.params or {})
+        if message.method == "notifications/progress" and self._progress(message.params or {}):
+            pass
         elif message.method is not None:
             self._listener.hear(self, message, origin)
         elif (request := self.pending.pop(message.id, None) or self._stray(message, origin)) is None:
@@ -168,7 +168,8 @@ class Connection:
             return self.pending.pop(origin.id, None)
         return None
 
-    def _progress(self, params: Fields) -> None:
+    def _progress(self, params: Fields) -> bool:
+        """Relay the progress of a request that is waiting, and tell whether there was one."""
         token = value_of(params.get("progressToken"))
         request = self.pending.get(token) if isinstance(token, int | float) else None
         if request is not None and (call := request.call) is not None and "progressToken" in call.meta:
@@ -176,6 +177,7 @@ class Connection:
             call.sink.notify(
                 "notifications/progress", {**params, "progressToken": call.meta["progressToken"]}
             )
+        return request is not None
 
     def _skip(self, frame: bytes | Oversize) -> None:
         data = frame.edges if isinstance(frame, Oversize) else frame

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Hashable
 from dataclasses import dataclass
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET
@@ -13,11 +14,11 @@ from trunkline.protocol.call import Call, Client, Sink
 from trunkline.protocol.downgrade import downgrade_question
 from trunkline.protocol.envelope import Message
 from trunkline.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, ServerFailure
-from trunkline.protocol.questions import CAPABILITY_FOR, check_capability
-from trunkline.protocol.revisions import SEVERITY
-from trunkline.protocol.wire import Fields, text_of, value_of
-from trunkline.upstream.attribution import likeliest, sole_identity
-from trunkline.upstream.background import Background
+from trunkline.protocol.questions import CAPABILITY_FOR, Lack, check_capability
+from trunkline.protocol.revisions import RELATED_TASK, SEVERITY
+from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.upstream.attribution import can_ask, likeliest, sole_identity
+from trunkline.upstream.background import Background, wait_for_all
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.subscriptions import FAMILIES, RESOURCES, TASKS
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from trunkline.upstream.instance import Instance
 
 _MOST_QUESTIONS = 4096
-_ELICITATIONS_REMEMBERED = 1000
+_ASKS_WITHIN = 1.0
 _CHANGES = {f"notifications/{family}/list_changed": family for family in FAMILIES}
 
 
@@ -43,8 +44,10 @@ class Inbox:
         self._instance = instance
         self._relays = Background()
         self._open: dict[Any, _Question] = {}
-        self._elicitations: dict[str, Client] = {}
         self._warnings = Allowance(1)
+        # Set while the server is without roots, because it asked when no client could be asked.
+        self.missed_roots = False
+        self._roots_relay: asyncio.Future[asyncio.Task[None]] | None = None
 
     def hear(self, connection: Connection, message: Message, origin: Pending | None) -> None:
         assert message.method is not None
@@ -74,17 +77,28 @@ class Inbox:
         elif method == "notifications/cancelled":
             self._cancelled(connection, value_of(params.get("requestId")))
         elif method == "notifications/tasks/status":
-            owner = instance.tasks.owners.get(text_of(params.get("taskId")) or "")
-            if owner and (sink := self._way_to(owner)[1]):
-                sink.notify(method, instance.tasks.expose(params, owner.user))
+            self._task_status(method, params)
+        elif method == "notifications/progress":
+            self._tell(method, *instance.tasks.progress(params))
         elif method == "notifications/elicitation/complete":
-            asked = self._elicitations.pop(text_of(params.get("elicitationId")) or "", None)
-            if asked and not asked.modern and (sink := self._way_to(asked)[1]):
-                sink.notify(method, params)
+            self._tell(method, *instance.elicitations.completed(params))
         else:
             client, _, sink = self._addressee(params, origin)
             if client and sink and (method != "notifications/message" or _wants_log(client, params)):
                 sink.notify(method, instance.tasks.expose_related(params, client.user))
+
+    def _task_status(self, method: str, params: Fields, *, may_wait: bool = True) -> None:
+        tasks = self._instance.tasks
+        if owner := tasks.owners.get(text_of(params.get("taskId")) or ""):
+            self._tell(method, owner, tasks.expose(params, owner.user))
+        elif may_wait:
+            # It may have come in one read with the reply that announces the task.
+            asyncio.get_running_loop().call_soon(lambda: self._task_status(method, params, may_wait=False))
+
+    def _tell(self, method: str, client: Client | None, params: Fields) -> None:
+        """Send a notice that only the legacy era has, and that belongs to none of the client's calls."""
+        if client and not client.modern and (sink := self._way_to(client)[1]):
+            sink.notify(method, self._instance.tasks.expose_related(params, client.user))
 
     def _cancelled(self, connection: Connection, id: Any) -> None:
         if not isinstance(id, int | float | str):
@@ -134,45 +148,69 @@ class Inbox:
         if len(self._open) >= _MOST_QUESTIONS:
             raise RpcError(INTERNAL_ERROR, f"{_MOST_QUESTIONS} questions are open already.")
         client, call, sink = self._addressee(params, origin)
+        if method == "roots/list":
+            instance.check_roots()
+            self.missed_roots = sink is None or (call is not None and not can_ask(call))
         if client is None or sink is None:
             raise RpcError(INTERNAL_ERROR, "Trunkline cannot tell which client this question is for.")
-        check_capability(instance.passed_on(client.capabilities), method, params)
-        self.expect_completion(params, client)
+        try:
+            check_capability(client.capabilities, method, params)
+        except Lack as lack:
+            if call in instance.calls and (certain or len(instance.calls) == 1):
+                instance.calls[call].lacked = lack.required
+            raise
+        params = instance.elicitations.expose(params, client)
         params = downgrade_question(method, params, connection.revision, client.revision)
         params = instance.tasks.expose_related(params, client.user)
-        if call in instance.calls:
-            instance.calls[call].questions += 1
-        relay = self._relays.start(self._relay(connection, id, sink, method, params))
+        relay = self._relays.start(self._relay(connection, id, client, sink, method, params))
+        if method == "roots/list" and self._roots_relay and not self._roots_relay.done():
+            self._roots_relay.set_result(relay)
         self._track(
             connection, id, _Question(client, call, certain, relay), origin if certain else client.identity
         )
 
-    def expect_completion(self, params: Fields, client: Client) -> None:
-        """Remember who was sent to a web page, for the notice that they have finished there."""
-        if (id := text_of(params.get("elicitationId"))) is not None:
-            self._elicitations[id] = client
-            if len(self._elicitations) > _ELICITATIONS_REMEMBERED:
-                del self._elicitations[next(iter(self._elicitations))]
+    async def offer_roots(self, connection: Connection, call: Call) -> None:
+        """Have the server ask for roots again and get them, before it runs a call that may depend on them."""
+        if not can_ask(call) or "roots" not in call.client.capabilities:
+            return
+        self.missed_roots = False
+        asked = self._roots_relay = asyncio.get_running_loop().create_future()
+        connection.post(envelope.notification("notifications/roots/list_changed", {}))
+        await wait_for_all([asked], _ASKS_WITHIN)
+        if asked.done():
+            await wait_for_all([asked.result()])
 
     def _track(self, connection: Connection, id: Any, question: _Question, waiting: Hashable) -> None:
         self._open[connection, id] = question
-        self._instance.open_questions += 1
-        connection.paused[waiting] += 1
+        stay = self._instance.calls.get(question.call) if question.call else None
+
+        def count(change: int) -> None:
+            self._instance.open_questions += change
+            connection.paused[waiting] += change
+            if stay:
+                stay.open_questions += change
+                stay.active = monotonic()
 
         def closed(_: object) -> None:
             self._open.pop((connection, id), None)
-            self._instance.open_questions -= 1
-            connection.paused[waiting] -= 1
+            count(-1)
             if not connection.paused[waiting]:
                 del connection.paused[waiting]
 
+        count(1)
         question.relay.add_done_callback(closed)
 
-    async def _relay(self, connection: Connection, id: Any, sink: Sink, method: str, params: Fields) -> None:
+    async def _relay(
+        self, connection: Connection, id: Any, client: Client, sink: Sink, method: str, params: Fields
+    ) -> None:
         try:
-            connection.post(envelope.reply(id, await sink.ask(method, params)))
+            answer = await sink.ask(method, params)
         except RpcError as error:
             connection.post(envelope.refusal(id, error))
+            return
+        if RELATED_TASK in (meta := fields_of(answer.get("_meta"))):
+            answer["_meta"] = self._instance.tasks.restore_related(meta, client.user)
+        connection.post(envelope.reply(id, answer))
 
     def abandoned(self, call: Call) -> None:
         """A call was cancelled or timed out: withdraw the questions that nobody can be waiting for now."""

@@ -8,13 +8,21 @@ from typing import Any
 from trunkline.config.models import ServerConfig
 from trunkline.protocol import revisions
 from trunkline.protocol.call import Call, Client
-from trunkline.protocol.errors import URL_ELICITATION_REQUIRED, NotDelivered, RpcError, ServerFailure
-from trunkline.protocol.questions import USUAL_OFFER, can_be_asked
+from trunkline.protocol.errors import (
+    METHOD_NOT_FOUND,
+    URL_ELICITATION_REQUIRED,
+    NotDelivered,
+    RpcError,
+    ServerFailure,
+)
+from trunkline.protocol.names import tag_of
+from trunkline.protocol.questions import USUAL_OFFER, can_be_asked, gives_roots, missing_capability
 from trunkline.protocol.revisions import MODERN, SEVERITY, TASKS_EXTENSION
-from trunkline.protocol.wire import Fields, fields_of, items_of
+from trunkline.protocol.wire import Fields, fields_of
 from trunkline.upstream.attribution import Stay
 from trunkline.upstream.caller import Caller, instance_key
 from trunkline.upstream.connection import Connection
+from trunkline.upstream.elicitations import Elicitations
 from trunkline.upstream.handshake import modern_meta
 from trunkline.upstream.inbox import Inbox
 from trunkline.upstream.link import Link
@@ -49,6 +57,7 @@ class Instance:
         self.lists = Lists(config, site.events.listing_replaced, self._announce)
         self.subscriptions = Subscriptions(self.lists.changed)
         self.tasks = Tasks(config.name, site.sealer, self.outdate_results)
+        self.elicitations = Elicitations(tag_of(config.prefix))
         self.inbox = Inbox(self)
         self.supervisor = Supervisor(self)
         self._parking = Parking(config.name, site, self._deliver, self.outdate_results)
@@ -95,7 +104,7 @@ class Instance:
         return await self._deliver(call)
 
     async def _deliver(self, call: Call) -> Fields:
-        self.calls[call] = Stay(monotonic())
+        stay = self.calls[call] = Stay(monotonic())
         self._last_client, self._only_listing = call.client, False
         answered = False
         try:
@@ -111,8 +120,9 @@ class Instance:
         except RpcError as error:
             answered = True
             if error.code == URL_ELICITATION_REQUIRED:
-                for page in items_of(fields_of(error.fields.get("data")).get("elicitations")):
-                    self.inbox.expect_completion(fields_of(page), call.client)
+                raise self.elicitations.expose_error(error, call.client) from None
+            if stay.lacked and call.client.modern:
+                raise missing_capability(str(error), stay.lacked, {"cause": error.fields}) from None
             raise
         finally:
             del self.calls[call]
@@ -125,9 +135,16 @@ class Instance:
         if not connection.modern:
             if client.log_level != self._log_level:
                 await self.want_logs(client)
-            return await connection.wait(
-                connection.send(call.method, call.params, call.meta, self.timeout, call)
-            )
+            if self.inbox.missed_roots:
+                await self.inbox.offer_roots(connection, call)
+            if revisions.RELATED_TASK in call.meta:
+                call.meta = self.tasks.restore_related(call.meta, client.user)
+            request = connection.send(call.method, call.params, call.meta, self.timeout, call)
+            if "task" in call.params:
+                self.tasks.follow_progress(request.id, call)
+            return await connection.wait(request)
+        if "inputResponses" in call.params and gives_roots(call.params):
+            self.check_roots()
         # Legacy tasks are another protocol, and a server without them runs the call as it is.
         call.params.pop("task", None)
         capabilities = self.passed_on(client.capabilities, tasks=client.modern)
@@ -152,6 +169,10 @@ class Instance:
             del extensions[TASKS_EXTENSION]
             capabilities = {**capabilities, "extensions": extensions}
         return capabilities
+
+    def check_roots(self) -> None:
+        if not self.passed_on({"roots": {}}):
+            raise RpcError(METHOD_NOT_FOUND, 'This server gets no roots unless its entry says "roots": true.')
 
     async def want_logs(self, client: Client) -> None:
         """Have a legacy server log as much as its most curious client wants; the inbox filters for each."""
@@ -228,7 +249,7 @@ class Instance:
         await self._set_log_level(link.connection)
 
     async def detach(self) -> None:
-        self.tasks.running.clear()
+        self.tasks.detach()
         await asyncio.gather(self.lists.detach(), self.subscriptions.detach(), self.inbox.detach())
 
     async def save_snapshot(self) -> None:

@@ -20,7 +20,7 @@ from trunkline.protocol.errors import (
     LimitReached,
     RpcError,
 )
-from trunkline.protocol.questions import check_capability
+from trunkline.protocol.questions import Lack, check_capability, missing_capability
 from trunkline.protocol.revisions import MODERN, NEWEST_LEGACY
 from trunkline.protocol.wire import Fields, fields_of, is_object, items_of, text_of
 from trunkline.upstream.rounds import needs_input, opening_params
@@ -145,7 +145,7 @@ class Parking:
         parked = self._parked.pop(handle, None)
         if parked is None or parked.expiry is None:
             raise RpcError(
-                INVALID_PARAMS, "The call that this requestState belongs to is over. Start it again."
+                INVALID_PARAMS, "The call of this requestState is over or has expired. Start it again."
             )
         parked.expiry.cancel()
         parked.round = call
@@ -170,8 +170,9 @@ class Parking:
             params = downgrade_question(_ELICIT, fields_of(page), NEWEST_LEGACY, MODERN)
             try:
                 check_capability(call.client.capabilities, _ELICIT, params)
-            except RpcError as lack:
-                raise RpcError(INTERNAL_ERROR, f"{error} ({lack})", error.fields.get("data")) from None
+            except Lack as lack:
+                data = fields_of(error.fields["data"])
+                raise missing_capability(f"{error} ({lack})", lack.required or {}, data) from None
             questions[f"q{number}"] = {"method": _ELICIT, "params": params}
         if not questions:
             raise RpcError(INTERNAL_ERROR, str(error), error.fields.get("data"))

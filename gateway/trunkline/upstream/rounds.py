@@ -7,12 +7,16 @@ from typing import Any
 
 from trunkline.protocol.call import Call, Sink
 from trunkline.protocol.downgrade import downgrade_question
-from trunkline.protocol.errors import RpcError, ServerFailure
+from trunkline.protocol.errors import MISSING_CAPABILITY, RpcError, ServerFailure
 from trunkline.protocol.questions import check_capability
-from trunkline.protocol.revisions import MODERN
+from trunkline.protocol.revisions import MODERN, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
 
 _MOST_ROUNDS = 32
+_ONLY_AS_A_TASK = (
+    f"it runs this only as a task, for a client of revision {MODERN}."
+    ' If it speaks older revisions too, set "protocol": "legacy" for it'
+)
 CONTINUATION = ("requestState", "inputResponses")
 
 
@@ -54,7 +58,14 @@ async def in_rounds(
     if progress or not call.params.keys().isdisjoint(CONTINUATION):
         call = replace(call, params=opening_params(call), sink=progress or call.sink)
     for done in range(_MOST_ROUNDS):
-        result = await send(call)
+        try:
+            result = await send(call)
+        except RpcError as error:
+            if error.code == MISSING_CAPABILITY and _wants_tasks(error):
+                raise ServerFailure(_ONLY_AS_A_TASK) from None
+            raise
+        if text_of(result.get("resultType")) == "task":
+            raise ServerFailure(_ONLY_AS_A_TASK)
         if not needs_input(result):
             return result
         params = opening_params(call)
@@ -69,6 +80,11 @@ async def in_rounds(
             progress.next_round()
         call = replace(call, params=params)
     raise ServerFailure(f"it still wanted more input after {_MOST_ROUNDS} rounds")
+
+
+def _wants_tasks(error: RpcError) -> bool:
+    required = fields_of(fields_of(error.fields.get("data")).get("requiredCapabilities"))
+    return TASKS_EXTENSION in fields_of(required.get("extensions"))
 
 
 async def _ask_all(call: Call, capabilities: dict[str, Any], questions: Fields) -> Fields:

@@ -113,7 +113,7 @@ class Streamable:
             raise Rejected(response)
 
     def _has_forgotten(self, status: int, body: bytes, request: Pending | None) -> bool:
-        if self._session is None or (request is not None and request.method == "initialize"):
+        if self._session is None or (request and (request.modern or request.method == "initialize")):
             return False
         # The spec asks for 404, but the TypeScript SDK's examples answer 400, and many servers copy them.
         return status == 404 or (status == 400 and b"session" in body[:500].lower())

@@ -1,0 +1,82 @@
+"""The Skills extension. A skill is a set of resources, so it is routed and authorised by their URIs."""
+
+import asyncio
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from trunkline.protocol.call import Call
+from trunkline.protocol.errors import INTERNAL_ERROR, LimitReached, NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.links import rewrite_key
+from trunkline.protocol.params import required_text
+from trunkline.protocol.revisions import SKILLS_EXTENSION
+from trunkline.protocol.wire import Fields, fields_of, items_of, text_of
+from trunkline.routing.catalog import Catalog
+from trunkline.routing.lookup import failure_text
+from trunkline.routing.pages import read_all
+from trunkline.routing.results import present_error
+from trunkline.routing.uris import Uris
+from trunkline.routing.viewer import Viewer
+from trunkline.upstream.server import Server
+
+
+class SkillRoutes:
+    def __init__(self, catalog: Catalog, uris: Uris) -> None:
+        self._catalog = catalog
+        self._uris = uris
+
+    async def list_all(self, call: Call, viewer: Viewer) -> Fields:
+        servers = self._catalog.visible(viewer)
+        await self._catalog.settle(viewer, "resources", servers)
+        lists = await asyncio.gather(*(self._list(call, viewer, server) for server in servers))
+        # A client rejects a list that has a URI twice, as it would after a cursor that repeats.
+        by_uri: dict[str, Fields] = {}
+        for skill in chain.from_iterable(lists):
+            by_uri.setdefault(skill["uri"], skill)
+        return _with_hints({"skills": list(by_uri.values())}, call)
+
+    async def _list(self, call: Call, viewer: Viewer, server: Server) -> list[Fields]:
+        shown = server.shown_to(viewer)
+        extensions = (
+            shown.listing.greeting.capabilities.get("extensions") if shown and shown.listing else None
+        )
+        if SKILLS_EXTENSION not in fields_of(extensions):
+            return []
+        try:
+            instance = server.instance_for(viewer)
+        except (NotDelivered, LimitReached):
+            return []
+        return self._exposed(await read_all(instance, call, "skills"), viewer, server)
+
+    async def relay(self, call: Call, viewer: Viewer) -> Fields:
+        """Answer `skills/get` or `resources/directory/read`."""
+        found = await self._uris.locate(viewer, required_text(call.params, "uri"))
+        server, call.params["uri"] = found.server, found.original
+        try:
+            result = await server.instance_for(viewer).request(call)
+        except ServerFailure as failure:
+            raise RpcError(INTERNAL_ERROR, failure_text(server, failure)) from None
+        except RpcError as error:
+            raise present_error(error, partial(self._uris.expose, viewer, server)) from None
+        if "skill" in result:
+            result["skill"] = self._expose(fields_of(result["skill"]), viewer, server)
+        if "resources" in result:
+            result["resources"] = self._exposed(items_of(result["resources"]), viewer, server)
+        return _with_hints(result, call)
+
+    def _exposed(self, items: list[Any], viewer: Viewer, server: Server) -> list[Fields]:
+        return [
+            self._expose(item, viewer, server)
+            for item in map(fields_of, items)
+            if (uri := text_of(item.get("uri"))) is not None and self._uris.may_read(viewer, server, uri)
+        ]
+
+    def _expose(self, item: Fields, viewer: Viewer, server: Server) -> Fields:
+        exposed = dict(rewrite_key(item, "uri", partial(self._uris.expose, viewer, server)))
+        if files := items_of(item.get("resources")):
+            exposed["resources"] = self._exposed(files, viewer, server)
+        return exposed
+
+
+def _with_hints(result: Fields, call: Call) -> Fields:
+    return {"ttlMs": 0, "cacheScope": "private", **result} if call.client.modern else result
