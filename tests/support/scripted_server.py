@@ -17,6 +17,7 @@ LISTS = {
     "prompts/list": "prompts",
     "resources/list": "resources",
     "resources/templates/list": "resourceTemplates",
+    "skills/list": "skills",
 }
 CACHEABLE = {*LISTS, "server/discover", "resources/read"}
 ONLY_LEGACY = {"initialize", "ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"}
@@ -32,7 +33,7 @@ class Options:
     # Shown by `inspect` and in every resource's text, to tell servers apart.
     label = "scripted"
     instructions = None
-    # The path of a JSON file with more `tools`, `prompts`, `resources` or `resourceTemplates` to list.
+    # The path of a JSON file with more `tools`, `prompts`, `resources`, `resourceTemplates` or `skills`.
     catalog = None
     page_size = None
     # The last page's cursor leads back to the first.
@@ -214,6 +215,8 @@ class Server:
             capabilities["tasks"] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
         if revision == MODERN:
             capabilities["extensions"] = {TASKS: {}}
+        if self.lists["skills"]:
+            capabilities.setdefault("extensions", {})[META + "skills"] = {"directoryRead": True}
         return {
             "capabilities": capabilities,
             **({"_meta": {META + "serverInfo": info}} if revision == MODERN else {"serverInfo": info}),

@@ -85,11 +85,13 @@ def big(request, size, character="x"):
 
 
 @tool()
-def ask(request, kind="form", rounds=None, check=True):
+def ask(request, kind="form", rounds=None, check=True, gate=None):
     """Ask one question (form, url, sampling, roots), or rounds of {key: question}, and report the answers.
 
-    With `check` off, it asks even a client that lacks the capability.
+    With `check` off, it asks even a client that lacks the capability. With a `gate`, it waits there first.
     """
+    if gate:
+        wait(request, gate)
     if rounds is None:
         return report({"answer": request.ask({"question": QUESTIONS[kind]}, check)["question"]})
     return report({"answers": [request.ask(questions, check) for questions in rounds]})
@@ -246,6 +248,19 @@ def complete(request):
     return {"completion": {"values": [ref.get("name") or ref["uri"], request.params["argument"]["value"]]}}
 
 
+def get_skill(request):
+    for skill in request.server.lists["skills"]:
+        if skill["uri"] == request.params["uri"]:
+            return {"skill": skill}
+    raise Refusal(-32602, "No such skill", {"uri": request.params["uri"]})
+
+
+def read_directory(request):
+    uris = [file["uri"] for skill in request.server.lists["skills"] for file in skill["resources"]]
+    inside = [uri.rpartition("/") for uri in uris if uri.rpartition("/")[0] == request.params["uri"]]
+    return {"resources": [{"uri": "".join(parts), "name": parts[2]} for parts in inside]}
+
+
 def offer(server):
     server.lists["tools"] += [listed for _, listed in TOOLS.values()]
     server.lists["prompts"].append({"name": "greet", "arguments": [{"name": "content"}, {"name": "kind"}]})
@@ -260,4 +275,6 @@ def offer(server):
         "prompts/get": get_prompt,
         "resources/read": read_resource,
         "completion/complete": complete,
+        "skills/get": get_skill,
+        "resources/directory/read": read_directory,
     }
