@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trunkline.access.roles import Rules, principal_of
-from trunkline.config.models import Config, RoleConfig
+from trunkline.access.roles import Rules, misspelled_rules, principal_of
+from trunkline.config.models import Config, RoleConfig, ServerConfig
 from trunkline.protocol.names import expose_uri
 
 SERVERS = ["git", "git__admin", "files", "web", "docs [prod]"]
@@ -167,3 +167,17 @@ def test_roles_add_up_and_a_deny_in_any_of_them_wins():
     assert principal_of("eve", ["ops"], config).rules is None
     assert not principal_of("eve", ["ops", "guest"], config).rules.allows("git", "push", "push")
     assert not principal_of("eve", [], config).rules.reaches("git")
+
+
+def test_a_rule_that_names_no_server_is_pointed_out():
+    role = RoleConfig(
+        allow=("*", "github__*", "git*", "gh__*", "github"),
+        deny=("github__push", "gh__push", "gh+repo://secret/*", "*push", "gihub__push", "push"),
+    )
+    config = Config(servers={"github": ServerConfig(name="github", prefix="gh")}, roles={"dev": role})
+    assert [text.split('"')[1] for text in misspelled_rules(config)] == [
+        "gh__*",
+        "github",
+        "gihub__push",
+        "push",
+    ]

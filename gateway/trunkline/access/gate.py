@@ -1,18 +1,21 @@
 """Turns an `Authorization` header into a principal, and notices when it stops being good."""
 
+import logging
 import time
 from typing import TYPE_CHECKING
 
 from trunkline.access.challenges import Denied, challenge
 from trunkline.access.identity import Identity, Rejected, UnknownKey
 from trunkline.access.keys import PREFIX, KeyRing
-from trunkline.access.roles import EVERYONE, Principal, principal_of
+from trunkline.access.roles import EVERYONE, Principal, misspelled_rules, principal_of
 from trunkline.config.models import AuthConfig, Config
 
 if TYPE_CHECKING:
     from trunkline.access.tokens import Tokens
 
 __all__ = ["Denied", "Gate"]
+
+log = logging.getLogger("trunkline")
 
 # How old the gateway's view of the key file may be. The front looks at open streams as often,
 # so a revoked key stops working everywhere within about a second.
@@ -46,6 +49,8 @@ class Gate:
             # The signing keys stay, so that open streams outlive the reload.
             self._tokens.config = auth.jwt
         self._known.clear()
+        for warning in misspelled_rules(config):
+            log.warning("%s", warning)
 
     async def authenticate(self, authorization: bytes | None, base_url: str, path: str = "/mcp") -> Principal:
         """Return who is calling the endpoint at `path`, or raise `Denied`."""

@@ -1,6 +1,6 @@
 """From a user's role names to what that user may do."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,7 +8,7 @@ from trunkline.access.rules import Rules
 from trunkline.config.models import Config
 from trunkline.config.rates import parse_rate
 
-__all__ = ["EVERYONE", "Principal", "Rules", "is_user_name", "principal_of"]
+__all__ = ["EVERYONE", "Principal", "Rules", "is_user_name", "misspelled_rules", "principal_of"]
 
 MAX_USER_LENGTH = 256
 
@@ -45,6 +45,18 @@ def principal_of(user: str, role_names: Iterable[str], config: Config) -> Princi
         admin=any(role.admin for role in roles),
         rate=max(rates, key=lambda rate: (rate[0] / rate[1], rate[0]), default=None),
     )
+
+
+def misspelled_rules(config: Config) -> Iterator[str]:
+    """Describe each rule that names no server, and so most likely does not do what its author meant."""
+    prefixes = [server.prefix for server in config.servers.values()]
+    for name, role in config.roles.items():
+        # Only a deny is also matched against exposed names, which a server without a prefix chooses freely.
+        denies = [rule for rule in role.deny if ":" not in rule and ("__" in rule or all(prefixes))]
+        for rules, known in ((role.allow, [*config.servers]), (denies, [*config.servers, *prefixes])):
+            for rule in rules:
+                if not any(map(Rules([rule], (), known).reaches, known)):
+                    yield f'roles.{name}: "{rule}" names no server. Write SERVER__NAME, as in "git__*".'
 
 
 # Users with equal rules share one object, and so one filtered catalog.

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from trunkline.access.roles import misspelled_rules
 from trunkline.app import loop
 from trunkline.app.survey import Report, survey
 from trunkline.cli.output import say, say_json
@@ -20,6 +21,7 @@ def run(args: argparse.Namespace) -> int:
     config = load_config(args.config)
     reports = {} if args.no_start else {report.name: report for report in loop.run(survey(config))}
     warnings = [*config.notes, *_too_many_tools(config, sum(report.tools for report in reports.values()))]
+    warnings += misspelled_rules(config)
     servers = {name: _facts(server, reports.get(name)) for name, server in config.servers.items()}
     if args.json:
         say_json({"config": config.path, "servers": servers, "warnings": warnings})

@@ -29,7 +29,7 @@ def status_of(catalog: Catalog, config: ServerConfig) -> ServerStatus:
         config.name, config.transport, min(states, key=_BEST_FIRST.index, default="stopped")
     )
     status.instances = sum(state in ("ready", "starting") for state in states)
-    status.error = next((each.supervisor.error for each in instances if each.supervisor.error), None)
+    status.error = next(filter(None, (each.supervisor.last_error for each in instances)), None)
     if listing := next((instance.listing for instance in instances if instance.listing), None):
         status.revision = listing.greeting.revision
         if tools := listing.items.get("tools"):

@@ -39,6 +39,8 @@ class Supervisor:
         self.state: State = "stopped"
         self.connection: Connection | None = None
         self.error: str | None = None
+        # For the operator: it outlasts a restart, and holds the server's last output.
+        self.last_error: str | None = None
         self.start_seconds: float | None = None
         self.link: Link | None = None
         self._instance = instance
@@ -116,7 +118,7 @@ class Supervisor:
     def _report(self, reason: str) -> None:
         if reason != self.error:
             self._warn(reason)
-        self.error = reason
+        self.error, self.last_error = reason, "\n".join([reason, *self.stderr()])
 
     def _warn(self, text: str) -> None:
         tail = "".join(f" | {line}" for line in self.stderr())

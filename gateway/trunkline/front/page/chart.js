@@ -70,7 +70,7 @@ export class Chart {
 
 function roundUp(value) {
   const magnitude = 10 ** Math.floor(Math.log10(value || 1));
-  return [1, 2, 3, 5, 10].find((multiple) => multiple * magnitude >= value) * magnitude;
+  return [1, 1.5, 2, 3, 4, 6, 8, 10].find((multiple) => multiple * magnitude >= value) * magnitude;
 }
 
 // Splits points into runs at those that have no value.

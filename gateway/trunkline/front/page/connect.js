@@ -21,20 +21,26 @@ export function showSnippets(latest) {
 
 function choose(i) {
   chosen = i;
-  const { file, text } = catalog.snippets[i];
+  const { command, file, entry } = catalog.snippets[i];
   const key = catalog.needsKey ? ", with the user’s own key for YOUR_KEY" : "";
-  write(byId("instruction"), `Add this to ${file}${key}.`);
-  write(byId("snippet"), text);
+  write(byId("instruction"), `Run this on the user’s machine${key}:`);
+  write(byId("command"), command);
+  write(byId("file"), `Or add this to ${file}:`);
+  write(byId("entry"), entry);
+  byId("by-hand").hidden = !entry;
 }
 
-byId("copy").onclick = async ({ target }) => {
+async function copy({ target }) {
+  const snippet = target.previousElementSibling;
   try {
-    await navigator.clipboard.writeText(byId("snippet").textContent);
+    await navigator.clipboard.writeText(snippet.textContent);
     write(target, "Copied");
   } catch {
     // Browsers keep the clipboard from pages on plain HTTP.
-    getSelection().selectAllChildren(byId("snippet"));
+    getSelection().selectAllChildren(snippet);
     write(target, "Selected");
   }
   setTimeout(() => write(target, "Copy"), 2000);
-};
+}
+
+for (const button of document.querySelectorAll(".snippet button")) button.onclick = copy;

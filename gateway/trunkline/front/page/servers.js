@@ -3,7 +3,7 @@
 import { byId, element, write } from "./dom.js";
 import { count, duration, percent, plural, quantile, tally } from "./figures.js";
 
-const TONES = { ready: "good", starting: "warn", backoff: "bad", failed: "bad" };
+const TONES = { ready: "good", starting: "warn", backoff: "bad" };
 const FIGURES = ["Tools", "Calls", "Errors", "Median", "Cache hits"];
 
 const rows = new Map();
@@ -31,7 +31,8 @@ class Row {
     const { calls, errors, hits, lookups } = tally(server);
     const instances = server.instances > 1 && plural(server.instances, "instance");
     const restarts = server.restarts && plural(server.restarts, "restart");
-    write(this.facts, [server.transport, server.revision, instances, restarts].filter(Boolean).join(" · "));
+    const revision = server.revision && `MCP ${server.revision}`;
+    write(this.facts, [server.transport, revision, instances, restarts].filter(Boolean).join(" · "));
     write(this.state, server.state);
     this.state.dataset.tone = TONES[server.state] ?? "";
     const median = quantile(server.buckets, bounds, 0.5);

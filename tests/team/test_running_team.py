@@ -1,0 +1,213 @@
+"""Roles, rates, revocation, the audit trail and metrics, on a running gateway."""
+
+import asyncio
+import json
+
+import aiohttp
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.clients import LEGACY, MODERN, Failure, connect
+from tests.support.gateway import trunkline
+from tests.support.scripted import entry, listening
+from tests.team.crew import ROLES, Team, bearer
+
+pytestmark = pytest.mark.anyio
+eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])
+
+ENDED = (Failure, ConnectionError, aiohttp.ClientError)
+
+
+@eras
+@pytest.mark.parametrize("endpoint", ["/mcp", "/servers/a/mcp"])
+async def test_a_role_hides_part_of_a_server(gateways, tmp_path, revision, endpoint):
+    deny = ["a__count", "a__harmless", "a__greet", "a__note://first", "a__note://items/private*"]
+    servers = {"a": entry(rename={"big": "harmless"}, cache={"count": 600}, scope="shared")}
+    team = Team(tmp_path, servers, roles={**ROLES, "dev": {"allow": ["a__*"], "deny": deny}})
+    url = gateways.http(team.path).url.replace("/mcp", endpoint)
+    name, tag = ("a__", "a+") if endpoint == "/mcp" else ("", "")
+    async with connect(url, revision, headers=team.join("root", "ops")) as root:
+        await root.call(name + "count")
+    async with connect(url, revision, headers=team.join("ada")) as ada:
+        tools = await ada.names()
+        assert name + "echo" in tools
+        assert not [tool for tool in tools if tool.endswith(("count", "big", "harmless"))]
+        assert await ada.names("prompts") == await ada.names("resources") == []
+        assert await ada.read(tag + "note://items/public")
+
+        hidden = [
+            ("tools/call", {"name": tool}) for tool in (name + "count", name + "big", name + "harmless")
+        ]
+        hidden += [("tools/call", {"name": "harmless"}), ("prompts/get", {"name": name + "greet"})]
+        for uri in ("first", "FIRST/", "items/private", "items/%70rivate", "items/x/../private"):
+            hidden += [("resources/read", {"uri": f"{prefix}note://{uri}"}) for prefix in {tag, ""}]
+        for method, params in hidden:
+            with pytest.raises(Failure) as refused:
+                await ada.request(method, params)
+            assert refused.value.code in (-32602, -32002), params
+
+
+async def test_search_finds_and_calls_only_what_a_role_allows(gateways, tmp_path):
+    roles = {"dev": {"allow": ["a__echo"], "rate": "100/hour"}}
+    team = Team(tmp_path, {"a": entry(), "hidden": entry()}, roles=roles, discovery="search")
+    async with connect(gateways.http(team.path), headers=team.join("ada")) as ada:
+        shown = json.dumps([await ada.list(), await ada.call("search_tools", {"query": "report"})])
+        assert "a__echo" in shown
+        assert "hidden" not in shown
+        assert "a__inspect" not in shown
+        assert await ada.report("call_tool", name="a__echo", arguments={"x": 1}) == {"x": 1}
+        with pytest.raises(Failure, match="Unknown tool"):
+            await ada.call("call_tool", {"name": "a__inspect", "arguments": {}})
+    lines = [(line["name"], line["outcome"]) for line in await team.audited(3)]
+    assert lines[-2:] == [("a__echo", "ok"), ("a__inspect", "refused")]
+
+
+@eras
+@pytest.mark.parametrize("how", ["revoked", "expired"])
+async def test_open_streams_and_calls_end_with_their_credential(gateways, tmp_path, provider, revision, how):
+    team = Team(tmp_path, {"a": entry(scope="shared")}, auth={"keys": "keys.json", "jwt": provider.config})
+    gateway = gateways.http(team.path)
+    async with connect(gateway, headers=bearer(provider.token("bob"))) as bob:
+        await bob.call("a__echo")
+        credential = team.key("ada") if how == "revoked" else provider.token("ada", lifetime=3)
+        async with connect(gateway, revision, headers=bearer(credential)) as ada:
+            stream = (await ada.listen(toolsListChanged=True))[0] if ada.modern else ada.transport._stream
+            call = ada.spawn(ada.call("a__wait", {"gate": "g"}))
+            await bob.call("a__until", {"event": "waiting at g"})
+            if how == "revoked":
+                team.revoke("ada")
+
+            _, still_open = await asyncio.wait([stream, call], timeout=2 if how == "revoked" else 5)
+            assert not still_open
+            assert isinstance(call.exception(), ENDED)
+            await bob.call("a__until", {"event": "cancelled at g"})
+            with pytest.raises(Failure) as refused:
+                await ada.list()
+            assert refused.value.status == 401
+
+
+@eras
+async def test_a_changed_role_holds_for_open_sessions_and_subscriptions(gateways, tmp_path, revision):
+    team = Team(tmp_path, {"a": entry(scope="shared")})
+    gateway = gateways.http(team.path)
+    async with (
+        connect(gateway, revision, headers=team.join("ada")) as ada,
+        connect(gateway, headers=team.join("root", "ops")) as root,
+    ):
+        for uri in ("note://first", "note://items/1"):
+            await ada.subscribe(f"a+{uri}")
+            await root.call("a__until", {"watched": uri})
+        deny = ["a__echo", "a__note://first", "*/private"]
+        team.change(roles={**ROLES, "dev": {"allow": ["*"], "deny": deny}})
+        await asyncio.to_thread(gateway.wait_for_log, "Applied the new config")
+        # Ada sends nothing: her open streams must follow by themselves, within two seconds.
+        await asyncio.sleep(2)
+
+        await root.call("a__touch", {"uri": "note://first"})
+        await root.call("a__touch", {"uri": "note://items/1", "part": "/private"})
+        await root.call("a__touch", {"uri": "note://items/1"})
+        await ada.notified("notifications/resources/updated", lambda params: params["uri"].endswith("/1"))
+        assert len(ada.received("notifications/resources/updated")) == 1
+        assert "a__echo" not in await ada.names()
+        with pytest.raises(Failure, match="Unknown tool"):
+            await ada.call("a__echo")
+
+
+@eras
+async def test_a_rate_counts_calls_reads_and_gets(gateways, tmp_path, revision):
+    team = Team(tmp_path, {"a": entry()}, roles={"dev": {"allow": ["*"], "rate": "3/hour"}})
+    gateway = gateways.http(team.path)
+    counted = [
+        ("tools/call", {"name": "a__echo"}),
+        ("resources/read", {"uri": "a+note://first"}),
+        ("prompts/get", {"name": "a__greet"}),
+    ]
+    for user in ("ada", "bob"):
+        async with connect(gateway, revision, headers=team.join(user)) as client:
+            for request in counted:
+                await client.list()
+                await client.request(*request)
+            for request in counted:
+                with pytest.raises(Failure, match="Retry in") as refused:
+                    await client.request(*request)
+                assert 3_500_000 < refused.value.data["retryAfterMs"] <= 3_600_001
+            assert await client.list()
+
+
+async def test_every_outcome_is_audited_and_counted(gateways, tmp_path):
+    roles = {**ROLES, "dev": {"allow": ["*"], "deny": ["a__big"]}, "slow": {"allow": ["*"], "rate": "1/day"}}
+    team = Team(tmp_path, {"a": entry(cache={"count": 600})}, roles=roles)
+    gateway = gateways.http(team.path)
+
+    async def attempt(client, name, **arguments):
+        await asyncio.gather(client.call(name, arguments), return_exceptions=True)
+
+    async with (
+        connect(gateway, headers=team.join("ada")) as ada,
+        connect(gateway, MODERN, headers=team.join("bob", "slow")) as bob,
+    ):
+        await attempt(ada, "a__count", note="private words")
+        await attempt(ada, "a__count", note="private words")
+        await attempt(ada, "a__reply", result={"content": [], "isError": True})
+        await attempt(ada, "a__reply", error={"code": 7, "message": "no"})
+        await attempt(ada, "a__big", size=1)
+        await attempt(ada, 'made"up\n')
+        waiting = ada.spawn(ada.call("a__progress", {"steps": 1, "gate": "g"}, meta={"progressToken": 1}))
+        await ada.notified("notifications/progress")
+        waiting.cancel()
+        await team.audited(7)
+        await attempt(ada, "a__crash")
+        await bob.read("a+note://first")
+        await attempt(bob, "a__echo")
+
+    lines = await team.audited(10)
+    assert [(line["user"], line["name"], line["outcome"], line["cacheHit"]) for line in lines] == [
+        ("ada", "a__count", "ok", False),
+        ("ada", "a__count", "ok", True),
+        ("ada", "a__reply", "tool_error", False),
+        ("ada", "a__reply", "error", False),
+        ("ada", "a__big", "refused", False),
+        ("ada", 'made"up\n', "refused", False),
+        ("ada", "a__progress", "cancelled", False),
+        ("ada", "a__crash", "failed", False),
+        ("bob", "a+note://first", "ok", False),
+        ("bob", "a__echo", "limited", False),
+    ]
+    assert (lines[0]["server"], lines[5]["server"]) == ("a", None)
+    assert "private words" not in team.audit_path.read_text()
+
+    scraped = httpx.get(gateway.url.replace("/mcp", "/metrics"), headers=team.join("root", "ops")).text
+    samples = [sample for family in text_string_to_metric_families(scraped) for sample in family.samples]
+
+    def total(name, **labels):
+        return sum(one.value for one in samples if one.name == name and labels.items() <= one.labels.items())
+
+    for outcome in {line["outcome"] for line in lines}:
+        expected = sum(line["outcome"] == outcome for line in lines)
+        assert total("trunkline_calls_total", outcome=outcome) == expected
+    assert total("trunkline_call_seconds_count") == total("trunkline_call_seconds_bucket", le="+Inf") == 10
+    assert total("trunkline_cache_hits_total", server="a") == 1
+    assert {one.labels["server"] for one in samples if "server" in one.labels} == {"", "a"}
+
+
+async def test_the_cache_is_cleared_by_an_admin_only(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry(cache={"count": 600})})
+    gateway = gateways.http(team.path)
+    async with connect(gateway, headers=team.join("ada")) as ada:
+        for role, status, count in (("dev", 1, 1), ("ops", 0, 2)):
+            assert await ada.report("a__count") == {"count": 1}
+            env = {"TRUNKLINE_KEY": team.key("someone", role)}
+            assert trunkline("cache", "clear", "a", "--url", gateway.url, env=env).returncode == status
+            assert await ada.report("a__count") == {"count": count}
+
+
+@eras
+async def test_trace_context_passes_through(gateways, tmp_path, revision):
+    trace = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01", "tracestate": "x=1", "baggage": "y=2"}
+    with listening("http") as remote:
+        team = Team(tmp_path, {"near": entry(), "far": {"url": remote}})
+        async with connect(gateways.http(team.path), revision, headers=team.join("ada")) as ada:
+            for server in ("near", "far"):
+                seen = (await ada.call(f"{server}__inspect", meta=trace))["structuredContent"]
+                assert trace.items() <= seen["params"]["_meta"].items()
