@@ -38,7 +38,6 @@ class _Parked:
     """A running call, and the sink of whichever round is its current one."""
 
     def __init__(self, call: Call, send: Send) -> None:
-        self.handle = secrets.token_hex(12)
         self.user = call.client.user
         self.round: Call | None = call
         self.questions: dict[str, tuple[Fields, asyncio.Future[Fields]]] = {}
@@ -136,10 +135,12 @@ class Parking:
             )
         if parked.expiry is None:
             parked.task.add_done_callback(lambda _: self._on_late_end())
-        self._parked[parked.handle] = parked
-        parked.expiry = asyncio.get_running_loop().call_later(limits.parked_for, self._expire, parked.handle)
+        # New in each round, so that a round cannot be replayed.
+        handle = secrets.token_hex(12)
+        self._parked[handle] = parked
+        parked.expiry = asyncio.get_running_loop().call_later(limits.parked_for, self._expire, handle)
         questions = {key: question for key, (question, _) in parked.questions.items()}
-        return _input_required(questions, self._seal(call, "parked", parked.handle, limits.parked_for))
+        return _input_required(questions, self._seal(call, "parked", handle, limits.parked_for))
 
     async def _resume(self, call: Call, handle: str) -> Fields:
         parked = self._parked.pop(handle, None)
