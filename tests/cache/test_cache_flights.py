@@ -62,10 +62,7 @@ async def test_the_call_is_cancelled_when_all_leave(stage, order):
 async def test_an_error_reaches_all_and_is_not_stored(stage, error):
     *calls, request = await flight(stage)
     request.answer(error)
-    one, other = await asyncio.gather(*calls, return_exceptions=True)
-    assert (type(other), str(other), vars(other)) == (type(error), str(error), vars(error))
-    vars(one).get("fields", {}).clear()
-    assert vars(other) == vars(error)
+    assert await asyncio.gather(*calls, return_exceptions=True) == [error, error]
     stage.server.always({"n": 8})
     assert await stage.get() == {"n": 8}
 

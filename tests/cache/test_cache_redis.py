@@ -52,11 +52,24 @@ async def test_a_slow_read_does_not_undo_what_another_gateway_did(redis, stages,
     for stage in (slow, other):
         stage.server.always({"n": "new", "isError": event != "refresh"})
     await (other.write() if event == "write" else other.get(refresh=True))
-    if event == "write":
-        assert (await slow.get())["n"] == "new"
+    assert (await asyncio.wait_for(slow.get(), 30))["n"] == "new"
     request.answer({"n": "old"})
     await early
     assert (await slow.get())["n"] == "new"
+
+
+async def test_nor_does_it_once_the_newer_entry_has_expired(redis, stages):
+    slow, other = stages(redis.url), stages(redis.url)
+    await other.settle()
+    slow.server.hold()
+    early = slow.get()
+    request = await slow.server.next()
+    other.server.always({"_meta": {"trunkline/ttlMs": 1}})
+    await other.get(refresh=True)
+    await asyncio.sleep(0.02)
+    request.answer({"n": "old"})
+    await early
+    assert not is_hit(await other.get())
 
 
 async def test_redis_holds_plain_json_that_expires_and_shows_no_arguments(redis, stages):

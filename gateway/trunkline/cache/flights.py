@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
-from trunkline.cache.store import Entry
+from trunkline.cache.store import Entry, Found
 from trunkline.protocol.call import Sink
 from trunkline.protocol.errors import INTERNAL_ERROR, RpcError, ServerFailure
 from trunkline.protocol.wire import Fields
@@ -27,8 +27,8 @@ class Flight:
 
     _task: asyncio.Task[Outcome]
 
-    def __init__(self, leader: Sink, generation: bytes | None) -> None:
-        self.generation = generation
+    def __init__(self, leader: Sink, found: Found) -> None:
+        self.found = found
         self.joinable = True
         self._leader: Sink | None = leader
         self._joiners: set[asyncio.Future[Entry | Failure | None]] = set()
@@ -97,10 +97,10 @@ class Flights:
             if not flights:
                 del self._by_server[server][key]
 
-    def to_join(self, server: str, key: str, generation: bytes | None) -> Flight | None:
-        """Return the newest flight, unless another gateway is known to have written since it left."""
+    def to_join(self, server: str, key: str, found: Found) -> Flight | None:
+        """Return the newest flight, if its answer will do for a caller whose look-up gave `found`."""
         flights = self._of(server, key)
-        if flights and flights[-1].joinable and generation in (None, flights[-1].generation):
+        if flights and flights[-1].joinable and not flights[-1].found.is_outdated_by(found):
             return flights[-1]
         return None
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 from msgspec import Raw
@@ -11,6 +12,7 @@ from trunkline.protocol import wire
 
 # Parsing holds up every other call. Larger requests match only when they are written alike.
 LARGEST_PARSED = 1 << 20
+_LARGEST_REMEMBERED = 512
 
 
 def _sorted_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -25,9 +27,18 @@ _decoder = json.JSONDecoder(object_pairs_hook=_sorted_object, parse_int=Raw, par
 
 def key_of(*parts: Any) -> str:
     """Hash JSON values, ignoring key order, white space and the way strings are escaped."""
-    text = wire.freeze(parts)
+    text = bytes(wire.freeze(parts))
+    return _recent_digest(text) if len(text) <= _LARGEST_REMEMBERED else _digest(text)
+
+
+def _digest(text: bytes) -> str:
+    form = Raw(text)
     if len(text) <= LARGEST_PARSED:
         # What has no canonical form is hashed as it stands, which can cost a hit but never gives a wrong one.
         with suppress(ValueError, RecursionError):
-            text = wire.freeze(_decoder.decode(str(text, "utf-8")))
-    return hashlib.sha256(wire.encode(text)).hexdigest()
+            form = wire.freeze(_decoder.decode(text.decode()))
+    return hashlib.sha256(wire.encode(form)).hexdigest()
+
+
+# Parsing is most of what a small hit costs, and a client tends to repeat a request to the letter.
+_recent_digest = lru_cache(maxsize=2048)(_digest)

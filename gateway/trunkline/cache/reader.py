@@ -4,7 +4,7 @@ import dataclasses
 import time
 
 from trunkline.cache import policy
-from trunkline.cache.flights import Failure, Flight, Flights, Outcome
+from trunkline.cache.flights import Flight, Flights, Outcome
 from trunkline.cache.query import Query
 from trunkline.cache.store import Entry, Found, Store
 from trunkline.observe.metrics import Metrics
@@ -34,7 +34,7 @@ class Reader:
             if not window:
                 raise
             # Looked up anew, since a write may have dropped the entry while the server was failing.
-            _, entry, age, _ = await store.get(query.server, query.keys)
+            _, entry, age, *_ = await store.get(query.server, query.keys)
             if entry is None or query.remaining(entry, age) <= -window:
                 raise
             result = query.hit(entry, age)
@@ -53,14 +53,14 @@ class Reader:
         # In both cases the result is not going to be shared, and waiting for it would only add delay.
         if instance.open_questions or (query.seconds is None and not instance.modern):
             return None
-        flight = self._flights.to_join(query.server, query.keys[0], found.generation)
+        flight = self._flights.to_join(query.server, query.keys[0], found)
         common = await flight.join() if flight else None
         if isinstance(common, Exception):
-            raise _copy(common)
+            raise common
         return self._hit(query, common, 0) if common else None
 
     async def _lead(self, query: Query, store: Store, found: Found) -> Fields:
-        flight = Flight(query.call.sink, found.generation)
+        flight = Flight(query.call.sink, found)
         self._flights.add(query.server, query.keys[0], flight)
         task = flight.start(self._fly(query, store, found, flight))
         task.add_done_callback(lambda _: self._flights.remove(query.server, query.keys[0], flight))
@@ -68,7 +68,7 @@ class Reader:
             self._metrics.server(query.server).cache_misses += 1
         own, common = await flight.lead()
         if isinstance(own, Exception):
-            raise _copy(own)
+            raise own
         if not isinstance(common, Entry):
             return own
         if query.seconds is None:
@@ -116,12 +116,3 @@ async def _request(query: Query, flight: Flight) -> Outcome:
     if not lifetime and query.seconds is None:
         return Outcome(result, None)
     return Outcome(result, Entry.of(result, lifetime, time.monotonic() - started))
-
-
-def _copy(failure: Failure) -> Failure:
-    """Give each caller an error of their own, since routing rewrites the URIs in it."""
-    twin = type(failure).__new__(type(failure), *failure.args)
-    vars(twin).update(vars(failure))
-    if isinstance(twin, RpcError):
-        twin.fields = dict(twin.fields)
-    return twin

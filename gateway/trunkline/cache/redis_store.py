@@ -25,10 +25,10 @@ if action == 'get' then
     redis.call('HSET', KEYS[1], server, token)
   end
   for i = 2, #KEYS do
-    local kept = redis.call('HMGET', KEYS[i], 'generation', 'stored', 'value')
-    if kept[1] == generation and kept[3] ~= '' then return {generation, now, now - kept[2], kept[3]} end
+    local kept = redis.call('HMGET', KEYS[i], 'generation', 'asked', 'stored', 'value')
+    if kept[1] == generation then return {generation, now, tonumber(kept[2]), now - kept[3], kept[4]} end
   end
-  return {generation, now, 0, ''}
+  return {generation, now, 0, 0, ''}
 end
 
 -- A result is refused after an invalidation, and after the result of a call that was made later.
@@ -43,8 +43,8 @@ redis.call('PEXPIRE', KEYS[2], keep)
 for i = 3, #KEYS do redis.call('DEL', KEYS[i]) end
 return 1
 """
-# Seconds for which a dropped entry leaves an empty one, to refuse older calls still in flight elsewhere.
-_EMPTY_KEPT = 300
+# Seconds for which even an expired or empty entry stays, to refuse older calls still in flight elsewhere.
+_LEAST_KEPT = 300
 
 _entry = msgspec.json.Decoder(Entry)
 
@@ -64,15 +64,15 @@ class RedisStore:
         reply = await self.link.run_script(_names(server, *keys), "get", server, os.urandom(8).hex())
         if reply is None:
             return Found(None)
-        generation, now, age, value = reply
-        return Found(generation, _parse(value) if age >= 0 else None, age / 1e6, now)
+        generation, now, answered, age, value = reply
+        return Found(generation, _parse(value) if age >= 0 else None, age / 1e6, now, answered)
 
     async def put(
         self, server: str, keys: tuple[str, ...], key: str, entry: Entry | None, keep: float, after: Found
     ) -> None:
         assert after.generation is not None
         names = _names(server, key, *(other for other in keys if other != key))
-        value, keep = (wire.encode(entry), keep) if entry else (b"", _EMPTY_KEPT)
+        value, keep = wire.encode(entry) if entry else b"", max(keep, _LEAST_KEPT)
         await self.link.run_script(
             names, "put", server, after.generation, after.asked, math.ceil(keep * 1000), value
         )

@@ -40,6 +40,12 @@ class Found(NamedTuple):
     age: float = 0
     # The time of the look-up by Redis's clock, which orders the calls of different gateways.
     asked: int = 0
+    # The `asked` of the last call that left a result here, even one that has expired or was not kept.
+    answered: int = 0
+
+    def is_outdated_by(self, later: "Found") -> bool:
+        """Tell whether another gateway is known to have written, or to have had a newer answer, since."""
+        return later.generation not in (None, self.generation) or later.answered > self.asked
 
 
 class Store(Protocol):
