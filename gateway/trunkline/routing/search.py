@@ -1,6 +1,5 @@
 """`"discovery": "search"`: two tools that stand in for all the others."""
 
-
 from trunkline.protocol.call import Call
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import INVALID_PARAMS, RpcError
