@@ -6,9 +6,7 @@ import time
 from typing import Any
 
 from msgspec import json
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.asyncio import ConnectionPool
 from redis.exceptions import ConnectionError as Disconnected
 from redis.exceptions import RedisError
 
@@ -17,7 +15,6 @@ log = logging.getLogger("trunkline")
 TIMEOUT_SECONDS = 1
 # After a failure Redis is left alone for this long, so that few calls pay the timeout.
 PAUSE_SECONDS = 2
-CONNECTIONS = 8
 # A script blocks Redis while it runs.
 LARGEST_BATCH = 1000
 
@@ -35,12 +32,13 @@ class RedisDown(Exception):
 
 
 class SharedState:
+    """One bare connection, which costs a fraction of the CPU that the client's pool does for a command."""
+
     def __init__(self, url: str, subject: str) -> None:
         """`subject` names what is kept, in the plural, for the log."""
-        # One retry replaces a connection that Redis closed while it was idle.
-        retry = Retry(NoBackoff(), 1, (Disconnected,))
-        pool = BlockingConnectionPool.from_url(url, max_connections=CONNECTIONS, retry=retry)
-        self._redis = Redis.from_pool(pool)
+        pool = ConnectionPool.from_url(url, socket_timeout=None)
+        self._connection = pool.make_connection()  # type: ignore[no-untyped-call]
+        self._turn = asyncio.Lock()
         self._subject = subject
         self._down = False
         self._paused_until = 0.0
@@ -51,13 +49,25 @@ class SharedState:
 
     async def run(self, *command: Any) -> Any:
         """Return the reply to one command, or raise `RedisDown`."""
-        if self.paused:
-            raise RedisDown
+        if not self.paused:
+            async with self._turn:
+                if not self.paused:
+                    return await self._attempt(command)
+        raise RedisDown
+
+    async def close(self) -> None:
+        await self._connection.disconnect(nowait=True)
+
+    async def _attempt(self, command: tuple[Any, ...]) -> Any:
         # While Redis is down, this call alone finds out whether it is back.
         self._paused_until = time.monotonic() + TIMEOUT_SECONDS
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                reply = await self._redis.execute_command(*command)  # type: ignore[no-untyped-call]
+                try:
+                    reply = await self._exchange(command)
+                except Disconnected:
+                    # Redis closes idle connections.
+                    reply = await self._exchange(command)
         except (RedisError, OSError) as error:
             if not self._down:
                 reason = str(error) or "no answer in time"
@@ -69,8 +79,14 @@ class SharedState:
             log.info("Redis answers again, so %s are shared again", self._subject)
         return reply
 
-    async def close(self) -> None:
-        await self._redis.aclose()
+    async def _exchange(self, command: tuple[Any, ...]) -> Any:
+        try:
+            await self._connection.send_command(*command)
+            return await self._connection.read_response()
+        except BaseException:
+            # Otherwise a late reply could be taken for that of the next command.
+            await self._connection.disconnect(nowait=True)
+            raise
 
 
 class ForEachKey:
