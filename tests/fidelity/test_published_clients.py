@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from mcp import Client, StdioServerParameters
+from mcp.types import ElicitResult
 
 from tests.fidelity.rig import ERAS, FRONTS
 from tests.support.clients import ANSWERS
@@ -54,6 +56,29 @@ def test_the_typescript_sdk(target, mode):
             "updated": uri,
             "added": True,
         }
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("era", ERAS)
+async def test_the_python_sdk(target, era):
+    async def elicit(*_):
+        return ElicitResult(**ANSWERS["form"])
+
+    command, *args = target
+    gateway = StdioServerParameters(command=command, args=args, env=dict(os.environ)) if args else command
+    async with Client(
+        gateway, mode="auto" if era == "modern" else "legacy", elicitation_callback=elicit
+    ) as client:
+        assert client.protocol_version == ERAS[era]
+        assert sorted(tool.name for tool in (await client.list_tools()).tools) == sorted(NAMES)
+        for server in ERAS:
+            asked = await client.call_tool(f"{server}__ask")
+            seen = await client.call_tool(f"{server}__inspect", {"region": "Zürich"})
+            [content] = (await client.read_resource(f"{server}+note://first")).contents
+
+            assert asked.structured_content == {"answer": ANSWERS["form"]}
+            assert seen.structured_content["params"]["arguments"] == {"region": "Zürich"}
+            assert content.text == f"{server} read note://first"
 
 
 @pytest.mark.parametrize("era", ERAS)

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -184,6 +185,12 @@ def mapped(server, value, named=False):
     return new
 
 
+async def replay(client, server, expected, work):
+    for (method, params), answer in zip(scripts(work)[server], expected["steps"], strict=True):
+        relayed = await outcome(client, method, mapped(server, params, named=True))
+        assert relayed == mapped(server, answer), params
+
+
 @pytest.fixture(scope="module")
 def work(tmp_path_factory):
     return tmp_path_factory.mktemp("published").resolve() / "work"
@@ -237,10 +244,7 @@ async def test_relayed_answers_differ_from_direct_ones_only_in_names(client, dir
     ]
     assert 0 < len(succeeded) < len(expected["steps"]), "a script holds both good and bad requests"
 
-    for (method, params), answer in zip(scripts(work)[server], expected["steps"], strict=True):
-        assert await outcome(client, method, mapped(server, params, named=True)) == mapped(server, answer), (
-            params
-        )
+    await replay(client, server, expected, work)
     for method, listed in expected["lists"].items():
         [(kind, items)] = mapped(server, listed).items()
         relayed = (await client.request(method))[kind]
@@ -248,6 +252,21 @@ async def test_relayed_answers_differ_from_direct_ones_only_in_names(client, dir
             one for one in relayed if one.get("uri", one.get("uriTemplate", one["name"])).startswith(server)
         ]
         assert own == items
+
+
+@pytest.mark.parametrize(("transport", "path"), [("streamableHttp", "mcp"), ("sse", "sse")])
+@pytest.mark.parametrize("era", ERAS)
+async def test_the_everything_server_answers_alike_over_http(gateways, direct, work, era, transport, path):
+    options = f"{ENVIRONMENT['NODE_OPTIONS']} --import={Path(__file__).with_name('loopback.mjs').as_uri()}"
+    server = {
+        "command": need("mcp-server-everything"),
+        "args": [transport],
+        "env": {"PATH": tools_path(), "PORT": "${PORT}", "NODE_OPTIONS": options},
+        "url": "http://127.0.0.1:${PORT}/" + path,
+    }
+    gateway = gateways.http({"mcpServers": {"everything": server}})
+    async with connect(gateway, ERAS[era], capabilities=CAPABILITIES) as client:
+        await replay(client, "everything", direct[era, "everything"], work)
 
 
 async def test_the_everything_servers_task_runs_to_its_end(client):

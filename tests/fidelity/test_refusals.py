@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.fidelity.rig import CLIENTS, SERVERS, Route, every_server, start, with_users
+from tests.fidelity.rig import CLIENTS, SERVERS, Route, every_server, reachable, start, with_users
 from tests.support.clients import ANSWERS, Failure, connect, text_of
 from tests.support.scripted import LEGACY, MODERN, entry
 from tests.support.scripted_tools import FORM, QUESTIONS, SAMPLING
@@ -155,3 +155,32 @@ async def test_a_legacy_stdio_servers_question_is_not_guessed_between_two_client
         assert "refused" in await refusal(second.call("a__ask"))
         assert first.questions == second.questions == []
         gateway.wait_for_log("scope")
+
+
+@pytest.mark.parametrize("transport", ["stdio", "http"])
+@pytest.mark.parametrize("server", [LEGACY, MODERN])
+async def test_cancelling_a_call_withdraws_its_question(gateways, server, transport):
+    async def ponder(*_):
+        call.cancel()
+        await asyncio.Event().wait()
+
+    with reachable(transport, server) as settings:
+        async with connect(gateways.stdio({"mcpServers": {"a": settings}}), answer=ponder) as client:
+            call = client.spawn(client.call("a__ask"))
+
+            withdrawn = await client.notified("notifications/cancelled")
+
+    assert withdrawn["requestId"] == client.questions[0]["id"]
+
+
+@pytest.mark.parametrize(("revision", "server"), [(LEGACY, LEGACY), (LEGACY, MODERN), (MODERN, LEGACY)])
+async def test_waiting_for_a_person_does_not_count_towards_the_timeout(gateways, revision, server):
+    async def ponder(*_):
+        await asyncio.sleep(3)
+        return ANSWERS["form"]
+
+    gateway = gateways.http({"mcpServers": {"a": entry(server, timeout=2)}})
+    async with connect(gateway, revision, answer=ponder) as client:
+        await client.list()
+
+        assert await client.report("a__ask") == {"answer": ANSWERS["form"]}

@@ -181,15 +181,17 @@ def crash(request, code=1, stderr=""):
 
 
 @tool()
-def add(request, name, kind="tools"):
-    """List one more of the tools, prompts or resources, and announce it."""
+def add(request, name, kind="tools", fields=None, quietly=False):
+    """List one more of the tools, prompts or resources, in place of any of that name, and announce it."""
     extra = {
         "tools": {"inputSchema": {"type": "object"}},
         "prompts": {},
         "resources": {"uri": f"note://{name}"},
     }
-    request.server.lists[kind].append({"name": name, **extra[kind]})
-    request.server.announce_list(kind)
+    others = [item for item in request.server.lists[kind] if item["name"] != name]
+    request.server.lists[kind] = [*others, {"name": name, **extra[kind], **(fields or {})}]
+    if not quietly:
+        request.server.announce_list(kind)
     return text("done")
 
 
