@@ -81,7 +81,11 @@ for line in sys.stdin:
             reply(request_id, contents=[{"uri": params["uri"], "text": stock["value"]}], **HINTS)
         case "tools/call":
             call(request_id, params["name"], params.get("arguments", {}))
+        case "resources/subscribe":
+            seen[f"subscribe {params['uri']}"] = 1
+            reply(request_id)
         case "subscriptions/listen":
-            pass
+            meta = {"io.modelcontextprotocol/subscriptionId": request_id}
+            send(method="notifications/subscriptions/acknowledged", params={**params, "_meta": meta})
         case _ if request_id is not None:
             send(id=request_id, error={"code": -32601, "message": "No such method"})

@@ -11,6 +11,8 @@ from trunkline.config.models import CacheConfig, Config, ServerConfig
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol import wire
 from trunkline.protocol.call import Call, Client
+from trunkline.upstream.handshake import Greeting
+from trunkline.upstream.listing import Listing
 
 AGE = "trunkline/cacheAgeMs"
 _fields = msgspec.json.Decoder(dict[str, Raw])
@@ -46,6 +48,19 @@ class Request:
         self.reply.set_result(result)
 
 
+class Subscriptions:
+    def __init__(self):
+        self.asked, self.ended, self.refusal = [], asyncio.Queue(), None
+
+    async def add(self, kind, name, subscriber):
+        self.asked.append(name)
+        if self.refusal:
+            raise self.refusal
+
+    def remove(self, kind, name, subscriber):
+        self.ended.put_nowait(name)
+
+
 class Server:
     """Stands for an instance. Answers with `respond(call)`, or holds each request when that is None."""
 
@@ -53,6 +68,10 @@ class Server:
         self.config = config
         self.key = f"{config.name}/{owner}"
         self.modern = modern
+        self.listing = Listing(
+            Greeting(revision="2025-11-25", capabilities={"resources": {"subscribe": True}}), {}
+        )
+        self.subscriptions = Subscriptions()
         self.questions = self.open_questions = self.calls = 0
         self.respond = lambda call: {"n": self.calls}
         self.held = asyncio.Queue()

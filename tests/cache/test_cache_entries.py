@@ -137,7 +137,7 @@ async def test_nothing_stale_is_served_otherwise(staged, window, error):
 
 
 @pytest.mark.parametrize(
-    ("rules", "hints", "most"),
+    ("rules", "hints", "advertised"),
     [
         ({}, {}, None),
         ({}, {"ttlMs": 0}, None),
@@ -145,22 +145,22 @@ async def test_nothing_stale_is_served_otherwise(staged, window, error):
         ({}, {"ttlMs": 90_000}, 90_000),
         ({"doc://*": 0}, {"ttlMs": 90_000}, None),
         ({"other://*": 300}, {}, None),
-        ({"doc://*": 300}, {}, 300_000),
-        ({"doc://*": 300}, {"ttlMs": 0}, 300_000),
+        ({"doc://*": 300}, {}, 0),
+        ({"doc://*": 300}, {"ttlMs": 0}, 0),
         ({"doc://*": 300}, {"ttlMs": 90_000}, 90_000),
         ({"doc://*": 300}, {"ttlMs": 900_000}, 300_000),
     ],
 )
-async def test_a_resource_is_kept_as_the_server_or_the_config_says(staged, rules, hints, most):
+async def test_a_resource_is_kept_as_the_server_or_the_config_says(staged, rules, hints, advertised):
     stage = staged(cache_resources=rules)
     stage.server.always(hints)
     await stage.read()
     await asyncio.sleep(BRIEF)
     second = await stage.read()
-    if most is None:
+    if advertised is None:
         assert (second, stage.server.calls) == (hints, 2)
     else:
-        assert abs(second["ttlMs"] + second["_meta"][AGE] - most) <= 1
+        assert abs(second["ttlMs"] - max(0, advertised - second["_meta"][AGE])) <= 1
         assert (second["cacheScope"], stage.counters.cache_misses) == ("private", 1)
 
 

@@ -107,6 +107,15 @@ async def test_a_question_sends_the_others_to_the_server_at_once(stage, leader_s
     assert (await stage.get())["n"] == 8
 
 
+async def test_a_failure_over_a_question_is_the_first_callers_alone(stage):
+    first, second, request = await flight(stage)
+    stage.server.questions += 1
+    stage.server.always({"n": 8})
+    failure = ServerFailure("it needs an answer that it did not get")
+    request.answer(failure)
+    assert await asyncio.gather(first, second, return_exceptions=True) == [failure, {"n": 8}]
+
+
 async def test_a_question_in_another_call_spoils_this_one_too(stage):
     first, second, request = await flight(stage)
     stage.server.questions = stage.server.open_questions = 1

@@ -110,6 +110,18 @@ async def test_a_redis_that_restarts_from_an_old_copy_brings_nothing_back(redis,
     assert not is_hit(await stage.get())
 
 
+async def test_nor_does_it_when_another_databases_gateway_is_back_first(redis, stages):
+    stage = stages(redis.url)
+    await stage.get()
+    redis.client().save()
+    await stage.write()
+    redis.stop()
+    redis.start()
+    await caching_again(stages(redis.url.removesuffix("0") + "1"))
+    await caching_again(stage)
+    assert not is_hit(await stage.get())
+
+
 async def test_calls_go_on_while_redis_hangs(redis, stages, monkeypatch):
     stage = stages(redis.url)
     await stage.get("written")

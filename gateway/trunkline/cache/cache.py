@@ -11,6 +11,7 @@ from trunkline.cache.memory import MemoryStore
 from trunkline.cache.query import Query, is_personal
 from trunkline.cache.reader import Reader
 from trunkline.cache.store import Store
+from trunkline.cache.updates import Updates
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
 from trunkline.observe.metrics import Metrics
@@ -30,7 +31,8 @@ class Cache:
     def __init__(self, config: Config, metrics: Metrics) -> None:
         self._flights = Flights()
         self._memory = MemoryStore(metrics)
-        self._reader = Reader(self._flights, metrics)
+        self._updates = Updates()
+        self._reader = Reader(self._flights, self._updates, metrics)
         self._redis = _open_redis(config.redis)
         self._retired: list[asyncio.Task[None]] = []
         self._adopt(config)
@@ -60,7 +62,7 @@ class Cache:
         }
 
     async def close(self) -> None:
-        await asyncio.gather(*self._retired)
+        await asyncio.gather(self._updates.close(), *self._retired)
         if self._redis:
             await self._redis.link.close()
 

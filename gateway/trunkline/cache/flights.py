@@ -27,7 +27,9 @@ class Flight:
 
     _task: asyncio.Task[Outcome]
 
-    def __init__(self, leader: Sink, found: Found) -> None:
+    def __init__(self, leader: Sink, own_key: str, found: Found) -> None:
+        # Tells users apart where they share an instance, since the answer may turn out private.
+        self.own_key = own_key
         self.found = found
         self.joinable = True
         self._leader: Sink | None = leader
@@ -82,7 +84,7 @@ class Flight:
 
 
 class Flights:
-    """The flights whose results may still be stored, oldest first for each key."""
+    """The flights whose results may still be stored, oldest first under the key for all users."""
 
     def __init__(self) -> None:
         self._by_server: dict[str, dict[str, list[Flight]]] = {}
@@ -97,19 +99,18 @@ class Flights:
             if not flights:
                 del self._by_server[server][key]
 
-    def to_join(self, server: str, key: str, found: Found) -> Flight | None:
+    def to_join(self, server: str, key: str, own_key: str, found: Found) -> Flight | None:
         """Return the newest flight, if its answer will do for a caller whose look-up gave `found`."""
-        flights = self._of(server, key)
-        if flights and flights[-1].joinable and not flights[-1].found.is_outdated_by(found):
-            return flights[-1]
-        return None
+        newest = next((each for each in reversed(self._of(server, key)) if each.own_key == own_key), None)
+        return newest if newest and newest.joinable and not newest.found.is_outdated_by(found) else None
 
-    def claim(self, server: str, key: str, flight: Flight) -> bool:
-        """Say whether a flight may store its result. If so, no older one may any more."""
+    def claim(self, server: str, key: str, flight: Flight, *, private: bool) -> bool:
+        """Say whether a flight may store its result. If so, no older one that could undo it may any more."""
         flights = self._of(server, key)
         if flight not in flights:
             return False
-        del flights[: flights.index(flight)]
+        older = slice(flights.index(flight))
+        flights[older] = [each for each in flights[older] if private and each.own_key != flight.own_key]
         return True
 
     def invalidate(self, server: str) -> None:

@@ -54,17 +54,17 @@ def lifetime(result: Fields, configured: float | None, resource: bool) -> float:
     if value_of(result.get("isError")) or STALE in meta:
         return 0
     # A result that comes from another Trunkline's cache has used up part of its life.
-    age = _seconds(meta.get(AGE))
+    age = seconds_of(meta.get(AGE))
     limits = [] if configured is None else [configured - age]
     # Every modern read carries `ttlMs`, and SDKs write 0 when the author said nothing.
     # So 0 yields to the config, where any other value can only shorten it.
-    if resource and (hinted := _seconds(result.get("ttlMs"))):
+    if resource and (hinted := seconds_of(result.get("ttlMs"))):
         limits.append(hinted)
     if limits and TTL in meta:
-        limits.append(_seconds(meta[TTL]) - age)
+        limits.append(seconds_of(meta[TTL]) - age)
     return max(0, min(*limits, LONGEST)) if limits else 0
 
 
-def _seconds(milliseconds: object) -> float:
+def seconds_of(milliseconds: object) -> float:
     value = value_of(milliseconds)
     return float(max(0, min(value, LONGEST * 1000))) / 1000 if type(value) in (int, float) else 0

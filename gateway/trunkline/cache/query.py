@@ -30,18 +30,19 @@ class Query:
     keys: tuple[str, ...]
     # The config's limit. None leaves it to the server's hints.
     seconds: float | None
-    resource: bool
+    # None for a tool call.
+    uri: str | None
 
     @classmethod
     def of_tool(cls, instance: Instance, call: Call, tool: str, seconds: float) -> Query:
         key = key_of(instance.key, call.method, {"arguments": {}, **call.params, "name": tool})
-        return cls(instance, call, (key,), seconds, resource=False)
+        return cls(instance, call, (key,), seconds, uri=None)
 
     @classmethod
     def of_resource(cls, instance: Instance, call: Call, uri: str, seconds: float | None) -> Query:
         key = key_of(instance.key, call.method, {**call.params, "uri": uri})
         keys = (key_of(key, call.client.user), key) if instance.config.scope == "shared" else (key,)
-        return cls(instance, call, keys, seconds, resource=True)
+        return cls(instance, call, keys, seconds, uri)
 
     @property
     def server(self) -> str:
@@ -69,7 +70,9 @@ class Query:
 
     def hinted(self, result: Fields, entry: Entry, age: float) -> Fields:
         """Tell the caches further on how long a resource has left."""
-        if self.resource:
-            result["ttlMs"] = max(0, round(self.remaining(entry, age) * 1000))
+        if self.uri is not None:
+            # The config's seconds are safe only here, where writes drop entries. A client's cache sees none.
+            promised = policy.seconds_of(entry.fields.get("ttlMs")) - age
+            result["ttlMs"] = max(0, round(min(self.remaining(entry, age), promised) * 1000))
             result.setdefault("cacheScope", "private")
         return result

@@ -7,6 +7,7 @@ from trunkline.cache import policy
 from trunkline.cache.flights import Flight, Flights, Outcome
 from trunkline.cache.query import Query
 from trunkline.cache.store import Entry, Found, Store
+from trunkline.cache.updates import Updates
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol.errors import MISSING_CAPABILITY, URL_ELICITATION_REQUIRED, RpcError, ServerFailure
 from trunkline.protocol.wire import Fields
@@ -16,9 +17,10 @@ _PERSONAL_ERRORS = (MISSING_CAPABILITY, URL_ELICITATION_REQUIRED)
 
 
 class Reader:
-    def __init__(self, flights: Flights, metrics: Metrics) -> None:
+    def __init__(self, flights: Flights, updates: Updates, metrics: Metrics) -> None:
         self.largest_entry = 0
         self._flights = flights
+        self._updates = updates
         self._metrics = metrics
 
     async def read(self, query: Query, store: Store) -> Fields:
@@ -53,17 +55,17 @@ class Reader:
         # In both cases the result is not going to be shared, and waiting for it would only add delay.
         if instance.open_questions or (query.seconds is None and not instance.modern):
             return None
-        flight = self._flights.to_join(query.server, query.keys[0], found)
+        flight = self._flights.to_join(query.server, query.keys[-1], query.keys[0], found)
         common = await flight.join() if flight else None
         if isinstance(common, Exception):
             raise common
         return self._hit(query, common, 0) if common else None
 
     async def _lead(self, query: Query, store: Store, found: Found) -> Fields:
-        flight = Flight(query.call.sink, found)
-        self._flights.add(query.server, query.keys[0], flight)
+        flight = Flight(query.call.sink, query.keys[0], found)
+        self._flights.add(query.server, query.keys[-1], flight)
         task = flight.start(self._fly(query, store, found, flight))
-        task.add_done_callback(lambda _: self._flights.remove(query.server, query.keys[0], flight))
+        task.add_done_callback(lambda _: self._flights.remove(query.server, query.keys[-1], flight))
         if query.seconds is not None:
             self._metrics.server(query.server).cache_misses += 1
         own, common = await flight.lead()
@@ -77,6 +79,9 @@ class Reader:
         return query.hinted(own, common, 0)
 
     async def _fly(self, query: Query, store: Store, found: Found, flight: Flight) -> Outcome:
+        if query.uri is not None and query.seconds:
+            # Ahead of the read, so that no update falls in between. A hint is known only afterwards.
+            await self._updates.follow(query.instance, query.uri, 0)
         outcome = await _request(query, flight)
         if isinstance(outcome.own, ServerFailure):
             return outcome
@@ -88,12 +93,15 @@ class Reader:
         entry = outcome.common
         if not isinstance(entry, Entry) or not entry.lifetime or entry.size() > self.largest_entry:
             entry = None
+        keep = min(entry.lifetime + query.instance.config.stale_if_error, policy.LONGEST) if entry else 0
+        if entry and query.uri is not None:
+            await self._updates.follow(query.instance, query.uri, keep)
+        key = query.key_for(entry)
+        private = entry is not None and key != query.keys[-1]
+        is_newest = self._flights.claim(query.server, query.keys[-1], flight, private=private)
         # An answer that cannot be kept still shows that the one before it is out of date.
-        if self._flights.claim(query.server, query.keys[0], flight) and (
-            entry or found.entry or query.refresh
-        ):
-            keep = min(entry.lifetime + query.instance.config.stale_if_error, policy.LONGEST) if entry else 0
-            await store.put(query.server, query.keys, query.key_for(entry), entry, keep, found)
+        if is_newest and (entry or found.entry or query.refresh):
+            await store.put(query.server, query.keys, key, entry, keep, found)
         return outcome
 
 
@@ -104,15 +112,13 @@ async def _request(query: Query, flight: Flight) -> Outcome:
     started = time.monotonic()
     try:
         result = await instance.request(dataclasses.replace(query.call, sink=flight))
-    except ServerFailure as failure:
-        return Outcome(failure, failure)
-    except RpcError as error:
-        personal = instance.questions != answered or error.code in _PERSONAL_ERRORS
-        return Outcome(error, None if personal else error)
+    except (RpcError, ServerFailure) as error:
+        about_client = isinstance(error, RpcError) and error.code in _PERSONAL_ERRORS
+        return Outcome(error, None if about_client or instance.questions != answered else error)
     # A question need not name its call, so any that was open meanwhile may have shaped this result.
     if instance.questions != answered or not policy.is_complete(result):
         return Outcome(result, None)
-    lifetime = policy.lifetime(result, query.seconds, query.resource)
+    lifetime = policy.lifetime(result, query.seconds, resource=query.uri is not None)
     if not lifetime and query.seconds is None:
         return Outcome(result, None)
     return Outcome(result, Entry.of(result, lifetime, time.monotonic() - started))

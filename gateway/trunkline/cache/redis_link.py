@@ -32,9 +32,10 @@ class RedisLink:
     def __init__(self, url: str, script: str, outage_mark: Path) -> None:
         self._redis = Redis.from_url(url, socket_timeout=_SILENCE, socket_connect_timeout=_SILENCE)
         # Connects to nothing yet, but raises for an unknown option in the URL.
-        self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
-        self._script = script
-        self._sha = hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
+        connection = self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
+        # A missing script is the sign of a restart, and all databases share their scripts.
+        self._script = f"-- database {connection.db}\n{script}"
+        self._sha = hashlib.sha1(self._script.encode(), usedforsecurity=False).hexdigest()
         # A file that exists during an outage, to tell the next gateway if this one ends first.
         self._outage_mark = outage_mark
         self._down = False

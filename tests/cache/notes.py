@@ -1,0 +1,31 @@
+"""An SDK server with one resource, which announces updates only to those who subscribed."""
+
+import sys
+
+from mcp.server import MCPServer
+from mcp.server.caching import CacheHint
+from mcp.server.mcpserver import Context
+from mcp.types import ToolAnnotations
+
+server = MCPServer("notes", cache_hints={"resources/read": CacheHint(int(sys.argv[1]))})
+notes = ["old"]
+
+
+@server.resource("note://last")
+def last() -> str:
+    return notes[-1]
+
+
+@server.tool()
+def write(text: str) -> None:
+    notes.append(text)
+
+
+@server.tool(annotations=ToolAnnotations(read_only_hint=True))
+async def change_unseen(text: str, context: Context) -> None:
+    """Stands for a change that is made past the gateway."""
+    notes.append(text)
+    await context.notify_resource_updated("note://last")
+
+
+server.run()
