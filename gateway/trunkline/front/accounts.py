@@ -7,7 +7,7 @@ from typing import Protocol
 from trunkline.config.models import Limits
 from trunkline.protocol.errors import LimitReached
 
-# A reader that has left a reply untouched for this long gives way when its user needs the room.
+# An upload or a reply that has not moved for this long gives way when its user needs the room.
 _STALLED = 2.0
 
 
@@ -21,8 +21,8 @@ class Account:
         self.calls = 0
         self.listens = 0
         self.buffered = 0
-        # Connections with unsent bytes: how many, and since when they have not moved.
-        self._unsent: dict[Holder, tuple[int, float]] = {}
+        # Bytes on their way from or to a client: how many, and since when they have not moved.
+        self._held: dict[Holder, tuple[int, float]] = {}
         # What a stdio client has yet to read.
         self.unread: Callable[[], int] = int
         self.adopt(limits)
@@ -50,9 +50,9 @@ class Account:
         size += self.unread()
         if self.buffered + size <= self.most_buffered:
             return
-        for holder, (_, since) in list(self._unsent.items()):
+        for holder, (_, since) in list(self._held.items()):
             if monotonic() - since > _STALLED:
-                self.set_unsent(holder, 0)
+                self.hold(holder, 0)
                 holder.abort()
         if self.buffered + size > self.most_buffered:
             raise LimitReached(
@@ -64,11 +64,12 @@ class Account:
         self.make_room(size)
         self.buffered += size
 
-    def set_unsent(self, holder: Holder, size: int) -> None:
-        before, since = self._unsent.pop(holder, (0, monotonic()))
+    def hold(self, holder: Holder, size: int, *, incoming: bool = False) -> None:
+        """Count what a transfer has buffered now. An upload moves by growing, and a reply by shrinking."""
+        before, since = self._held.pop(holder, (0, monotonic()))
         self.buffered += size - before
         if size:
-            self._unsent[holder] = size, monotonic() if size < before else since
+            self._held[holder] = size, monotonic() if incoming or size < before else since
 
 
 class Accounts:

@@ -20,6 +20,7 @@ from trunkline.protocol.errors import (
     METHOD_NOT_FOUND,
     LimitReached,
     RpcError,
+    let_go,
 )
 from trunkline.protocol.params import refuse_lookalikes
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
@@ -68,9 +69,11 @@ class Desk:
                 visit.account.make_room(len(frame))
             return frame, 0
         except RpcError as error:
+            let_go(error)
             failure = error if visit.session else modern.finish_error(error)
         except asyncio.CancelledError as cancellation:
             task.uncancel()
+            let_go(cancellation)
             if not cancellation.args:
                 return None, 0
             failure = RpcError(INTERNAL_ERROR, cancellation.args[0])

@@ -1,7 +1,6 @@
 """One HTTP request on a connection, from its headers to the end of its response."""
 
 import asyncio
-from collections.abc import Callable
 from http import HTTPStatus
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -29,11 +28,10 @@ class Exchange(Outlet):
     # Class-level defaults keep the usual request cheap.
     account: Account | None = None
     viewer: "Viewer | None" = None
-    on_disconnect: Callable[[], object] | None = None
     # The task to end if the caller's credential stops being good.
     task: asyncio.Task[None] | None = None
     extra_headers: Headers = ()
-    may_stream = streaming = finished = complete = claimed = False
+    may_stream = streaming = finished = complete = claimed = ends_with_connection = False
     reserved = size = 0
     _stirred: asyncio.Future[None] | None = None
 
@@ -62,24 +60,37 @@ class Exchange(Outlet):
     async def body(self, account: Account, limit: int) -> bytes:
         """Read the body, refusing it before it takes memory that its user may not have."""
         self.account, self.claimed = account, True
-        size = self.size if self.complete else int(self.request.headers.get(b"content-length", 0))
-        while True:
-            if size > limit:
-                raise Refusal(413, str(envelope.oversize(b"", limit)))
-            if size > self.reserved:
-                account.reserve(size - self.reserved)
-                self.reserved = size
-            if self.complete:
-                body, self._parts = b"".join(self._parts), []
-                return body
-            if self.finished:
-                raise Refusal(400, "The body was cut short.")
-            if self._stirred is None and b"expect" in self.request.headers:
-                self.connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
-            self.connection.resume()
-            self._stirred = asyncio.get_running_loop().create_future()
-            await self._stirred
-            size = self.size
+        if not self.complete:
+            await self._upload(account, limit)
+        if self.size > limit:
+            raise _too_large(limit)
+        account.reserve(self.size)
+        self.reserved = self.size
+        body, self._parts = b"".join(self._parts), []
+        return body
+
+    async def _upload(self, account: Account, limit: int) -> None:
+        # Only what has arrived is counted, or empty promises could use up the user's room.
+        promised, held = int(self.request.headers.get(b"content-length", 0)), 0
+        try:
+            while not self.complete:
+                if self.finished:
+                    raise Refusal(400, "The body was cut short.")
+                if (size := max(promised, self.size)) > limit:
+                    raise _too_large(limit)
+                account.hold(self, held, incoming=True)
+                account.make_room(size - held)
+                account.hold(self, held := self.size, incoming=True)
+                if self._stirred is None and b"expect" in self.request.headers:
+                    self.connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
+                self.connection.resume()
+                self._stirred = asyncio.get_running_loop().create_future()
+                await self._stirred
+        finally:
+            account.hold(self, 0)
+
+    def abort(self) -> None:
+        self.connection.abort()
 
     # The response
 
@@ -139,5 +150,11 @@ class Exchange(Outlet):
         if not self.finished:
             self.finished = True
             self.stir()
-            if self.on_disconnect is not None:
-                self.on_disconnect()
+            if self.session is not None:
+                self.session.detach(self)
+            if self.task is not None and self.ends_with_connection:
+                self.task.cancel()
+
+
+def _too_large(limit: int) -> Refusal:
+    return Refusal(413, str(envelope.oversize(b"", limit)))

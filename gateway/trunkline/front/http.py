@@ -106,7 +106,7 @@ class HttpFront:
             if exchange.account:
                 exchange.account.buffered -= exchange.reserved
             self._tasks.discard(exchange.task)
-            exchange.task = exchange.on_disconnect = None
+            exchange.task = None
         if not exchange.complete:
             exchange.keep_alive = False
         exchange.respond(response)

@@ -7,6 +7,7 @@ what the limits need to know: when a client leaves, and how much it has left unr
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
+from itertools import chain
 from time import monotonic
 from typing import Any, cast
 from urllib.parse import unquote
@@ -25,7 +26,11 @@ _LARGEST_HEAD = 2**16
 _PATIENCE = 75.0
 # A refused body is read on for a moment, or the client would see a reset in place of the refusal.
 _LINGER = 5.0
-_BAD_REQUEST = b"HTTP/1.1 %b\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
+_BAD_REQUEST, _HEAD_TOO_LARGE = b"400 Bad Request", b"431 Request Header Fields Too Large"
+
+
+class _HugeHead(Exception):
+    """Stops the parser."""
 
 
 class Connection(asyncio.Protocol):
@@ -45,7 +50,7 @@ class Connection(asyncio.Protocol):
         # Bytes read since the parser last had anything complete to hand over.
         self._head_size = 0
         self._deadline = monotonic() + _PATIENCE
-        self._answering = self._full = self._paused = False
+        self._answering = self._full = self._paused = self._deaf = False
         self._debtor: Account | None = None
         self._last_unsent = 0
 
@@ -66,31 +71,41 @@ class Connection(asyncio.Protocol):
     # Reading
 
     def data_received(self, data: bytes) -> None:
-        try:
-            self._head_size += len(data)
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._ignore_upgrade(data[upgrade.args[0] :])
-        except httptools.HttpParserError:
-            self._reject(b"400 Bad Request")
-        if self._head_size > _LARGEST_HEAD:
-            self._reject(b"431 Request Header Fields Too Large")
+        self._head_size += len(data)
+        rest: bytes | memoryview = data
+        while not self._deaf:
+            try:
+                self._parser.feed_data(rest)
+                if self._head_size > _LARGEST_HEAD:
+                    self._reject(_HEAD_TOO_LARGE)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                rest = memoryview(rest)[upgrade.args[0] :]
+                self._ignore_upgrade()
+            except httptools.HttpParserError as error:
+                self._reject(_HEAD_TOO_LARGE if isinstance(error.__context__, _HugeHead) else _BAD_REQUEST)
 
     def _reject(self, status: bytes) -> None:
-        if not any(exchange.streaming for exchange in self.exchanges):
-            self.send(_BAD_REQUEST % status)
-        self._transport.close()
+        """Read no more. Whole requests that came before the fault still get their answers."""
+        self._deaf = True
+        if self.exchanges and self.exchanges[0].complete:
+            if not self.exchanges[-1].complete:
+                self.exchanges.pop()
+            self.exchanges[-1].keep_alive = False
+        else:
+            self.send(b"HTTP/1.1 %b\r\ncontent-length: 0\r\nconnection: close\r\n\r\n" % status)
+            self._transport.close()
 
-    def _ignore_upgrade(self, rest: bytes) -> None:
+    def _ignore_upgrade(self) -> None:
         """Java's client offers HTTP/2, and the parser stops at that. Read the request again without."""
         method, url, headers = self._parser.get_method(), self._url, self._headers
         if headers.pop(b"upgrade", None) is None:
-            self._reject(b"400 Bad Request")
+            self._reject(_BAD_REQUEST)
             return
         self._url, self._headers = b"", {}
         self._parser = httptools.HttpRequestParser(self)
         lines = b"".join(b"%b: %b\r\n" % pair for pair in headers.items())
-        self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n%b" % (method, url, lines, rest))
+        self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n" % (method, url, lines))
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -105,6 +120,8 @@ class Connection(asyncio.Protocol):
         parser = self._parser
         if parser.should_upgrade():
             return
+        if self._head_size > _LARGEST_HEAD and sum(map(len, chain(*self._headers.items()))) > _LARGEST_HEAD:
+            raise _HugeHead
         path, _, query = self._url.partition(b"?")
         request = Request(parser.get_method().decode(), unquote(path.decode("latin-1")), query, self._headers)
         self._url, self._headers, self._head_size = b"", {}, 0
@@ -190,11 +207,11 @@ class Connection(asyncio.Protocol):
     def _owe(self, account: Account | None) -> None:
         self._debtor = self._debtor or account
         if self._debtor:
-            self._debtor.set_unsent(self, self.unsent())
+            self._debtor.hold(self, self.unsent())
 
     def _settle_debt(self) -> None:
         if self._debtor:
-            self._debtor.set_unsent(self, 0)
+            self._debtor.hold(self, 0)
             self._debtor = None
 
     def abort(self) -> None:

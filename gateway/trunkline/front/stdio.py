@@ -23,7 +23,7 @@ class StdioFront(Outlet):
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._loop = asyncio.get_running_loop()
-        self._streams = StandardStreams()
+        self._streams = StandardStreams(self._read, self._read_last)
         self._lines = Lines(desk.router.site.message_limit)
         self._account = desk.accounts.of("")
         self._account.unread = self.unsent
@@ -37,7 +37,7 @@ class StdioFront(Outlet):
 
     async def start(self) -> None:
         self._streams.closed.add_done_callback(lambda _: self._end())
-        await self._streams.open(self._read, self._read_last)
+        await self._streams.open()
 
     def check(self, config: Config) -> None:
         """Any config suits this front."""

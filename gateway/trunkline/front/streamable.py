@@ -1,7 +1,6 @@
 """Streamable HTTP: what POST, GET and DELETE mean at an MCP endpoint."""
 
 import asyncio
-from functools import partial
 
 from trunkline.front.accounts import Account
 from trunkline.front.desk import Desk, Visit, is_request, meta_of
@@ -96,7 +95,6 @@ class Streamable:
             self._desk.take(message, visit)
             return _ACCEPTED
         # In the legacy era a broken connection cancels nothing.
-        exchange.on_disconnect = partial(session.detach, exchange)
         frame, _ = await self._desk.answer(message, meta, visit)
         await self._sessions.changed(session)
         return Response(200, frame) if frame else _ACCEPTED
@@ -108,8 +106,7 @@ class Streamable:
             raise Refusal(406, "Listening needs the header Accept: application/json, text/event-stream.")
         if exchange.finished:
             return _ACCEPTED
-        assert exchange.task is not None
-        exchange.on_disconnect = exchange.task.cancel
+        exchange.ends_with_connection = True
         is_described = revisions.VERSION in meta and is_object(meta.get(revisions.CAPABILITIES))
         frame, code = await self._desk.answer(message, meta, visit)
         return Response(_STATUS.get(code, 200 if is_described else 400), frame) if frame else _ACCEPTED
@@ -122,7 +119,7 @@ class Streamable:
         if isinstance(older := session.stream, Exchange) and older.task:
             older.task.cancel()
         exchange.account = self._desk.accounts.of(session.user)
-        exchange.on_disconnect = exchange.task.cancel
+        exchange.ends_with_connection = True
         exchange.keep_open()
         session.attach(exchange)
         session.jobs.tasks[exchange.task] = object()

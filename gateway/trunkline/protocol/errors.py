@@ -47,3 +47,14 @@ class ServerFailure(Exception):
 
 class NotDelivered(ServerFailure):
     """A failure after which the request certainly did not run, so it may be sent again."""
+
+
+def let_go(error: BaseException | None) -> None:
+    """Drop the tracebacks of an error that has been dealt with.
+
+    Their frames hold the call's payload, and through a future the error itself. Such a cycle would
+    wait for the collector, which counts objects and not megabytes.
+    """
+    while error is not None:
+        error.__traceback__ = None
+        error = error.__context__

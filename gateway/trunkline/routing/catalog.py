@@ -98,7 +98,11 @@ class Catalog:
         return instances
 
     async def result(self, viewer: Viewer, kind: str, *, modern: bool) -> Fields:
-        instances = await self.settle(viewer, kind, self.visible(viewer))
+        servers = None
+        # A reload may replace the servers that the list is waiting for.
+        while servers is not self.servers:
+            servers = self.servers
+            instances = await self.settle(viewer, kind, self.visible(viewer))
         for instance in instances:
             instance.lists.shown(kind)
         table = self.table(viewer, kind)
@@ -109,7 +113,6 @@ class Catalog:
         is_public = viewer.principal.rules is None and all(
             kind in instance.lists.public and instance is self.servers[instance.config.name].only
             for instance in instances
-            if instance.config.name in self.servers
         )
         return {
             kind: table.modern,

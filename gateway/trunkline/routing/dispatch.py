@@ -20,6 +20,7 @@ from trunkline.protocol.errors import (
     LimitReached,
     RpcError,
     ServerFailure,
+    let_go,
 )
 from trunkline.protocol.params import refuse_lookalikes, required_text
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
@@ -70,6 +71,7 @@ class Dispatch:
             return result
         except ServerFailure as failure:
             outcome = "failed"
+            let_go(failure)
             if isinstance(failure, Unavailable):
                 trace.server = failure.server
             text = failure_text(trace.server, failure)

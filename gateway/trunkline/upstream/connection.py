@@ -69,7 +69,7 @@ class Connection:
         self.pending: dict[Any, Pending] = {}
         # The requests and clients whose clock stands still, because a person is being asked.
         self.paused: Counter[Hashable] = Counter()
-        self.frames_heard = 0
+        self.replies_heard = 0
         # Set when a call went unanswered, which is a reason to check on the server.
         self.doubt = asyncio.Event()
         self._loop = asyncio.get_running_loop()
@@ -146,7 +146,7 @@ class Connection:
                 self._skip(frame)
 
     def _take(self, message: Message, origin: Pending | None) -> None:
-        self.frames_heard += 1
+        self.replies_heard += message.method is None
         if message.method == "notifications/progress" and self._progress(message.params or {}):
             pass
         elif message.method is not None:

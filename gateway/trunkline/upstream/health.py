@@ -18,10 +18,10 @@ async def end_when_hung(connection: Connection, hung_after: float, *, is_child: 
     A remote server gets no routine pings, since its requests may be metered.
     """
     while not connection.ended.done():
-        heard = connection.frames_heard
+        heard = connection.replies_heard
         with suppress(TimeoutError):
             await asyncio.wait_for(connection.doubt.wait(), hung_after if is_child else None)
-        if connection.doubt.is_set() or connection.frames_heard == heard:
+        if connection.doubt.is_set() or connection.replies_heard == heard:
             connection.doubt.clear()
             if await _is_hung(connection, hung_after):
                 connection.end(f"it left a ping unanswered for {hung_after:g} s")
@@ -29,7 +29,7 @@ async def end_when_hung(connection: Connection, hung_after: float, *, is_child: 
 
 
 async def _is_hung(connection: Connection, hung_after: float) -> bool:
-    heard = connection.frames_heard
+    heard = connection.replies_heard
     try:
         ping = connection.send(
             "server/discover" if connection.modern else "ping", {}, own_meta(connection), None
@@ -44,9 +44,9 @@ async def _is_hung(connection: Connection, hung_after: float) -> bool:
         excuses = [request.reply for request in connection.pending.values() if request.call]
         if await _is_answered(ping, hung_after * (1 - _OVERTAKING)):
             return False
-        while connection.frames_heard == heard and not all(reply.done() for reply in excuses):
+        while connection.replies_heard == heard and not all(reply.done() for reply in excuses):
             await wait_for_all(excuses, 1)
-        return connection.frames_heard == heard
+        return connection.replies_heard == heard
     finally:
         if ping is not None:
             connection.forget(ping, "No longer needed.")

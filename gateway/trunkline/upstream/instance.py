@@ -14,6 +14,7 @@ from trunkline.protocol.errors import (
     NotDelivered,
     RpcError,
     ServerFailure,
+    let_go,
 )
 from trunkline.protocol.names import tag_of
 from trunkline.protocol.questions import USUAL_OFFER, can_be_asked, gives_roots, missing_capability
@@ -111,9 +112,10 @@ class Instance:
             connection = self.supervisor.connection or await self.supervisor.ready(self.timeout)
             try:
                 result = await self._send(connection, call)
-            except NotDelivered:
+            except NotDelivered as failure:
                 if not connection.ended.done():
                     raise
+                let_go(failure)
                 result = await self._send(await self.supervisor.ready(self.timeout), call)
             answered = True
             return result
@@ -255,8 +257,8 @@ class Instance:
     async def save_snapshot(self) -> None:
         snapshot = Snapshot(listing=self.lists.listing, initialize_first=self._initialize_first)
         if self._keeps_snapshot and snapshot != self._saved:
-            self._saved = snapshot
             await asyncio.to_thread(save_snapshot, self._snapshot_key, snapshot)
+            self._saved = snapshot
 
     def is_needed(self) -> bool:
         return bool(self.calls or self.subscriptions or self._only_listing)

@@ -15,6 +15,7 @@ _STALLED = 1.0
 _BACKLOG = 16 * 2**20
 # What holding a frame costs, besides its bytes.
 _OVERHEAD = 200
+_ONE_WRITE = 2**16
 # More lines than this in one read are a flood, and are taken in turns with everyone else's work.
 _BURST = 256
 _JUNK_SHOWN = 5
@@ -43,24 +44,25 @@ class Pipes(Child):
         if self._stdin.is_closing():
             self._connection.retire("its process closed its input")
             raise NotDelivered("its process closed its input")
-        if self._full_since is None and not self._backlog:
-            self._stdin.writelines((frame, b"\n"))
-            return
-        is_stalled = self._full_since is not None and monotonic() - self._full_since > _STALLED
-        if (is_stalled and self._backlog_size > _BACKLOG) or (not request and self._notices_size > _BACKLOG):
-            raise NotDelivered("its process has stopped reading its input")
-        key = request or object()
-        self._backlog[key] = frame
-        self._count(key, len(frame) + _OVERHEAD)
-
-    def _count(self, key: object, size: int) -> None:
-        self._backlog_size += size
-        if not isinstance(key, Pending):
-            self._notices_size += size
+        if self._backlog_size > _BACKLOG:
+            is_stalled = self._full_since is not None and monotonic() - self._full_since > _STALLED
+            if is_stalled or (request is None and self._notices_size > _BACKLOG):
+                raise NotDelivered("its process has stopped reading its input")
+        self._backlog[request or object()] = frame
+        self._backlog_size += len(frame) + _OVERHEAD
+        if request is None:
+            self._notices_size += len(frame) + _OVERHEAD
+        if not self._connection.pending:
+            self._send_backlog()
+        elif len(self._backlog) == 1:
+            # Under load, one write at the end of the loop's turn takes the frames of many calls.
+            self._loop.call_soon(self._send_backlog)
 
     def _take_back(self, key: object) -> bytes:
         frame = self._backlog.pop(key)
-        self._count(key, -len(frame) - _OVERHEAD)
+        self._backlog_size -= len(frame) + _OVERHEAD
+        if not isinstance(key, Pending):
+            self._notices_size -= len(frame) + _OVERHEAD
         return frame
 
     def abandon(self, request: Pending) -> bool:
@@ -79,7 +81,13 @@ class Pipes(Child):
 
     def _send_backlog(self) -> None:
         while self._backlog and self._full_since is None and not self._stdin.is_closing():
-            self._stdin.writelines((self._take_back(next(iter(self._backlog))), b"\n"))
+            if self._backlog_size > _ONE_WRITE:
+                self._stdin.writelines((self._take_back(next(iter(self._backlog))), b"\n"))
+            else:
+                frames = b"\n".join((*self._backlog.values(), b""))
+                self._backlog.clear()
+                self._backlog_size = self._notices_size = 0
+                self._stdin.write(frames)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd != 1:
@@ -128,4 +136,5 @@ class Pipes(Child):
             super()._report_exit()
 
     def _ask_to_exit(self) -> None:
+        self._send_backlog()
         self._stdin.close()

@@ -1,0 +1,118 @@
+"""A remote server, or a proxy, whose next answers a test decides."""
+
+import datetime
+import json
+import select
+import socket
+import ssl
+import threading
+from collections import deque
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+RESULTS = {
+    "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}},
+    "tools/list": {"tools": [{"name": "work", "inputSchema": {"type": "object"}}]},
+    "tools/call": {"content": [{"type": "text", "text": "done"}]},
+    "ping": {},
+}
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *_):
+        pass
+
+    def handle(self):
+        with suppress(OSError):
+            super().handle()
+
+    def answer(self, status, body=b"", **headers):
+        self.send_response(status)
+        for name, value in {"Content_Length": len(body), **headers}.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def hang_up(self, data=b""):
+        self.wfile.write(data)
+        self.close_connection = True
+
+    def reply(self):
+        outcome = {"error": {"code": -32601, "message": "Method not found"}}
+        if self.message["method"] in RESULTS:
+            outcome = {"result": RESULTS[self.message["method"]]}
+        return json.dumps({"jsonrpc": "2.0", "id": self.message["id"], **outcome}).encode()
+
+    def do_GET(self):
+        if self.headers["Last-Event-ID"] and self.server.resumed:
+            self.answer(200, self.server.resumed, Content_Type="text/event-stream")
+        else:
+            self.answer(405)
+
+    def do_DELETE(self):
+        self.answer(200)
+
+    def do_POST(self):
+        self.message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.seen.append((self.message.get("method"), self.path, self.headers))
+        if self.path in self.server.moved:
+            self.answer(307, Location=self.server.moved[self.path])
+        elif self.message.get("method") == "tools/call" and self.server.faults:
+            self.server.faults.popleft()(self)
+        elif "id" in self.message:
+            self.answer(200, self.reply(), Content_Type="application/json", Mcp_Session_Id="one")
+        else:
+            self.answer(202)
+
+    def do_CONNECT(self):
+        self.server.seen.append(("CONNECT", self.path, self.headers))
+        if self.server.tunnel is None:
+            return self.answer(407)
+        with socket.create_connection(("127.0.0.1", self.server.tunnel)) as far:
+            self.hang_up(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {far: self.connection, self.connection: far}
+            while data := (end := select.select(list(other), [], [])[0][0]).recv(2**16):
+                other[end].sendall(data)
+        return None
+
+
+@contextmanager
+def remote(certificate=None):
+    """Each of `faults` answers one call. As a proxy, it answers for any host, or tunnels to a local port."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.faults, server.seen, server.moved, server.tunnel, server.resumed = deque(), [], {}, None, None
+    server.origin = f"http://127.0.0.1:{server.server_port}"
+    server.url = f"{server.origin}/mcp"
+    server.calls = lambda: [headers for method, _, headers in server.seen if method == "tools/call"]
+    if certificate:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.load_cert_chain(certificate)
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+    with server:
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+def self_signed(path, host):
+    """Write a certificate and its key to one file."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    name, day = x509.Name.from_rfc4514_string(f"CN={host}"), datetime.timedelta(days=1)
+    certificate = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(certificate.public_bytes(pem) + private)
+    return path

@@ -1,0 +1,82 @@
+"""Ways to see what a gateway and its servers are doing."""
+
+import asyncio
+import inspect
+import json
+import re
+import time
+from pathlib import Path
+
+import psutil
+
+from tests.support.clients import text_of
+
+
+async def eventually(condition, timeout=30):
+    """Wait for something that sends no event, such as the end of another process's child."""
+    deadline = time.monotonic() + timeout
+    while True:
+        found = condition()
+        if found := await found if inspect.isawaitable(found) else found:
+            return found
+        assert time.monotonic() < deadline, "it never happened"
+        await asyncio.sleep(0.02)
+
+
+async def logged(gateway, pattern):
+    return await asyncio.to_thread(gateway.wait_for_log, pattern, 30)
+
+
+def is_running(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+async def ended(*pids):
+    await eventually(lambda: not any(map(is_running, pids)))
+
+
+def peak_megabytes(gateway):
+    status = Path(f"/proc/{gateway.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def records(path):
+    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def starts(path):
+    """The ids of the processes that a scripted server's record shows."""
+    return [line["pid"] for line in records(path) if line["message"] is None]
+
+
+def calls(path, tool):
+    messages = [line["message"] or {} for line in records(path)]
+    return [
+        each for each in messages if each.get("method") == "tools/call" and each["params"]["name"] == tool
+    ]
+
+
+async def value(client, name, /, **arguments):
+    return (await client.report(name, **arguments))["value"]
+
+
+async def pid_of(client, server):
+    return (await client.report(f"{server}__inspect"))["pid"]
+
+
+async def failure(client, name, /, **arguments):
+    """Call a tool that must fail, and return what the model is told."""
+    result = await client.call(name, arguments)
+    assert result.get("isError"), result
+    return text_of(result)
+
+
+async def works(client, name):
+    return not (await client.call(name)).get("isError")
+
+
+def config(limits=None, **servers):
+    return {"mcpServers": servers, "limits": limits or {}}
