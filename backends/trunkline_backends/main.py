@@ -24,7 +24,7 @@ def main(argv: list[str]) -> None:
 
     parser = argparse.ArgumentParser(prog=f"trunkline backend {name}", description=module.__doc__)
     parser.add_argument(
-        "--http", metavar="[HOST:]PORT", type=_address, help="serve Streamable HTTP at /mcp instead of stdio"
+        "--http", metavar="[HOST:]PORT", type=address, help="serve Streamable HTTP at /mcp instead of stdio"
     )
     if hasattr(module, "add_options"):
         module.add_options(parser)
@@ -40,10 +40,13 @@ def main(argv: list[str]) -> None:
             _serve_http(server, *options.http)
 
 
-def _address(text: str) -> tuple[str, int]:
+def address(text: str) -> tuple[str, int]:
+    """Read the value of `--http`."""
     host, _, port = text.rpartition(":")
-    if not port.isdecimal() or int(port) > 65535:
-        raise argparse.ArgumentTypeError(f"{text!r} has no port; write it like 8000 or 127.0.0.1:8000")
+    if not (port.isascii() and port.isdecimal() and int(port) < 2**16):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} has no port from 0 to 65535; write it like 8000 or 127.0.0.1:8000"
+        )
     return host.strip("[]") or "127.0.0.1", int(port)
 
 

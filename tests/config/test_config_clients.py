@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trunkline.config.clients import tool_limits
 from trunkline.config.errors import ConfigError
 from trunkline.config.files import write_atomically
 from trunkline.config.launch import prepare
@@ -164,8 +163,28 @@ def test_what_only_a_client_can_run_does_not_spoil_the_rest(read):
         prepare(config.servers["ws"])
 
 
-def test_tool_limits_are_given_by_title():
-    assert tool_limits()["VS Code"] == 128
+def test_a_clients_audio_settings_are_no_misspelled_audit(read):
+    assert list(read(under("context_servers", X, audio={})).servers) == ["s"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        (".gemini/settings.json", plain(X, mcp={"excluded": ["s"]})),
+        ("opencode.json", under("mcp", LOCAL, tools={"s_*": False})),
+        (".mcp.json", plain(X, disabledMcpjsonServers=["s"])),
+    ],
+)
+def test_a_rule_that_is_honoured_is_not_said_to_be_ignored(read, name, content):
+    config = read(content, name)
+    assert config.servers["s"].disabled and not config.notes
+
+
+@pytest.mark.parametrize("pasted", [{"autoApprove": []}, {"trust": True}])
+def test_a_pasted_entry_does_not_change_how_trunklines_own_file_is_read(read, pasted):
+    servers = {"s": {"url": URL, "timeout": 30}, "pasted": X | pasted}
+    server = read({"configVersion": 1, "mcpServers": servers}).servers["s"]
+    assert (server.transport, server.timeout) == ("http", 30)
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=400)

@@ -1,8 +1,11 @@
+import json
 import stat
 
 import pytest
 
 from tests.support.identity import Identity
+from trunkline.config.files import write_atomically
+from trunkline.config.places import client_config
 from trunkline.upstream.oauth import LoginFolder
 
 
@@ -32,6 +35,12 @@ def test_a_server_without_registration_gets_another_remedy(log_in):
 def test_a_server_that_is_down_is_reported(identity, config, log_in):
     identity.stop()
     assert f"A request to {identity.url.removesuffix('/mcp')} failed" in log_in(config, status=1)
+
+
+def test_a_server_of_an_installed_client_gets_the_whole_command(config, log_in):
+    write_atomically(client_config("cursor"), json.dumps(config).encode())
+    write_atomically(client_config("zed"), b"damaged")
+    assert "run `trunkline login docs --config cursor`." in log_in({"mcpServers": {}}, status=2)
 
 
 def test_a_damaged_store_is_named(identity, config, log_in):

@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -34,7 +35,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         type=_resolver_address,
         help="ask this resolver, not the system's",
     )
-    parser.add_argument("--api-url", metavar="URL", help=f"HackerTarget's endpoint (default: {_API_URL})")
+    parser.add_argument(
+        "--api-url", metavar="URL", type=_web_address, help=f"HackerTarget's endpoint (default: {_API_URL})"
+    )
 
 
 def build(options: argparse.Namespace) -> MCPServer:
@@ -68,6 +71,14 @@ def _provider(options: argparse.Namespace) -> Callable[[Question], Awaitable[Ans
     from trunkline_backends.dns.hackertarget import KEY_VARIABLE, HackerTarget
 
     return HackerTarget(options.api_url or _API_URL, os.environ.get(KEY_VARIABLE, "").strip()).ask
+
+
+def _web_address(text: str) -> str:
+    with suppress(ValueError):
+        parts = urlsplit(text)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return text
+    raise argparse.ArgumentTypeError(f"is not a web address; write it like {_API_URL}")
 
 
 def _resolver_address(text: str) -> tuple[str, int]:

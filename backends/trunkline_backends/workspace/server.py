@@ -5,6 +5,7 @@ import logging
 import mimetypes
 import os
 import shutil
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="offer run_command, for these programs with any arguments",
     )
     parser.add_argument(
-        "--timeout", metavar="SECONDS", type=float, default=30, help="the limit on a command (default: 30)"
+        "--timeout", metavar="SECONDS", type=_seconds, default=30, help="the limit on a command (default: 30)"
     )
 
 
@@ -111,6 +112,13 @@ def _folder(text: str) -> Path:
     if not os.path.isdir(path):
         raise argparse.ArgumentTypeError(f"{text!r} is not a folder")
     return Path(path).resolve()
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0; write it like 30")
 
 
 def _program(name: str) -> tuple[str, str]:

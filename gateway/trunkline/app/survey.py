@@ -6,10 +6,12 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
+from trunkline.app.advice import misnamed_tools, remedy
 from trunkline.app.terminal import terminal_router
 from trunkline.cache.policy import skipped_by_wildcard
 from trunkline.config.launch import caller_inputs
 from trunkline.config.models import Config
+from trunkline.protocol.wire import fields_of, text_of
 from trunkline.routing.router import Router
 from trunkline.routing.viewer import local_viewer
 from trunkline.upstream.instance import Instance
@@ -27,6 +29,7 @@ class Report(msgspec.Struct, rename="camel"):
     state: str = "skipped"
     error: str | None = None
     stderr: list[str] = []
+    remedy: str | None = None
     protocol: str | None = None
     start_seconds: float | None = None
     tools: int = 0
@@ -49,8 +52,12 @@ async def survey(config: Config, on_done: Callable[[Report], object] = id) -> li
         if name not in personal
     }
 
+    offered: dict[str, list[str]] = {}
+
     async def examine(router: Router, server: Server) -> Report:
         report = await _examine(router, server)
+        if report.state == "ready":
+            offered[server.name] = _own_tool_names(server)
         on_done(report)
         return report
 
@@ -62,6 +69,8 @@ async def survey(config: Config, on_done: Callable[[Report], object] = id) -> li
         for kind in KINDS:
             for server, collision in router.catalog.table(local_viewer(), kind).collisions:
                 reports[server].warnings.append(collision)
+    for server, warning in misnamed_tools(config, offered):
+        reports[server].warnings.append(warning)
     reports |= {name: Report(name) for name in personal}
     return [reports[name] for name in config.servers if name in reports]
 
@@ -78,11 +87,17 @@ async def await_start(instance: Instance) -> str | None:
     return instance.supervisor.error or instance.lists.problems.get("tools")
 
 
+def _own_tool_names(server: Server) -> list[str]:
+    listing = server.instance_for(local_viewer()).listing
+    tools = listing.items["tools"].raws if listing and "tools" in listing.items else []
+    return [text_of(fields_of(tool).get("name")) or "" for tool in tools]
+
+
 async def _examine(router: Router, server: Server) -> Report:
     instance = server.instance_for(local_viewer())
     error = await await_start(instance)
     if error or instance.listing is None:
-        return Report(server.name, "failed", error, instance.supervisor.stderr())
+        return Report(server.name, "failed", error, instance.supervisor.stderr(), remedy(error or ""))
     shelves = {
         kind: router.catalog.shelf(server, kind, items) for kind, items in instance.listing.items.items()
     }

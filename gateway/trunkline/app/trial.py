@@ -10,17 +10,18 @@ from msgspec.structs import replace
 from trunkline.app.survey import await_start
 from trunkline.app.terminal import request, terminal_router
 from trunkline.config.models import Config
-from trunkline.protocol.errors import RpcError, ServerFailure
+from trunkline.protocol.errors import INVALID_PARAMS, RpcError, ServerFailure
 from trunkline.protocol.names import may_expose
 from trunkline.protocol.wire import Fields, fields_of, value_of
 from trunkline.routing.lookup import look_again
+from trunkline.routing.search import CALL, SEARCH, stand_ins
 from trunkline.routing.viewer import local_viewer
 from trunkline.upstream.listing import KINDS
 
 
 async def list_everything(config: Config) -> tuple[Fields, dict[str, str]]:
     """Return each kind's list, and why any server is missing from them."""
-    async with terminal_router(config) as router:
+    async with terminal_router(replace(config, audit=None)) as router:
         instances = router.running_for(local_viewer())
         errors = await asyncio.gather(*map(await_start, instances))
         lists = {kind: (await request(router, method, {}))[kind] for kind, (method, _) in KINDS.items()}
@@ -31,17 +32,22 @@ async def list_everything(config: Config) -> tuple[Fields, dict[str, str]]:
 
 async def call_tool(config: Config, name: str, arguments_for: Callable[[Any], Fields]) -> Fields:
     """`arguments_for` is given the tool's input schema. Raises `RpcError`."""
+    stands_in = config.discovery == "search" and name in (SEARCH, CALL)
     fitting = {
         key: each
         for key, each in config.servers.items()
-        if may_expose(each.prefix, name, config.max_name_length)
+        if not stands_in and may_expose(each.prefix, name, config.max_name_length)
     }
+    if fitting and all(each.disabled and each.prefix for each in fitting.values()):
+        raise RpcError(INVALID_PARAMS, f'The server "{min(fitting)}" is disabled. Enable it in {config.path}')
     # With no server that fits, all are started: for the nearest names, or for a search.
     async with terminal_router(replace(config, servers=fitting or config.servers)) as router:
         viewer, schema = local_viewer(), None
         if not fitting:
             await asyncio.gather(*map(await_start, router.running_for(viewer)))
-        else:
+        if stands_in:
+            schema = next(t["inputSchema"] for t in stand_ins(router.catalog, viewer) if t["name"] == name)
+        elif fitting:
             with suppress(ServerFailure, RpcError):
                 entry = await look_again(router.catalog, viewer, "tools", name)
                 schema = value_of(fields_of(entry.modern).get("inputSchema"))

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,7 +12,9 @@ import msgspec
 from trunkline.app import loop
 from trunkline.app.trial import call_tool
 from trunkline.cli.output import complain, plain, say, say_json
+from trunkline.config.documents import dig
 from trunkline.config.load import load_config
+from trunkline.config.switches import texts
 from trunkline.observe.log import start_logging
 from trunkline.protocol.errors import RpcError
 from trunkline.protocol.wire import Fields
@@ -19,12 +22,12 @@ from trunkline.protocol.wire import Fields
 
 def run(args: argparse.Namespace) -> int:
     start_logging("error")
-    if loose := [pair for pair in args.pairs if "=" not in pair]:
-        complain(f"{loose[0]!r} is not an argument. Write KEY=VALUE, such as name=Alice.")
+    if mistake := _mistake(args.tool, args.pairs):
+        complain(mistake)
         return 2
-    texts = dict(pair.split("=", 1) for pair in args.pairs)
+    given = dict(pair.split("=", 1) for pair in args.pairs)
     try:
-        result = plain(loop.run(call_tool(load_config(args.config), args.tool, partial(_arguments, texts))))
+        result = plain(loop.run(call_tool(load_config(args.config), args.tool, partial(_arguments, given))))
     except RpcError as error:
         complain(str(error))
         return 1
@@ -38,18 +41,37 @@ def run(args: argparse.Namespace) -> int:
     return 1 if result.get("isError") is True else 0
 
 
-def _arguments(texts: dict[str, str], schema: Any) -> Fields:
-    properties = (schema or {}).get("properties") or {}
-    return {key: _value(text, properties.get(key)) for key, text in texts.items()}
+def _mistake(tool: str, pairs: list[str]) -> str | None:
+    keys = set()
+    for pair in pairs:
+        key, equals, _ = pair.partition("=")
+        if not (key and equals):
+            return f"{pair!r} is not an argument. Write KEY=VALUE, such as name=Alice."
+        if key in keys:
+            return f"""{key} is given twice. Write a list as JSON, such as {key}='["a", "b"]'."""
+        keys.add(key)
+    try:
+        "".join([tool, *pairs]).encode()
+    except UnicodeError:
+        return "An argument is not valid UTF-8, and JSON can carry nothing else. Convert it first."
+    return None
+
+
+def _arguments(given: dict[str, str], schema: Any) -> Fields:
+    return {key: _value(text, dig(schema, "properties", key)) for key, text in given.items()}
 
 
 def _value(text: str, schema: Any) -> Any:
     types = _types(schema)
-    if "string" in types and (types <= {"string", "null"}):
+    if types - {"null"} == {"string"} or text in texts(dig(schema, "enum")):
         return text
-    with suppress(msgspec.DecodeError):
-        return msgspec.json.decode(text, type=msgspec.Raw)
-    return [text] if "array" in types and "string" not in types else text
+    value: Any = text
+    with suppress(msgspec.DecodeError, RecursionError):
+        msgspec.json.decode(text, type=msgspec.Raw)
+        # Raw keeps every digit. In valid JSON a line break is only white space, and it would end a frame.
+        value = msgspec.Raw(" ".join(re.split(r"[\r\n]", text)).strip())
+    is_whole = value is not text and text.lstrip().startswith(("[", "null"))
+    return [_value(text, dig(schema, "items"))] if types - {"null"} == {"array"} and not is_whole else value
 
 
 def _types(schema: Any) -> set[str]:

@@ -7,29 +7,38 @@ import msgspec
 
 from trunkline.access.roles import misspelled_rules
 from trunkline.app import loop
+from trunkline.app.advice import missing_files, too_many_tools
 from trunkline.app.survey import Report, survey
-from trunkline.cli.output import say, say_json
-from trunkline.config.clients import tool_limits
+from trunkline.cli.output import count, say, say_json
+from trunkline.config.clients import CLIENTS
 from trunkline.config.launch import problems
 from trunkline.config.load import load_config
-from trunkline.config.models import Config, ServerConfig
+from trunkline.config.models import ServerConfig
+from trunkline.config.places import installed_clients
 from trunkline.observe.log import printable, start_logging
+
+_NOUNS = {"prompts": "prompt", "resources": "resource", "resourceTemplates": "template"}
 
 
 def run(args: argparse.Namespace) -> int:
     start_logging("error")
     config = load_config(args.config)
     reports = {} if args.no_start else {report.name: report for report in loop.run(survey(config))}
-    warnings = [*config.notes, *_too_many_tools(config, sum(report.tools for report in reports.values()))]
-    warnings += misspelled_rules(config)
+    tools = sum(report.tools for report in reports.values())
+    warnings = [*config.notes, *missing_files(config), *misspelled_rules(config)]
+    warnings += too_many_tools(config, tools, CLIENTS.values())
     servers = {name: _facts(server, reports.get(name)) for name, server in config.servers.items()}
     if args.json:
         say_json({"config": config.path, "servers": servers, "warnings": warnings})
     else:
-        say(f"Config: {config.path or 'the built-in default'}")
+        say(printable(f"Config: {config.path or 'the built-in default'}"))
+        if not args.config and (clients := installed_clients()):
+            say(printable(f"For an installed client's servers, add --config {' or '.join(clients)}"))
         for name, facts in servers.items():
             for line in _lines(name, facts):
                 say(printable(line))
+        if len(reports) > 1:
+            say(f"In all: {_tools(tools, sum(report.tokens for report in reports.values()))}")
         for warning in warnings:
             say(printable(f"Warning: {warning}"))
     return int(any(report.state == "failed" for report in reports.values()))
@@ -41,27 +50,11 @@ def _facts(server: ServerConfig, report: Report | None) -> dict[str, Any]:
         return {**facts, "state": "disabled"}
     if report is None:
         return {**facts, "state": "not started", "problems": problems(server)}
-    remedy = _remedy(report.error) if report.error else None
-    return {**facts, **msgspec.to_builtins(report), "remedy": remedy}
+    return {**facts, **msgspec.to_builtins(report)}
 
 
-def _remedy(error: str) -> str | None:
-    """Most causes name their own remedy. These two cannot."""
-    if error.startswith("its process"):
-        return "Run its command in a terminal. If it works there, it may need `env` or `inheritEnv`."
-    if error.startswith(("cannot connect", "it answered HTTP 5", "the HTTP request")):
-        return "Check its `url`, that the server is up, and any proxy variables."
-    return None
-
-
-def _too_many_tools(config: Config, tools: int) -> list[str]:
-    exceeded = [f"{client} ({limit})" for client, limit in tool_limits().items() if tools > limit]
-    if not exceeded or config.discovery == "search":
-        return []
-    return [
-        f"{tools} tools exceed the limit of {', '.join(exceeded)}."
-        ' Use `include`, `exclude` or "discovery": "search".'
-    ]
+def _tools(tools: int, tokens: int) -> str:
+    return f"{count(tools, 'tool')} (about {count(tokens, 'token')})"
 
 
 def _lines(name: str, facts: dict[str, Any]) -> list[str]:
@@ -69,9 +62,8 @@ def _lines(name: str, facts: dict[str, Any]) -> list[str]:
     details = [*facts.get("problems", []), *facts.get("warnings", [])]
     if facts["state"] == "ready":
         head += f" in {facts['startSeconds']:.2f} s, protocol {facts['protocol']}"
-        counts = "{tools} tools (about {tokens:,} tokens), {prompts} prompts"
-        counts += ", {resources} resources, {resourceTemplates} templates"
-        details.insert(0, counts.format(**facts))
+        others = (count(facts[kind], noun) for kind, noun in _NOUNS.items())
+        details.insert(0, ", ".join([_tools(facts["tools"], facts["tokens"]), *others]))
         if facts["notCached"]:
             details.append(
                 f"not marked read-only, so the `cache` wildcard skips: {', '.join(facts['notCached'])}"

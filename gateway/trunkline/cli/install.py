@@ -1,13 +1,14 @@
 """`trunkline install`."""
 
 import argparse
-import shlex
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
 from trunkline.app import Report
+from trunkline.app.advice import too_many_tools
 from trunkline.cli.changes import confirm_and_apply, show_entry, show_servers
+from trunkline.cli.output import command_line, count
 from trunkline.config.clients import CLIENTS
 from trunkline.config.errors import ConfigError
 from trunkline.install.installing import plan_install
@@ -34,8 +35,13 @@ def run(args: argparse.Namespace) -> int:
         show_entry(plan)
         if not confirm_and_apply(plan, args.yes):
             return 1
-        _start_servers(plan)
-        print(f"\nDone. Restart the client. To undo: trunkline uninstall {shlex.quote(args.target)}")
+        try:
+            _start_servers(plan)
+        finally:
+            # Whoever interrupts the wait for a slow server has to know that the change is made.
+            print(
+                f"\nDone. Restart the client. To undo: {command_line('uninstall', args.target, config=None)}"
+            )
     return 0
 
 
@@ -50,8 +56,10 @@ def _show_clients() -> None:
             print(f"{client.title}: {error}\n")
             continue
         others = sum(name not in ENTRY_NAMES for name in names)
-        count = _count(others, "server")
-        state = count if others == len(names) else f"Trunkline and {count}" if others else "Trunkline only"
+        servers = count(others, "server")
+        state = (
+            servers if others == len(names) else f"Trunkline and {servers}" if others else "Trunkline only"
+        )
         print(f"{client.title}: {state}\n  {path}\n  trunkline install {argument}\n")
 
 
@@ -69,23 +77,13 @@ def _start_servers(plan: Plan) -> None:
         task = progress.add_task("", total=len(config.servers))
 
         def on_done(report: Report) -> None:
-            outcome = report.error or _count(report.tools, "tool")
+            outcome = report.error or count(report.tools, "tool")
             lines = "\n          ".join(map(printable, [f"{report.name}: {outcome}", *report.stderr[-3:]]))
             console.print(f"  {'failed' if report.error else 'ok':7} {lines}")
             progress.advance(task)
 
         reports = start_once(config, plan.target.source.project, on_done)
     if any(report.error for report in reports):
-        print(
-            f"A server that failed has moved all the same. For details: trunkline check --config {plan.name}"
-        )
-    tools, limit = sum(report.tools for report in reports), plan.target.client.max_tools
-    if limit and tools > limit and config.discovery == "list":
-        print(
-            f"{tools} tools are more than the {limit} that {plan.target.client.title} takes. "
-            f'Use "exclude" or "discovery": "search" in {plan.config}'
-        )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+        print(f"The entry is in place all the same. For details: {command_line('check', config=plan.name)}")
+    for warning in too_many_tools(config, sum(report.tools for report in reports), [plan.target.client]):
+        print(warning)

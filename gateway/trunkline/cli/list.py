@@ -5,7 +5,7 @@ import shutil
 
 from trunkline.app import loop
 from trunkline.app.trial import list_everything
-from trunkline.cli.output import complain, plain, say, say_json
+from trunkline.cli.output import command_line, complain, plain, say, say_json
 from trunkline.config.load import load_config
 from trunkline.observe.log import printable, start_logging
 
@@ -26,7 +26,11 @@ def run(args: argparse.Namespace) -> int:
         for kind, (title, key) in _SECTIONS.items():
             _section(title, [(item[key], item.get("description") or "") for item in plain(lists[kind])])
     for name, failure in failures.items():
-        complain(f"{name} failed: {failure}. `trunkline check` says more.")
+        complain(f"{name} failed: {failure}")
+    if failures:
+        complain(f"For details: {command_line('check', config=args.config)}")
+    elif not any(map(plain, lists.values())):
+        complain(f"Nothing is offered. To see why: {command_line('check', config=args.config)}")
     return 0
 
 

@@ -3,12 +3,16 @@
 import argparse
 import asyncio
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from urllib.parse import urlsplit
 
+from trunkline.cli.output import command_line
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch import caller_inputs, prepare
 from trunkline.config.load import load_config
 from trunkline.config.models import Config
+from trunkline.config.places import installed_clients
 from trunkline.upstream.oauth import LoginFolder
 from trunkline.upstream.oauth_client import OAuthClient, OAuthError, explain
 
@@ -26,12 +30,25 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _remote_servers(config: Config) -> list[str]:
+    return [server.name for server in config.servers.values() if server.url and not server.command]
+
+
+def _clients_with(server: str) -> Iterator[str]:
+    for client in installed_clients():
+        with suppress(ConfigError):
+            if server in _remote_servers(load_config(client)):
+                yield client
+
+
 def _url_to_log_in_to(config: Config, name: str) -> str:
     """Refuse before the browser opens, if the gateway would not use the token."""
     file = config.path or "The default config"
-    remote = [server.name for server in config.servers.values() if server.url and not server.command]
+    remote = _remote_servers(config)
     if name not in remote:
         remedy = f"Choose one of: {', '.join(remote)}." if remote else "Name the right file with --config."
+        if commands := [command_line("login", name, config=client) for client in _clients_with(name)]:
+            remedy = f"An installed client has one: run `{'` or `'.join(commands)}`."
         raise ConfigError(f"{file} has no remote server called {name!r}. {remedy}")
     server = config.servers[name]
     if any(caller_inputs(server)) or (config.authenticates and server.scope != "shared"):

@@ -2,11 +2,13 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 
 from trunkline import __version__
 from trunkline.config.errors import ConfigError
+from trunkline_backends.main import SERVERS, address
 
 _EXAMPLES = """examples:
   trunkline call hello__hello name=Alice    try a bundled server
@@ -17,15 +19,8 @@ _CONFIG = (
     "a config file, an MCP client's own file, or the name of an installed client"
     " (default: $TRUNKLINE_CONFIG, then config.json in your config folder, then the bundled servers)"
 )
-
-
-def _address(text: str) -> tuple[str, int]:
-    host, _, port = text.rpartition(":")
-    if not (port.isascii() and port.isdecimal() and int(port) < 2**16):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} has no port from 0 to 65535; write 8000 or 127.0.0.1:8000"
-        )
-    return host.strip("[]") or "127.0.0.1", int(port)
+# These accept `--config`, so that an alias may always pass it, but read none.
+_WITHOUT_CONFIG = ("install", "uninstall", "cache", "clear", "backend")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,12 +38,13 @@ def _parser() -> argparse.ArgumentParser:
         name: str, summary: str, under: "argparse._SubParsersAction[argparse.ArgumentParser]" = commands
     ) -> argparse.ArgumentParser:
         parser = under.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
-        parser.add_argument("--config", metavar="FILE", help=_CONFIG, default=argparse.SUPPRESS)
+        told = argparse.SUPPRESS if name in _WITHOUT_CONFIG else _CONFIG
+        parser.add_argument("--config", metavar="FILE", help=told, default=argparse.SUPPRESS)
         return parser
 
     serve = command("serve", "serve MCP on standard input and output, or on HTTP")
     serve.add_argument(
-        "--http", metavar="[HOST:]PORT", type=_address, help="serve at /mcp; HOST is 127.0.0.1 unless given"
+        "--http", metavar="[HOST:]PORT", type=address, help="serve at /mcp; HOST is 127.0.0.1 unless given"
     )
     serve.add_argument(
         "--log-level", choices=["debug", "info", "warning", "error"], default="info", help="default: info"
@@ -97,15 +93,29 @@ def _parser() -> argparse.ArgumentParser:
     clear.add_argument("--url", required=True, help="the gateway's address")
 
     backend = command("backend", "run one bundled server on its own")
-    backend.add_argument("name", metavar="NAME", help="dns, hello, counter or workspace")
+    backend.add_argument("name", metavar="NAME", choices=SERVERS, help=", ".join(SERVERS))
     backend.add_argument(
         "options", nargs=argparse.REMAINDER, help="--http PORT, and the server's own; see NAME --help"
-    )
+    ).required = False
     return root
 
 
+def _parse() -> argparse.Namespace:
+    parser = _parser()
+    args, rest = parser.parse_known_args()
+    # argparse takes no more KEY=VALUE once it has met an option.
+    if args.command == "call" and not any(word.startswith("-") for word in rest):
+        args.pairs = [*args.pairs, *rest]
+    elif rest:
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    return args
+
+
 def main() -> None:
-    args = _parser().parse_args()
+    args = _parse()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Names and results are in any script, whatever the locale of a pipe says.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = importlib.import_module(f"trunkline.cli.{args.command}").run(args)
         sys.stdout.flush()

@@ -1,6 +1,7 @@
 """Prints what servers wrote without letting it steer the terminal."""
 
 import json
+import shlex
 import sys
 from typing import Any
 
@@ -16,12 +17,22 @@ def plain(value: Any) -> Any:
 def say(text: str) -> None:
     if sys.stdout.isatty():
         text = "\n".join(map(printable, text.splitlines()))
-    sys.stdout.buffer.write(f"{text}\n".encode(errors="backslashreplace"))
+    print(text)
 
 
 def say_json(value: Any) -> None:
     say(json.dumps(plain(value), indent=2, ensure_ascii=False))
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def command_line(*words: str, config: str | None) -> str:
+    """Return a command that can be pasted into a shell."""
+    return shlex.join(["trunkline", *words, *(["--config", config] if config else [])])
+
+
 def complain(text: str) -> None:
+    sys.stdout.flush()
     print(f"trunkline: {printable(text)}", file=sys.stderr)

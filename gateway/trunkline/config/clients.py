@@ -20,6 +20,8 @@ class Client(Struct, frozen=True, kw_only=True):
     keys: tuple[KeyPath, ...] = (("mcpServers",),)
     # Keys of an entry that show a file to be this client's wherever it lies.
     marks: tuple[str, ...] = ()
+    # Top-level keys whose rules for servers and tools are honoured.
+    rule_keys: tuple[str, ...] = ()
     timeout_key: str | None = None
     milliseconds: bool = False
     # Seconds that it waits for a call when no timeout is written.
@@ -73,6 +75,13 @@ _TABLE = (
         project_files=(".mcp.json",),
         endings=(".claude.json",),
         marks=("headersHelper",),
+        rule_keys=(
+            "projects",
+            "permissions",
+            "disabledMcpServers",
+            "disabledMcpjsonServers",
+            "deniedMcpServers",
+        ),
         timeout_key="timeout",
         milliseconds=True,
         patience=28 * 3600,
@@ -140,6 +149,7 @@ _TABLE = (
         project_files=(".zed/settings.json",),
         endings=("zed/settings.json",),
         keys=(("context_servers",),),
+        rule_keys=("agent",),
         timeout_key="timeout",
         off={"enabled": False},
     ),
@@ -162,6 +172,7 @@ _TABLE = (
         user_files=("{HOME}/.gemini/settings.json",),
         project_files=(".gemini/settings.json",),
         marks=("httpUrl", "includeTools", "excludeTools", "trust"),
+        rule_keys=("mcp", "tools", "excludeTools"),
         timeout_key="timeout",
         milliseconds=True,
         patience=600,
@@ -178,6 +189,7 @@ _TABLE = (
         project_files=("opencode.json", "opencode.jsonc"),
         keys=(("mcp",), ("mcp", "servers")),
         marks=("environment",),
+        rule_keys=("tools", "permission"),
         timeout_key="timeout",
         milliseconds=True,
         patience=30,
@@ -191,11 +203,6 @@ _TABLE = (
     ),
 )
 CLIENTS = {client.name: client for client in _TABLE}
-
-
-def tool_limits() -> dict[str, int]:
-    """Return the most tools that each client takes, where that is known."""
-    return {client.title: client.max_tools for client in _TABLE if client.max_tools}
 
 
 def client_at(path: Path) -> Client | None:

@@ -12,7 +12,7 @@ from trunkline.config.documents import Document, dig, read_document
 from trunkline.config.entries import translate
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config, ServerConfig
-from trunkline.config.places import client_config, config_dir
+from trunkline.config.places import client_config, config_dir, installed_clients
 from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server, note_unknown
 from trunkline.config.settings import read_settings
 from trunkline.config.shapes import convert
@@ -39,7 +39,7 @@ def find_config(argument: str | None) -> Path | None:
         return client_config(argument)
     path = Path(os.path.abspath(os.path.expanduser(argument)))
     if not os.path.exists(path):
-        names = sorted(file.stem for file in client_config("any").parent.glob("*.json"))
+        names = installed_clients()
         installed = f", or name an installed client: {', '.join(names)}" if names else ""
         raise ConfigError(f"{path}: no such file. Check the path{installed}.")
     return path
@@ -74,7 +74,7 @@ def _servers(source: Source, auth: bool, notes: list[str]) -> dict[str, ServerCo
             continue
         if name in switched_off:
             entry["disabled"] = True
-        if _is_this_gateway(source, entry):
+        if serves_same_file(source, entry):
             notes.append(f"{where}: disabled, since it would start this same gateway without end")
             entry["disabled"] = True
         server = servers[name] = build_server(where, entry, defaults, auth=auth, name=name, **facts)
@@ -107,7 +107,8 @@ def _defaults(written: Any, notes: list[str]) -> Document:
     return defaults
 
 
-def _is_this_gateway(source: Source, entry: Document) -> bool:
+def serves_same_file(source: Source, entry: Document) -> bool:
+    """Tell whether an entry starts Trunkline on the very file that the entry is in."""
     words = [str(entry.get("command")), *texts(entry.get("args"))]
     if "serve" not in words or not any(Path(word).stem == "trunkline" for word in words):
         return False

@@ -14,6 +14,11 @@ _SECRET_NAME = re.compile(
 _KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}")
 _URL_PARTS = re.compile(r"://[^/@\s:]*:([^/\s]+)@|://([^/@\s:]+)@|[?&][^=&\s]+=([^&#\s]+)")
 _ASSIGNMENT = re.compile(r"([\w-]+)\s*[=:]\s*(.+)")
+# A name and its value inside a longer text: a shell's command line, a connection string, JSON.
+_INNER_PAIR = re.compile(
+    r"""(?=(?<![\w-])([\w-]+["']?\s*[=:]|-[\w-]+\s)\s*["']?(?:(?:bearer|basic|token) +)?([^\s"';,&]+))""",
+    re.I,
+)
 
 
 def is_secret_name(name: str) -> bool:
@@ -39,6 +44,8 @@ def find_secrets(
             found.add(assignment[2])
     for text in (*args, *env.values(), url or ""):
         found.update(_parts(text))
+    # Output is logged line by line, and a private key has many.
+    found.update(line.strip() for value in list(found) for line in value.splitlines())
     # A server that rejects `Bearer abc` tends to quote only the `abc`.
     found.update(
         value.split()[1] for value in list(found) if re.fullmatch(r"(?i)(bearer|basic|token) +\S+", value)
@@ -48,6 +55,7 @@ def find_secrets(
 
 def _parts(text: str) -> Iterator[str]:
     yield from _KEY_LIKE.findall(text)
+    yield from (value for name, value in _INNER_PAIR.findall(text) if is_secret_name(name))
     if "://" in text:
         for found in _URL_PARTS.finditer(text):
             part = found[1] or found[2] or found[3]

@@ -33,7 +33,7 @@ def read_settings(source: Source, notes: list[str]) -> models.Config:
     document = source.document
     if document.get("configVersion", CONFIG_VERSION) != CONFIG_VERSION:
         raise ConfigError(f"configVersion: this Trunkline reads version {CONFIG_VERSION}. Upgrade Trunkline.")
-    known = {*SETTING_KEYS, "defaults", "configVersion", source.key[0]}
+    known = {*SETTING_KEYS, "defaults", "configVersion", source.key[0], *source.client.rule_keys}
     unknown = unknown_keys("", document, known, (RESTRICTING & known) | ({"mcpServers"} - document.keys()))
     if misplaced := {"include", "exclude", "allow", "deny"}.intersection(unknown):
         raise ConfigError(

@@ -66,6 +66,9 @@ def _holds_servers(document: Document, key: KeyPath) -> bool:
 
 
 def _by_shape(document: Document, key: KeyPath) -> Client:
+    # Trunkline's own file stays its own when an entry in some client's spelling is pasted into it.
+    if "configVersion" in document:
+        return TRUNKLINE
     if not key or (key == ("mcpServers",) and "projects" in document):
         return CLIENTS["claude-code"]
     if key == ("mcpServers",) and (dig(document, "mcp", "allowed") or dig(document, "mcp", "excluded")):

@@ -10,7 +10,7 @@ RESTRICTING = frozenset({
     "rate", "roles", "scope", "scopes", "tls",
 })  # fmt: skip
 # Clients' own keys that happen to look like one of those.
-_LOOKALIKES = frozenset({"oauth", "rules", "scopes"})
+_LOOKALIKES = frozenset({"audio", "oauth", "rules", "scopes"})
 
 
 def unknown_keys(
