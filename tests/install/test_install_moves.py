@@ -165,6 +165,7 @@ def test_a_gateway_that_the_client_would_deny_gets_no_server():
         ("opencode", LOCAL, {"permission": {"s_*": "ask"}}, "asks"),
         ("opencode", LOCAL, {"agent": {"plan": {"tools": {"s_*": False}}}}, 'agent "plan"'),
         ("opencode", LOCAL, {"tools": {"s_rm*": False, "s_rm_own": True}}, "exceptions"),
+        ("cursor", X | {"tools": ["read"]}, {}, "may be a filter"),
         ("cline", X | {"disbled": True}, {}, 'Write "disabled"'),
         ("vscode", X | {"args": ["${input:a-b}", "${input:a_b}"]}, {}, "rename that input"),
     ],
@@ -175,6 +176,18 @@ def test_a_server_that_cannot_move_safely_stays_with_the_reason(client, entry, s
     assert reason in plan.stays["s"]
     assert list(behind(plan)) == ["t"]
     assert servers_in(client, path)["s"] == entry
+
+
+def test_a_gateway_on_the_clients_own_file_does_not_move_behind_itself():
+    path = save("cursor", {})
+    save("cursor", {"a": X, "hub": {"command": "trunkline", "args": ["serve", "--config", str(path)]}})
+    plan = install(path)
+    assert list(behind(plan)) == ["a"] and "without end" in plan.stays["hub"]
+
+
+def test_a_file_with_trunklines_own_rules_is_refused():
+    with pytest.raises(ConfigError, match='has "defaults", so it is a Trunkline config'):
+        install(save("cursor", {"a": X}, defaults={"exclude": ["rm"]}))
 
 
 def test_claude_codes_rules_move_or_hold_a_server_back(home, tmp_path):
@@ -220,6 +233,17 @@ def test_later_edits_to_trunklines_config_go_back_in_the_clients_spelling():
         "d": {"type": "remote", "url": URL, "enabled": False},
     }
     assert 'cannot apply its "exclude"' in plan.moves["a"][-1] and "removed" in plan.stays["c"]
+
+
+def test_no_entry_goes_back_that_the_client_cannot_run():
+    path = save("claude-desktop", {"a": X, "b": X})
+    changes = {"a": {"url": URL}, "b": X | {"env": {"K": "${T}"}}, "c": {"url": URL}, "d": X | {"url": URL}}
+    edit(install(path).config, lambda config: config["mcpServers"].update(changes))
+    plan = uninstall(path)
+    assert list(servers_in("claude-desktop", path)) == ["a", "b"]
+    assert servers_in("claude-desktop", path)["a"] == X and "as it was before" in plan.moves["a"][0]
+    assert "write those values out" in plan.moves["b"][-1]
+    assert "no remote server" in plan.stays["c"] and "over HTTP" in plan.stays["d"]
 
 
 @pytest.mark.parametrize("lost", ["installs", "clients"])

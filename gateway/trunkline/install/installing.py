@@ -72,6 +72,11 @@ def _refuse_conflicts(target: Target, record: Record, url: str | None, installed
         raise ConfigError(
             f"{target.path}: no such file. Add a server in {target.client.title}, or name its file."
         )
+    if own := target.source.document.keys() & {"configVersion", "defaults", "roles"}:
+        raise ConfigError(
+            f'{target.path}: has "{min(own)}", so it is a Trunkline config, whose rules would stop applying. '
+            "Serve it with --config, or name the client's file."
+        )
     if installed and bool(url) != bool(record.url):
         now = "a team's gateway" if record.url else "this client's own servers"
         raise ConfigError(
@@ -102,7 +107,8 @@ def _move_servers(plan: Plan, record: Record, file: Draft, config: Draft, has_en
         except Stays as reason:
             if name == record.entry:
                 raise ConfigError(
-                    f'{source.path}: already has a server called "{name}". Rename it.'
+                    f'{source.path}: already has a server called "{name}", which cannot move: {reason}. '
+                    "Rename or remove it."
                 ) from None
             plan.stays[name] = str(reason)
             continue

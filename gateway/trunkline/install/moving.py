@@ -9,6 +9,7 @@ from trunkline.config.commands import find_command
 from trunkline.config.documents import Document
 from trunkline.config.entries import map_templates, translate
 from trunkline.config.errors import ConfigError
+from trunkline.config.load import serves_same_file
 from trunkline.config.servers import SERVER_KEYS, build_server, note_unknown
 from trunkline.config.source import Source
 from trunkline.config.switches import Switches, members
@@ -34,6 +35,8 @@ def move(
             raise Stays(reason)
         if not entry.keys() & {"command", "url", "bundled"}:
             raise Stays(f"it has no command or URL, so only {source.client.title} can start it")
+        if serves_same_file(source, entry):
+            raise Stays("it is a Trunkline that serves this very file, and would start itself without end")
         note_unknown(name, entry, SERVER_KEYS, [])
         remarks = what_is_dropped(entry, SERVER_KEYS)
         server = build_server(name, entry, {}, auth=False, name=name)

@@ -32,6 +32,8 @@ def why_it_stays(source: Source, switches: Switches, name: str, entry: Document,
         return f"{title} asks before some of its tools run, {_BY_NAME}"
     if any(dig(tool, "enabled") is False for tool in members(entry.get("tools")).values()):
         return f'{title} switches some of its tools off under "tools"; list them as disabled tools instead'
+    if isinstance(entry.get("tools"), list) and "*" not in entry["tools"]:
+        return 'its "tools" may be a filter; write that list as "include" instead'
     if entry.get("remote") or entry.get("experimental_environment"):
         return f"{title} runs it on another machine"
     rules = _particular(switches.rules(name), switches.rules(gateway))

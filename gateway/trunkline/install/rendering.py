@@ -24,6 +24,15 @@ def render(client: Client, entry: Document) -> Document:
     return result | client.off if entry.get("disabled") else result
 
 
+def why_inexpressible(client: Client, entry: Document) -> str | None:
+    """Return why an entry would not work at all in a client's file."""
+    if "url" not in entry:
+        return None
+    if "command" in entry:
+        return f"{client.title} cannot start a server and then reach it over HTTP"
+    return None if client.url_key else f"{client.title} takes no remote server in this file"
+
+
 def spell(client: Client, reference: Reference) -> str:
     if client.variable == "{env:NAME}" and reference.kind == "file":
         return f"{{file:{reference.name}}}"

@@ -1,6 +1,7 @@
 """Works out what `uninstall` does to one file."""
 
 import itertools
+import json
 from collections.abc import Container
 from pathlib import Path
 
@@ -11,12 +12,13 @@ from trunkline.config.load import build_config
 from trunkline.config.servers import SERVER_KEYS, with_defaults
 from trunkline.config.source import identify
 from trunkline.config.switches import members
+from trunkline.config.variables import references
 from trunkline.install.editing import Draft
 from trunkline.install.lookup import find_record
 from trunkline.install.placing import remove_entry
 from trunkline.install.plans import Plan
 from trunkline.install.records import Moved, digest
-from trunkline.install.rendering import render
+from trunkline.install.rendering import render, why_inexpressible
 from trunkline.install.targets import Target
 
 
@@ -70,14 +72,22 @@ def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: D
         )
         return
     remarks = [] if place == own_name else [f'as "{place}", since the file has another "{own_name}"']
-    if moved and render(client, entry) == render(client, was):
+    is_same = moved and render(client, entry) == render(client, was)
+    obstacle = None if is_same else why_inexpressible(client, entry)
+    if obstacle and not moved:
+        plan.stays[name] = f"{obstacle}; the backups have it"
+        return
+    if moved and (is_same or obstacle):
         file.put((*key, place), moved.original, moved.source if place == own_name else "")
+        remarks += [f"as it was before `install`, since {obstacle}"] if obstacle else []
     else:
         foreign = translate(name, moved.original, client) if moved else {}
         file.put(
             (*key, place), render(client, entry) | {k: v for k, v in foreign.items() if k not in SERVER_KEYS}
         )
         remarks.append("with the changes made in Trunkline's config")
+        if client.expands_nothing and any(references(json.dumps(render(client, entry)))):
+            remarks.append(f"{client.title} fills in no ${{…}}, so write those values out")
     for word, spelling in (("include", client.include_key), ("exclude", client.exclude_key)):
         globs = entry.get(word)
         if globs not in (None, was.get(word)) and (not spelling or set("".join(globs or ())) & set("*?[")):
