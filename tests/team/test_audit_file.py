@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec import Raw
 
-from tests.team.crew import eventually
+from tests.team.crew import Team, eventually
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuditConfig
 from trunkline.observe import audit as audit_module
@@ -35,7 +35,7 @@ def entries(text):
 async def test_a_line_holds_no_payload_unless_asked_to(path):
     audit = Audit(AuditConfig(path=str(path)))
     record(audit, "git__log", Raw(b'{"private": 1}'), {"content": []})
-    await eventually(lambda: path.stat().st_size)
+    await eventually(lambda: path.stat().st_size, seconds=1)
     [entry] = entries(path.read_text())
     assert abs(datetime.fromisoformat(entry.pop("time")) - datetime.now(UTC)).total_seconds() < 60
     assert entry == {
@@ -63,6 +63,24 @@ def test_whatever_a_caller_sends_stays_within_its_line(path):
     assert (first["arguments"], first["result"]) == ({"a": "b\n\ufffd"}, {"text": "x"})
     assert long["name"] == "x" * 2048
     assert uri["name"] == "db+postgres://***@host/a@b"
+
+
+def test_a_key_or_token_that_a_call_quotes_is_masked(path, tmp_path, provider):
+    audit = Audit(AuditConfig(path=str(path), arguments=True, results=True))
+    places = ["{}", "Bearer {} ", "first\n{}", "https://host/?next=%3Ft%3D{}&a=b"]
+    key = Team(tmp_path).key("ada")
+    for text in [place.format(credential) for credential in (key, provider.token()) for place in places]:
+        record(audit, text, {"text": text}, {"text": text})
+    record(audit, "\t" + key[1:])
+    innocent = "tlk_short keyJar.tar.gz " + "eyJ" * 500_000
+    record(audit, "git__log", innocent)
+    audit.close()
+    *lines, escaped, last = entries(path.read_text())
+    masked = [place.format(mask) for mask in ("tlk***", "eyJ***") for place in places]
+    for line, text in zip(lines, masked, strict=True):
+        assert line["name"] == line["arguments"]["text"] == line["result"]["text"] == text
+    assert escaped["name"] == "\tlk***"
+    assert last["arguments"] == innocent
 
 
 @pytest.mark.parametrize(

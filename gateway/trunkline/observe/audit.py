@@ -25,6 +25,14 @@ MAX_NAME_LENGTH = 2048
 CLOSE_SECONDS = 5
 
 _URI_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
+# API keys and JWTs, which a URI or a payload may quote. Each pattern starts with fixed text, which makes
+# it quick to look for, and a JWT is tried only at the start of a word, which keeps the search linear.
+_CREDENTIALS = (
+    re.compile(r"tlk_[0-9a-f]{64}"),
+    re.compile(
+        r"eyJ(?:(?<![\w-]eyJ)|(?<=\\[nrt]eyJ)|(?<=%[0-9A-F]{2}eyJ))[\w-]++\.[\w-]++\.[\w-]*", re.ASCII
+    ),
+)
 
 
 class Audit:
@@ -117,7 +125,11 @@ class Audit:
             log.error("The audit file could not keep up: %d lines were dropped", dropped)
             batch += wire.encode({"v": FORMAT_VERSION, "time": datetime.now(UTC), "dropped": dropped}) + b"\n"
         # A payload's bytes were never checked, and one bad byte would stop a reader of the whole file.
-        self._unwritten = memoryview(batch.decode(errors="replace").encode())
+        text = batch.decode(errors="replace")
+        for credential in _CREDENTIALS:
+            # The first letters stay: they tell the kind, and the `t` may belong to a JSON escape.
+            text = credential.sub(lambda found: f"{found[0][:3]}***", text)
+        self._unwritten = memoryview(text.encode())
         self._written_bytes += taken
         self._write()
 
