@@ -74,6 +74,7 @@ OTHER_METHODS = [
     *["initialize", "server/discover", "ping", "logging/setLevel", "resources/unsubscribe"],
     *["subscriptions/listen", "notifications/initialized", "notifications/cancelled", "no/such/method"],
     *["tasks/get", "tasks/list", "tasks/result", "tasks/update", "tasks/cancel"],
+    *["skills/list", "skills/get", "resources/directory/read"],
 ]
 
 
@@ -175,7 +176,8 @@ async def test_for_the_wrong_user_the_vault_does_not_exist(house, who, revision)
         shown = json.dumps([mallory.hello, *[await mallory.request(method) for method in LISTS]])
         assert "lobby" in shown
         assert "vault" not in shown
-        for method, params in requests_for("/mcp", revision):
+        by_uri = [(m, {"uri": "vault+note://first"}) for m in ("skills/get", "resources/directory/read")]
+        for method, params in [*requests_for("/mcp", revision), *by_uri]:
             absent = json.loads(json.dumps(params).replace("vault", "never"))
             status, error = await refusal_of(mallory, method, params)
             assert (status, error.replace("vault", "never")) == await refusal_of(mallory, method, absent)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 
 import aiohttp
 import httpx
@@ -11,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.support.clients import LEGACY, MODERN, Failure, connect
 from tests.support.gateway import trunkline
 from tests.support.scripted import entry, listening
-from tests.team.crew import ROLES, Team, bearer
+from tests.team.crew import ROLES, Team, bearer, eventually
 
 pytestmark = pytest.mark.anyio
 eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])
@@ -189,6 +190,29 @@ async def test_every_outcome_is_audited_and_counted(gateways, tmp_path):
     assert total("trunkline_call_seconds_count") == total("trunkline_call_seconds_bucket", le="+Inf") == 10
     assert total("trunkline_cache_hits_total", server="a") == 1
     assert {one.labels["server"] for one in samples if "server" in one.labels} == {"", "a"}
+
+
+async def test_a_call_over_the_limit_in_flight_is_audited(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry()}, limits={"callsPerUser": 1})
+    async with connect(gateways.http(team.path), headers=team.join("ada")) as ada:
+        ada.spawn(ada.call("a__progress", {"steps": 1, "gate": "g"}, meta={"progressToken": 1}))
+        await ada.notified("notifications/progress")
+        with pytest.raises(Failure, match="callsPerUser"):
+            await ada.call("a__echo")
+        [line] = await team.audited(1)
+    assert (line["user"], line["name"], line["outcome"]) == ("ada", "a__echo", "limited")
+
+
+async def test_a_gateway_is_ready_once_its_servers_have_started_or_failed(gateways, tmp_path):
+    go = tmp_path / "go"
+    wait = "import os, sys, time\nwhile not os.path.exists(sys.argv[1]): time.sleep(0.02)"
+    servers = {"a": entry(), "doomed": {"command": sys.executable, "args": ["-c", wait, str(go)]}}
+    origin = gateways.http(Team(tmp_path, servers).path).url.removesuffix("/mcp")
+
+    with httpx.Client(base_url=origin) as http:
+        assert [http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
+        go.touch()
+        await eventually(lambda: http.get("/readyz").status_code == 200, seconds=5)
 
 
 async def test_the_cache_is_cleared_by_an_admin_only(gateways, tmp_path):

@@ -2,6 +2,7 @@ import asyncio
 import json
 from contextlib import AsyncExitStack
 
+import httpx
 import pytest
 
 from tests.support.clients import LEGACY, MODERN, Failure, connect, text_of
@@ -133,6 +134,27 @@ async def test_a_resource_update_reaches_only_the_user_whose_instance_sent_it(ga
         assert [note["uri"] for note in bob.received("notifications/resources/updated")] == [
             "a+note://first/bob"
         ]
+
+
+@pytest.mark.parametrize("revision", [LEGACY, MODERN])
+async def test_a_users_own_credential_reaches_their_instance_and_nothing_else(gateways, tmp_path, revision):
+    team = Team(tmp_path, {"a": entry(env={"MINE": "${header:X-Mine}"}), "b": entry()})
+    gateway = gateways.http(team.path)
+    ada, secrets = team.join("ada"), ["first-of-ada-0123", "second-of-ada-4567"]
+
+    for secret in secrets:
+        async with connect(gateway, revision, headers={**ada, "X-Mine": secret}) as client:
+            assert "a__inspect" in await client.names()
+            assert (await client.report("a__inspect", env=["MINE"]))["env"] == {"MINE": secret}
+            await client.call("a__crash", {"stderr": f"I was given {secret}"})
+    async with connect(gateway, revision, headers=team.join("bob")) as bob:
+        assert "no x-mine header" in text_of(await bob.call("a__inspect"))
+        assert await bob.report("b__echo", x=1) == {"x": 1}
+
+    status = httpx.get(gateway.url.replace("/mcp", "/status.json"), headers=team.join("root", "ops")).text
+    assert "I was given" in status
+    await team.audited(6)
+    assert not [secret for secret in secrets if secret in status + gateway.log + team.audit_path.read_text()]
 
 
 async def test_a_users_name_stays_plain_data(gateways, tmp_path, provider):
