@@ -1,8 +1,12 @@
-"""Takes the pictures of the status page, under a minute of real calls: `python -m tests.team.picture`."""
+"""Takes the README's picture of the status page, under a minute of real calls.
+
+`python -m tests.team.picture [FOLDER]` also leaves light, dark and narrow views in FOLDER, to look at.
+"""
 
 import asyncio
 import math
 import random
+import sys
 import tempfile
 import time
 from contextlib import suppress
@@ -17,6 +21,7 @@ from tests.team.crew import Team
 
 DOMAINS = [f"host{number}.example.com" for number in range(2000)]
 POPULARITY = [1 / rank for rank in range(1, len(DOMAINS) + 1)]
+VIEWS = {"light": ("light", 1120), "dark": ("dark", 1120), "narrow": ("light", 375)}
 
 
 async def work(gateway, headers, seed):
@@ -35,7 +40,7 @@ async def work(gateway, headers, seed):
             await asyncio.sleep(chance.expovariate(25 + 10 * math.sin(time.monotonic() / 6)))
 
 
-async def main(folder, names, gateways):
+async def main(folder, names, gateways, views=None):
     for domain in DOMAINS:
         names.add(domain, "A", "192.0.2.1")
     servers = {
@@ -56,9 +61,11 @@ async def main(folder, names, gateways):
         await page.get_by_text("hello", exact=True).click()
         await page.mouse.move(0, 0)
         await asyncio.sleep(62)
-        for scheme, name in (("light", "status.png"), ("dark", "status-dark.png")):
+        await page.screenshot(path=ROOT / "docs" / "images" / "status.png", full_page=True)
+        for name, (scheme, width) in VIEWS.items() if views else ():
             await page.emulate_media(color_scheme=scheme)
-            await page.screenshot(path=ROOT / "docs" / "images" / name, full_page=True)
+            await page.set_viewport_size({"width": width, "height": 800})
+            await page.screenshot(path=Path(views, f"page-{name}.png"), full_page=True)
     for user in users:
         user.cancel()
     await asyncio.wait(users)
@@ -66,4 +73,4 @@ async def main(folder, names, gateways):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, DnsServer() as names, Gateways(Path(folder)) as gateways:
-        asyncio.run(main(Path(folder), names, gateways))
+        asyncio.run(main(Path(folder), names, gateways, *sys.argv[1:]))
