@@ -64,7 +64,7 @@ async def test_inputs_the_workspace_and_an_env_file_work_as_before(tmp_path):
 
 @pytest.mark.parametrize("client", ["claude-desktop", "cursor"])
 async def test_what_the_client_left_to_the_server_is_still_left_to_it(client):
-    script = f'SEEN="${{HEADER}}" exec {shlex.join(command())}'
+    script = f'own="${{HEADER}}"; SEEN="${{own}}" exec {shlex.join(command())}'
     path = save(client, {"a": {"command": "sh", "args": ["-c", script], "env": {"HEADER": 'a "b"'}}})
     install(path)
     async with launched(client, path) as connection:

@@ -15,8 +15,6 @@ def remedy(error: str) -> str | None:
         return "Run its command in a terminal. If it works there, it may need `env` or `inheritEnv`."
     if error.startswith(("cannot connect", "it answered HTTP 5", "the HTTP request")):
         return "Check its `url`, that the server is up, and any proxy variables."
-    if error.startswith(("it answered HTTP 404", "it answered HTTP 405")):
-        return "Check the path in its `url`, which often ends in /mcp or /sse."
     return None
 
 

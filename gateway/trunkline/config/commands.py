@@ -21,6 +21,11 @@ _USUAL = (
     "/opt/homebrew/bin", "/usr/local/bin", "/home/linuxbrew/.linuxbrew/bin", "/opt/local/bin", "/snap/bin",
     "/usr/bin", "/bin",
 )  # fmt: skip
+_SHELL = re.compile(r"(^|[\s/\\])((ba|z|da|k|fi)?sh|ssh|cmd|powershell|pwsh|wsl)(\.exe)?(\s|$)", re.I)
+
+
+def runs_a_shell(command: str | None, args: Sequence[str]) -> bool:
+    return any(map(_SHELL.search, (command or "", *args)))
 
 
 def find_command(

@@ -2,17 +2,14 @@
 
 import io
 import os
-import re
 from collections.abc import Mapping
 
 from trunkline.config.callers import Place, as_data
-from trunkline.config.commands import WINDOWS
+from trunkline.config.commands import WINDOWS, runs_a_shell
 from trunkline.config.environment import is_basic
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import ServerConfig
 from trunkline.config.variables import Reference, env_file_path, look_up, names_caller, read_text, substitute
-
-_SHELL = re.compile(r"(^|[\s/\\])((ba|z|da|k|fi)?sh|ssh|cmd|powershell|pwsh|wsl)(\.exe)?(\s|$)", re.I)
 
 
 class Expansion:
@@ -29,7 +26,7 @@ class Expansion:
             self._read_env_file(server.env_file)
         self.env |= {name: self._fill(f"env.{name}", value, "env") for name, value in server.env.items()}
         # On Windows npx and its kind are batch files, whose arguments cmd.exe reads.
-        scripted = WINDOWS or any(map(_SHELL.search, (server.command or "", *server.args)))
+        scripted = WINDOWS or runs_a_shell(server.command, server.args)
         self.command = server.command and self._fill("command", server.command, "path")
         self.args = tuple(
             self._fill("args", arg, "script" if scripted else "argument") for arg in server.args

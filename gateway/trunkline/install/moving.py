@@ -5,14 +5,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trunkline.config.commands import find_command
+from trunkline.config.commands import find_command, runs_a_shell
 from trunkline.config.documents import Document
 from trunkline.config.entries import map_templates, translate
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import serves_same_file
 from trunkline.config.servers import SERVER_KEYS, build_server, note_unknown
 from trunkline.config.source import Source
-from trunkline.config.switches import Switches, members
+from trunkline.config.switches import Switches, members, texts
 from trunkline.config.variables import Reference, env_file_path, escape, rewrite
 from trunkline.install.entry import references_needed
 from trunkline.install.protections import what_is_dropped, why_it_stays
@@ -104,6 +104,13 @@ def _anchored(source: Source, entry: Document) -> Document:
     def is_own(reference: Reference) -> bool:
         return reference.text not in str(members(entry.get("env")).get(reference.name, reference.text))
 
+    def leave_to_the_shell(reference: Reference) -> str:
+        return escape(reference.text) if reference.bare and reference.kind == "env" else reference.text
+
+    args = texts(entry.get("args"))
+    # A file of no known client may have been written for Trunkline, which does fill these in.
+    if args and source.client.variable and not expands_bare and runs_a_shell(entry.get("command"), args):
+        entry = entry | {"args": [rewrite(arg, leave_to_the_shell) for arg in args]}
     entry = map_templates(entry, lambda template: rewrite(template, anchor))
     if isinstance(file := entry.get("envFile"), str) and not file.startswith(("${", "~")):
         entry["envFile"] = str(env_file_path(file, folder, project))
