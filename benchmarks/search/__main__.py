@@ -78,11 +78,17 @@ async def measure(home, rankings, show_misses):
     if unknown := labels - {tool["name"] for tool in tools}:
         sys.exit(f"No server lists these labelled tools: {sorted(unknown)}")
 
+    # One model wrote both sets, so its requests for the same tool can be much alike.
+    tuned_for = set().union(*requests["tuning"].values())
+    requests["held_out, for other tools than tuning"] = {
+        request: right for request, right in requests["held_out"].items() if right.isdisjoint(tuned_for)
+    }
+
     print("| Ranking | Requests | In the top five | First |\n|---|---|---|---|")
     for ranking, settings in rankings.items():
         async with gateway(home, discovery="search", **settings) as client:
             short_list = await list_tools(client)
-            for name in SETS:
+            for name in requests:
                 figures = await score(client, requests[name], show_misses and name == "tuning")
                 print(f"| {ranking} | {name} | {figures} |")
     full, short = (len(json.dumps(listed, separators=(",", ":"))) for listed in (tools, short_list))

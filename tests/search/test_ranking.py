@@ -41,6 +41,8 @@ def found(query, limit=5, tools=TOOLS, model=None):
         ("celsius", "weather__now"),
         ("scale", "weather__now"),
         ("明日の天気は", "weather__now"),
+        ("celsuis", "weather__now"),
+        ("reposi", "git__git_commit"),
         ("CREME", "café__menu"),
         ('"logs" AND (NEAR* -', "git__git_log"),
     ],
@@ -53,6 +55,22 @@ def test_an_exact_name_is_first_with_or_without_its_prefix():
     assert found(" The ") == ["the", "a__the"]
     for tool in TOOLS:
         assert found(tool["name"], 1) == [tool["name"]]
+
+
+def test_a_question_prefers_a_tool_that_reads_and_an_order_one_that_writes():
+    tools = [
+        {"name": "pay__invoice_void"},
+        {"name": "pay__invoice_due", "annotations": {"readOnlyHint": True}},
+    ]
+    for listed in (tools, tools[::-1]):
+        assert found("is there an invoice", 1, listed) == ["pay__invoice_due"]
+        assert found("cancel the invoice", 1, listed) == ["pay__invoice_void"]
+
+
+def test_a_server_that_knows_the_subject_wins_a_tie():
+    names = ["a__delete_thing", "a__feed_cat", "b__delete_thing", "b__watch_pod"]
+    ranked = found("delete the pod", tools=[{"name": name} for name in names])
+    assert ranked.index("b__delete_thing") < ranked.index("a__delete_thing")
 
 
 def test_no_match_and_no_room_give_nothing():
@@ -84,7 +102,7 @@ def test_a_model_that_cannot_load_leaves_keywords_and_a_remedy(tmp_path, caplog)
     assert f"searchModel: cannot load {tmp_path}" in caplog.text
 
 
-KEYS = st.sampled_from(["name", "title", "description", "inputSchema", "properties", "enum"])
+KEYS = st.sampled_from(["name", "title", "description", "inputSchema", "properties", "enum", "annotations"])
 TEXT = st.text(st.characters(), max_size=20) | st.text("ab_ .\ud800天", max_size=8)
 JUNK = st.recursive(
     st.none() | st.integers() | TEXT,

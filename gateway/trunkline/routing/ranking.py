@@ -10,7 +10,11 @@ from trunkline.routing.meanings import index_meanings
 # Longer than any request, and a bound on the work that one can cause.
 _QUERY_CHARACTERS = 500
 # What a likeness of meaning, which is at most 1, is worth in keyword score.
-_MEANING_WEIGHT = 18
+_MEANING_WEIGHT = 16
+# Shared words count for less beside the model, which has seen them too.
+_WORDS_BESIDE_MEANING = 0.5
+# How many of the likest tools compete even if they share no word with the request.
+_LIKEST = 100
 
 
 class ToolIndex:
@@ -35,11 +39,13 @@ class ToolIndex:
         query = query[:_QUERY_CHARACTERS].strip()
         if not query or limit < 1:
             return []
-        scores = self._keywords.scores(query)
         if self._likeness:
-            likeness = enumerate(self._likeness(query))
-            scores = {
-                position: scores.get(position, 0) + _MEANING_WEIGHT * like for position, like in likeness
-            }
+            likeness = self._likeness(query)
+            likest = heapq.nlargest(_LIKEST, range(len(likeness)), key=likeness.__getitem__)
+            scores = self._keywords.scores(query, likest, _WORDS_BESIDE_MEANING)
+            for position in scores:
+                scores[position] += _MEANING_WEIGHT * likeness[position]
+        else:
+            scores = self._keywords.scores(query)
         ranked = heapq.nsmallest(limit, scores, key=lambda position: (-scores[position], position))
         return list(dict.fromkeys(self._named.get(query.casefold(), []) + ranked))[:limit]

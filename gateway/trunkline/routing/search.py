@@ -3,7 +3,7 @@
 from trunkline.protocol.call import Call
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import INVALID_PARAMS, RpcError
-from trunkline.protocol.wire import Fields, encode, fields_of, text_of, value_of
+from trunkline.protocol.wire import Fields, encode, fields_of, is_object, text_of, value_of
 from trunkline.routing.catalog import Catalog
 from trunkline.routing.viewer import Viewer
 
@@ -55,7 +55,9 @@ async def search_tools(catalog: Catalog, viewer: Viewer, call: Call, model: str 
     table = catalog.table(viewer, "tools")
     index = await table.index(model)
     hits = [table.in_order[position] for position in index.search(query, int(min(limit or _USUAL, _MOST)))]
-    found = {"tools": [entry.modern if call.client.modern else entry.legacy for entry in hits]}
+    found: Fields = {"tools": [entry.modern if call.client.modern else entry.legacy for entry in hits]}
+    if not hits:
+        found["hint"] = "No tool matches. Try other words for the action and its object, or a server's name."
     return {
         "content": [{"type": "text", "text": encode(found).decode()}],
         "structuredContent": found,
@@ -69,5 +71,11 @@ def unwrap(call: Call) -> str:
     name = text_of(outer.get("name"))
     if name is None:
         raise RpcError(INVALID_PARAMS, f'{CALL} needs "name", as {SEARCH} gave it.')
-    call.params["arguments"] = outer.get("arguments", {})
+    arguments = outer.get("arguments")
+    if encode(arguments) == b"null":
+        arguments = {}
+    # Arguments put beside the name would be dropped, and the tool would run with its defaults.
+    if outer.keys() - {"name", "arguments"} or not is_object(arguments):
+        raise RpcError(INVALID_PARAMS, f'{CALL} takes all of the tool\'s input as one object, "arguments".')
+    call.params["arguments"] = arguments
     return name

@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from typing import NamedTuple
 
 from trunkline.routing.words import terms
 
@@ -83,16 +84,15 @@ _GROUPS = """
     memory remember recall
     kubernetes k8s cluster
 """
-# An abbreviation stands for all the words after it.
-_ABBREVIATIONS = """
-    pr pull request
-    prs pull request
-    mr merge request
-    js javascript
-    env environment
-    dm direct message
-"""
-_SYNONYM_WEIGHT = 0.8
+_ABBREVIATIONS = {
+    "pr": "pull request",
+    "prs": "pull request",
+    "mr": "merge request",
+    "js": "javascript",
+    "env": "environment",
+    "dm": "direct message",
+}
+_READING_VERBS = "get list search read retrieve find describe show query fetch"
 
 # People give a value where a description names its kind.
 _WEB_ENDINGS = r"(?:com|org|net|io|dev)\b"
@@ -102,20 +102,43 @@ _KINDS = {
     r"\w@\w": "email",
     rf"https?://|\w\.{_WEB_ENDINGS}": "url",
     rf"\w\.(?!{_WEB_ENDINGS})[a-z]\w{{1,3}}\b": "file",
+    r"\w\.docx?\b": "word document",
+    r"\w\.xls[xm]?\b": "excel workbook",
+    r"\w\.(?:png|jpe?g|gif|webp)\b": "image",
+    r"\d\.\d+, ?-?\d+\.\d": "coordinates",
+    r"localhost:\d": "port",
     r"\b[A-Z]{1,2}\d{1,4}\b": "cell range",
 }
 _QUESTION = re.compile(r"(what|which|who|when|where|why|how|is|are|did|does|do|any)\b", re.IGNORECASE)
 
 
-def expand(query: str) -> list[dict[str, float]]:
-    """Return the ideas in a request, each as the terms that could express it and their weights."""
-    own = dict.fromkeys(terms(query))
-    ideas = [dict.fromkeys(_table().get(term, ()), _SYNONYM_WEIGHT) | {term: 1} for term in own]
-    ideas += [{term: 1} for term in terms(kinds_of_values(query)) if term not in own]
+class Idea(NamedTuple):
+    """One thing that a request says: its term for it, if it has one, and others that could express it."""
+
+    own: frozenset[str]
+    synonyms: frozenset[str] = frozenset()
+
+
+def expand(query: str) -> list[Idea]:
+    said = terms(query)
+    own = dict.fromkeys(said + terms(" ".join(_ABBREVIATIONS.get(term, "") for term in said)))
+    ideas = [Idea(frozenset([term]), frozenset(_table().get(term, ()))) for term in own]
+    ideas += [Idea(frozenset([term])) for term in terms(kinds_of_values(query)) if term not in own]
     # A question has no verb to match, and asks for a tool that reads.
     if _QUESTION.match(query):
-        ideas.append(dict.fromkeys(terms("get list search"), _SYNONYM_WEIGHT))
+        ideas.append(Idea(frozenset(), frozenset(terms("get list search"))))
     return ideas
+
+
+def wants_to_read(query: str) -> bool:
+    """Tell whether a request is a question, or starts with a verb like "show"."""
+    verbs = (_table().get(term, [term]) for term in terms(query)[:1])
+    return bool(_QUESTION.match(query)) or any(reading_verbs().intersection(group) for group in verbs)
+
+
+@cache
+def reading_verbs() -> frozenset[str]:
+    return frozenset(terms(_READING_VERBS))
 
 
 def kinds_of_values(query: str) -> str:
@@ -128,6 +151,4 @@ def _table() -> dict[str, list[str]]:
     for group in map(terms, _GROUPS.splitlines()):
         for term in group:
             table.setdefault(term, []).extend(group)
-    for short, *words in map(terms, _ABBREVIATIONS.strip().splitlines()):
-        table[short] = words
     return table
