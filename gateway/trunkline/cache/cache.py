@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
 from trunkline.cache import policy
@@ -66,23 +67,22 @@ class Cache:
         if self._redis:
             await self._redis.link.close()
 
-    async def call_tool(self, instance: Instance, call: Call, tool: str, read_only: bool) -> Fields:
+    def call_tool(self, instance: Instance, call: Call, tool: str, read_only: bool) -> Awaitable[Fields]:
         config = instance.config
         if config.cache and (seconds := policy.tool_seconds(config, tool, read_only)):
             if is_personal(call):
-                return await instance.request(call)
-            return await self._reader.read(
-                Query.of_tool(instance, call, tool, seconds), self._store(config.name)
-            )
-        if read_only:
-            return await instance.request(call)
-        self.invalidate(config.name)
+                return instance.request(call)
+            return self._reader.read(Query.of_tool(instance, call, tool, seconds), self._store(config.name))
+        return instance.request(call) if read_only else self._write(instance, call, config.name)
+
+    async def _write(self, instance: Instance, call: Call, server: str) -> Fields:
+        self.invalidate(server)
         try:
             return await instance.request(call)
         finally:
-            self.invalidate(config.name)
+            self.invalidate(server)
             # The caller's next read may go to another gateway, which must know by then.
-            if redis := self._in_redis.get(config.name):
+            if redis := self._in_redis.get(server):
                 await redis.link.settle()
 
     async def read_resource(self, instance: Instance, call: Call, uri: str) -> Fields:

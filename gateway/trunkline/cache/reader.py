@@ -1,6 +1,5 @@
 """Answers a cacheable request: from a store, from a call already in flight, or from the server."""
 
-import dataclasses
 import time
 
 from trunkline.cache import policy
@@ -9,7 +8,13 @@ from trunkline.cache.query import Query
 from trunkline.cache.store import Entry, Found, Store
 from trunkline.cache.updates import Updates
 from trunkline.observe.metrics import Metrics
-from trunkline.protocol.errors import MISSING_CAPABILITY, URL_ELICITATION_REQUIRED, RpcError, ServerFailure
+from trunkline.protocol.errors import (
+    MISSING_CAPABILITY,
+    URL_ELICITATION_REQUIRED,
+    RpcError,
+    ServerFailure,
+    Unsuited,
+)
 from trunkline.protocol.wire import Fields
 
 # These errors are about the client that called, and not about the request.
@@ -111,9 +116,11 @@ async def _request(query: Query, flight: Flight) -> Outcome:
     answered = instance.questions - instance.open_questions
     started = time.monotonic()
     try:
-        result = await instance.request(dataclasses.replace(query.call, sink=flight))
+        result = await instance.request(query.call.but(sink=flight))
     except (RpcError, ServerFailure) as error:
-        about_client = isinstance(error, RpcError) and error.code in _PERSONAL_ERRORS
+        about_client = (
+            error.code in _PERSONAL_ERRORS if isinstance(error, RpcError) else isinstance(error, Unsuited)
+        )
         return Outcome(error, None if about_client or instance.questions != answered else error)
     # A question need not name its call, so any that was open meanwhile may have shaped this result.
     if instance.questions != answered or not policy.is_complete(result):

@@ -2,9 +2,8 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 
 from trunkline.front import legacy, modern
 from trunkline.front.accounts import Account, Accounts
@@ -37,8 +36,7 @@ _MODERN_ONLY = ("server/discover", "subscriptions/listen")
 _PARAM = headers.PARAM.encode()
 
 
-@dataclass(slots=True)
-class Visit:
+class Visit(Struct):
     """Where a message came from."""
 
     viewer: Viewer
@@ -180,7 +178,7 @@ def is_request(message: Message) -> bool:
 
 
 def meta_of(message: Message) -> Fields:
-    return fields_of(message.params.get("_meta")) if message.params else {}
+    return fields_of(message.params["_meta"]) if message.params and "_meta" in message.params else {}
 
 
 def _mirrored(received: Mapping[bytes, bytes]) -> dict[str, str]:

@@ -20,56 +20,48 @@ _STATUS = {
 _STREAM = (
     b"content-type: text/event-stream\r\ncache-control: no-cache, no-transform\r\nx-accel-buffering: no\r\n"
 )
-# This much of a body is read before anyone has agreed to take it.
-UNCLAIMED = 2**16
 
 
 class Exchange(Outlet):
-    # Class-level defaults keep the usual request cheap.
-    account: Account | None = None
-    viewer: "Viewer | None" = None
-    # The task to end if the caller's credential stops being good.
-    task: asyncio.Task[None] | None = None
-    extra_headers: Headers = ()
-    may_stream = streaming = finished = complete = claimed = ends_with_connection = False
-    reserved = size = 0
-    _stirred: asyncio.Future[None] | None = None
-
-    def __init__(
-        self, connection: "Connection", request: Request, keep_alive: bool, chunked_reply: bool
-    ) -> None:
+    def __init__(self, connection: "Connection", request: Request, keep_alive: bool) -> None:
         self.connection = connection
         self.request = request
         self.keep_alive = keep_alive
+        self.account: Account | None = None
+        self.viewer: Viewer | None = None
+        self.session = None
+        # The task to end if the caller's credential stops being good.
+        self.task: asyncio.Task[None] | None = None
+        self.ends_with_connection = False
+        # The request's body.
+        self.parts: list[bytes] = []
+        self.size = self.reserved = 0
+        self.complete = self.is_uploading = False
+        self._stirred: asyncio.Future[None] | None = None
+        # The response.
+        self.extra_headers: Headers = ()
+        self.streaming = self.finished = False
         self.last_sent = monotonic()
-        self._chunked = chunked_reply
-        self._parts: list[bytes] = []
 
     # The request's body
-
-    def feed(self, data: bytes) -> None:
-        self.size += len(data)
-        if not self.finished:
-            self._parts.append(data)
-            self.stir()
 
     def stir(self) -> None:
         if self._stirred is not None and not self._stirred.done():
             self._stirred.set_result(None)
 
-    async def body(self, account: Account, limit: int) -> bytes:
-        """Read the body, refusing it before it takes memory that its user may not have."""
-        self.account, self.claimed = account, True
-        if not self.complete:
-            await self._upload(account, limit)
+    def body(self, account: Account, limit: int) -> bytes:
+        """Take the complete body, and count it against its user's room until the response."""
         if self.size > limit:
             raise _too_large(limit)
         account.reserve(self.size)
-        self.reserved = self.size
-        body, self._parts = b"".join(self._parts), []
+        self.account, self.reserved = account, self.size
+        body = b"".join(self.parts)
+        self.parts.clear()
         return body
 
-    async def _upload(self, account: Account, limit: int) -> None:
+    async def upload(self, account: Account, limit: int) -> None:
+        """Wait for the rest of the body, refusing it before it takes memory that its user may not have."""
+        self.is_uploading = True
         # Only what has arrived is counted, or empty promises could use up the user's room.
         promised, held = int(self.request.headers.get(b"content-length", 0)), 0
         try:
@@ -106,30 +98,36 @@ class Exchange(Outlet):
         body = response.body
         if self.streaming:
             last = self._chunk(framing.event(body)) if body else b""
-            self.connection.send(last, b"0\r\n\r\n" if self._chunked else b"")
+            self.connection.send(last, b"0\r\n\r\n" if self.connection.can_chunk else b"")
         else:
-            own = b"content-length: %d\r\n" % len(body) if response.status != 204 else b""
             if body:
-                own += b"content-type: %b\r\n" % response.content_type
+                own = b"content-length: %d\r\ncontent-type: %b\r\n" % (len(body), response.content_type)
+            else:
+                own = b"content-length: 0\r\n" if response.status != 204 else b""
             head = self._head(response.status, own, response.headers)
             self.connection.send(head, b"" if self.request.method == "HEAD" else body)
         self.finished = True
-        self._parts = []
+        self.parts.clear()
         self.connection.finished(self)
+
+    @property
+    def may_stream(self) -> bool:
+        accept = self.request.headers.get(b"accept", b"*/*")
+        return b"text/event-stream" in accept or (self.request.method == "GET" and b"*/*" in accept)
 
     def open_stream(self) -> None:
         if not self.streaming:
             self.streaming = True
-            self.keep_alive = self.keep_alive and self._chunked
+            self.keep_alive = self.keep_alive and self.connection.can_chunk
             self.connection.send(
-                self._head(200, _STREAM + b"transfer-encoding: chunked\r\n" * self._chunked, ())
+                self._head(200, _STREAM + b"transfer-encoding: chunked\r\n" * self.connection.can_chunk, ())
             )
 
     def _chunk(self, data: bytes) -> bytes:
-        return b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data
+        return b"%x\r\n%b\r\n" % (len(data), data) if self.connection.can_chunk else data
 
     def _stream(self, data: bytes) -> bool:
-        if self.finished or not self.may_stream:
+        if self.finished or not (self.streaming or self.may_stream):
             return False
         self.open_stream()
         self.connection.send(self._chunk(data))

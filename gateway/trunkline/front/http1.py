@@ -15,12 +15,14 @@ from urllib.parse import unquote
 import httptools
 
 from trunkline.front.accounts import Account
-from trunkline.front.exchange import UNCLAIMED, Exchange
+from trunkline.front.exchange import Exchange
 from trunkline.front.web import Request
 
 Handler = Callable[[Exchange], Coroutine[Any, Any, None]]
 
 _LARGEST_HEAD = 2**16
+# This much of a body is read before anyone has agreed to take it.
+_UNCLAIMED = 2**16
 # Seconds for a request's head, between two reads of its body, and between requests. Longer than the
 # 60 s for which proxies commonly keep a connection, so that it is they who close it.
 _PATIENCE = 75.0
@@ -45,7 +47,9 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpRequestParser(self)
         self._incoming: Exchange | None = None
-        self._url = b""
+        self._url = self._last_url = self._query = b""
+        self._path = ""
+        self.can_chunk = False
         self._headers: dict[bytes, bytes] = {}
         # Bytes read since the parser last had anything complete to hand over.
         self._head_size = 0
@@ -122,14 +126,15 @@ class Connection(asyncio.Protocol):
             return
         if self._head_size > _LARGEST_HEAD and sum(map(len, chain(*self._headers.items()))) > _LARGEST_HEAD:
             raise _HugeHead
-        path, _, query = self._url.partition(b"?")
-        request = Request(parser.get_method().decode(), unquote(path.decode("latin-1")), query, self._headers)
+        if self._url != self._last_url:
+            self._last_url, self.can_chunk = self._url, parser.get_http_version() == "1.1"
+            path, _, self._query = self._url.partition(b"?")
+            self._path = unquote(path.decode("latin-1"))
+        request = Request(parser.get_method().decode(), self._path, self._query, self._headers)
         self._url, self._headers, self._head_size = b"", {}, 0
-        self._incoming = Exchange(
-            self, request, parser.should_keep_alive(), parser.get_http_version() == "1.1"
-        )
-        self._deadline = self._incoming.last_sent + _PATIENCE
-        self.exchanges.append(self._incoming)
+        exchange = self._incoming = Exchange(self, request, parser.should_keep_alive())
+        self._deadline = exchange.last_sent + _PATIENCE
+        self.exchanges.append(exchange)
         if self._answering or self._full:
             self._pause()
         else:
@@ -138,18 +143,23 @@ class Connection(asyncio.Protocol):
     def on_body(self, data: bytes) -> None:
         exchange = self._incoming
         assert exchange is not None
-        exchange.feed(data)
         self._head_size = 0
-        if not exchange.finished:
+        if exchange.finished:
+            return
+        exchange.parts.append(data)
+        exchange.size += len(data)
+        if exchange.is_uploading:
             self._deadline = monotonic() + _PATIENCE
-            if exchange.size > UNCLAIMED and not exchange.claimed:
-                self._pause()
+            exchange.stir()
+        elif exchange.size > _UNCLAIMED:
+            self._pause()
 
     def on_message_complete(self) -> None:
         if exchange := self._incoming:
             self._incoming, self._head_size = None, 0
             exchange.complete = True
-            exchange.stir()
+            if exchange.is_uploading:
+                exchange.stir()
             if exchange.finished and not exchange.keep_alive:
                 self._transport.close()
 
@@ -183,7 +193,8 @@ class Connection(asyncio.Protocol):
             self._owe(exchange.account)
         if exchange.keep_alive:
             self._answering = False
-            self._answer_next()
+            if self.exchanges or self._paused:
+                self._answer_next()
         elif exchange.complete:
             self._transport.close()
         else:

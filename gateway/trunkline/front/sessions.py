@@ -27,8 +27,9 @@ class Sessions:
             from trunkline.front import roaming
 
             self._roaming = roaming.Roaming(url, desk.router, self._drop)
+        self.are_shared = self._roaming is not None
 
-    async def create(self, viewer: Viewer, params: Fields) -> Session:
+    def create(self, viewer: Viewer, params: Fields) -> Session:
         session = Session.initialize(secrets.token_hex(16), viewer, params)
         self._add(session)
         return session
@@ -43,17 +44,18 @@ class Sessions:
         if self._roaming:
             self._roaming.track(session)
 
-    async def find(self, id: str, viewer: Viewer) -> Session:
+    def find(self, id: str, viewer: Viewer) -> Session:
         """Raises a 404 `Refusal`, for another user's session too."""
-        if self._roaming:
-            await self._catch_up(self._roaming, id, viewer)
         session = self._all.get(id)
         if session is None or session.user != viewer.user or session.only != viewer.only:
             raise Refusal(404, "The session has ended or is unknown. Send initialize again.")
         self._touch(session)
         return session
 
-    async def _catch_up(self, roaming: "Roaming", id: str, viewer: Viewer) -> None:
+    async def catch_up(self, id: str, viewer: Viewer) -> None:
+        """Learn what other replicas know of a session."""
+        roaming = self._roaming
+        assert roaming is not None
         if session := self._all.get(id):
             await roaming.check(session)
         elif (found := await roaming.load(id, viewer)) and id not in self._all:

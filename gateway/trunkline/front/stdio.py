@@ -16,7 +16,6 @@ from trunkline.routing.viewer import local_viewer
 from trunkline.upstream.background import wait_for_all
 
 _ID = "stdio"
-_BOM = b"\xef\xbb\xbf"
 
 
 class StdioFront(Outlet):
@@ -78,7 +77,7 @@ class StdioFront(Outlet):
                 raise envelope.oversize(line.edges, self._lines.limit)
             if not line or line.isspace():
                 return
-            message = envelope.parse(line.removeprefix(_BOM))
+            message = envelope.parse(line)
             if isinstance(message, Message) and not is_request(message):
                 notice = message
                 # After the requests before it have begun, since it may cancel one of them.

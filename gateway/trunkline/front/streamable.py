@@ -1,6 +1,7 @@
 """Streamable HTTP: what POST, GET and DELETE mean at an MCP endpoint."""
 
 import asyncio
+from collections.abc import Awaitable
 
 from trunkline.front.accounts import Account
 from trunkline.front.desk import Desk, Visit, is_request, meta_of
@@ -34,12 +35,13 @@ class Streamable:
         self._desk = desk
         self._sessions = sessions
 
-    async def handle(self, exchange: Exchange, viewer: Viewer) -> Response:
+    def handle(self, exchange: Exchange, viewer: Viewer) -> Awaitable[Response]:
+        if exchange.request.method == "POST":
+            return self._post(exchange, viewer, self._desk.accounts.of(viewer.user))
+        return self._get_or_delete(exchange, viewer)
+
+    async def _get_or_delete(self, exchange: Exchange, viewer: Viewer) -> Response:
         method, headers = exchange.request.method, exchange.request.headers
-        accept = headers.get(b"accept", b"*/*")
-        exchange.may_stream = b"text/event-stream" in accept or (method == "GET" and b"*/*" in accept)
-        if method == "POST":
-            return await self._post(exchange, viewer, self._desk.accounts.of(viewer.user))
         if method not in ("GET", "DELETE") or b"mcp-session-id" not in headers:
             raise Refusal(405, "This is an MCP endpoint. POST a JSON-RPC message to it.", _ALLOW)
         session = await self._session(exchange, viewer)
@@ -57,7 +59,9 @@ class Streamable:
         if not _names_legacy(headers):
             raise Refusal(400, f"A session speaks one of these revisions: {', '.join(revisions.LEGACY)}.")
         viewer.session = headers[b"mcp-session-id"].decode("latin-1")
-        session = exchange.session = await self._sessions.find(viewer.session, viewer)
+        if self._sessions.are_shared:
+            await self._sessions.catch_up(viewer.session, viewer)
+        session = exchange.session = self._sessions.find(viewer.session, viewer)
         session.listener.viewer = viewer
         return session
 
@@ -66,9 +70,11 @@ class Streamable:
         # A web page can send other types to any address without the browser asking first.
         if not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
             raise Refusal(415, "Send the header Content-Type: application/json.")
+        limit = self._desk.router.site.message_limit
+        if not exchange.complete:
+            await exchange.upload(account, limit)
         try:
-            body = await exchange.body(account, self._desk.router.site.message_limit)
-            message = envelope.parse(body.removeprefix(b"\xef\xbb\xbf"))
+            message = envelope.parse(exchange.body(account, limit))
         except Unreadable as problem:
             return Response(400, envelope.refusal(problem.id, problem))
         if isinstance(message, list):
@@ -83,7 +89,7 @@ class Streamable:
             return await self._modern(exchange, message, meta, visit)
         if message.method == "initialize" and is_request(message):
             try:
-                session = exchange.session = await self._sessions.create(viewer, message.params or {})
+                session = exchange.session = self._sessions.create(viewer, message.params or {})
             except RpcError as error:
                 return Response(400, envelope.refusal(message.id, error))
             viewer.session = session.id
@@ -96,7 +102,8 @@ class Streamable:
             return _ACCEPTED
         # In the legacy era a broken connection cancels nothing.
         frame, _ = await self._desk.answer(message, meta, visit)
-        await self._sessions.changed(session)
+        if self._sessions.are_shared:
+            await self._sessions.changed(session)
         return Response(200, frame) if frame else _ACCEPTED
 
     async def _modern(self, exchange: Exchange, message: Message, meta: Fields, visit: Visit) -> Response:

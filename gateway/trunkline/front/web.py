@@ -1,13 +1,13 @@
 """An HTTP request and its response, as handlers see them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 Headers = Sequence[tuple[bytes, bytes]]
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct, gc=False):
     method: str
     path: str
     query: bytes
@@ -16,8 +16,7 @@ class Request:
     base_url: str = ""
 
 
-@dataclass(slots=True)
-class Response:
+class Response(Struct, gc=False):
     status: int
     body: bytes = b""
     content_type: bytes = b"application/json"

@@ -1,8 +1,9 @@
 """The one inner form of a request, whatever era and transport it came by."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from typing import Any, Protocol
+
+from msgspec import Struct, structs
 
 from trunkline.protocol.wire import Fields
 
@@ -17,8 +18,7 @@ class Sink(Protocol):
         """Put a server's question to the client and return the answer, or raise `RpcError`."""
 
 
-@dataclass(slots=True, eq=False)
-class Client:
+class Client(Struct, eq=False):
     """A legacy session, or the sender of one modern request."""
 
     user: str
@@ -33,8 +33,7 @@ class Client:
     sink: Sink | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Call:
+class Call(Struct, eq=False):
     method: str
     # Without `_meta`. Routing puts the server's own names here before the call goes upstream.
     params: Fields
@@ -43,6 +42,9 @@ class Call:
     client: Client
     sink: Sink
     # The `Mcp-Param-*` headers that a modern HTTP server is to get.
-    mirrored: dict[str, str] = field(default_factory=dict)
+    mirrored: dict[str, str] = {}
     # Set by the cache, for the audit trail.
     cache_hit: bool = False
+
+    def but(self, **changes: Any) -> "Call":
+        return structs.replace(self, **changes)

@@ -1,6 +1,7 @@
 """JSON-RPC messages, opened one level deep."""
 
 import re
+from codecs import BOM_UTF8
 from contextlib import suppress
 from typing import Any
 
@@ -41,17 +42,23 @@ _ID_LAST = re.compile(rb",\s*%b(?:,%b)*\}\s*\Z" % (_ID, _PLAIN_MEMBER))
 _REPLY = re.compile(rb'\s*\{(?:(?:%b|\s*%b),)*\s*"(?:result|error)"' % (_PLAIN_MEMBER, _ID))
 # How much of either end of a message is searched for its id.
 EDGE = 512
+# As numbers, since `in` finds those in bytes several times faster.
+LINE_FEED, RETURN, _BRACE = b"\n\r{"
 
 
-def parse(data: bytes) -> Message | list[bytes]:
-    """Read a message, or split a batch into its members. Raises `Unreadable`."""
+def parse(data: bytes, *, mend: bool = False) -> Message | list[bytes]:
+    """Read a message, or split a batch into its members. Raises `Unreadable`.
+
+    With `mend`, bytes that are not UTF-8 are replaced rather than refused.
+    """
     # A payload is copied into a line as it is. A tab means what a line break does: space between
     # tokens, and an error inside a string.
-    data = data.replace(b"\n", b"\t").replace(b"\r", b"\t")
+    if LINE_FEED in data or RETURN in data:
+        data = data.replace(b"\n", b"\t").replace(b"\r", b"\t")
     try:
         if not data.isascii():
-            data.decode()
-        if data[:1] != b"{" and _BATCH.match(data):
+            data = _as_utf8(data, mend)
+        if data and data[0] != _BRACE and _BATCH.match(data):
             return [encode(member) for member in decode(_batch, data)]
         message = decode(_message, data)
     except msgspec.ValidationError as error:
@@ -68,6 +75,16 @@ def parse(data: bytes) -> Message | list[bytes]:
     elif message.id is None:
         raise Unreadable(INVALID_REQUEST, 'A request\'s "id" must be a string or a number.')
     return message
+
+
+def _as_utf8(data: bytes, mend: bool) -> bytes:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        if not mend:
+            raise
+        data = data.decode(errors="replace").encode()
+    return data.removeprefix(BOM_UTF8)
 
 
 def parse_member(data: bytes) -> Message:

@@ -49,6 +49,10 @@ class NotDelivered(ServerFailure):
     """A failure after which the request certainly did not run, so it may be sent again."""
 
 
+class Unsuited(ServerFailure):
+    """The server cannot serve this client, though it may serve others."""
+
+
 def let_go(error: BaseException | None) -> None:
     """Drop the tracebacks of an error that has been dealt with.
 

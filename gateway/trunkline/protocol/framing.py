@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trunkline.protocol.envelope import EDGE
+from trunkline.protocol.envelope import EDGE, LINE_FEED, RETURN
 
 
 @dataclass(slots=True)
@@ -21,7 +21,7 @@ class Lines:
 
     def feed(self, data: bytes) -> list[bytes | Oversize]:
         """Return the lines that `data` completes, without their line feeds."""
-        pieces = data.split(b"\n") if b"\n" in data else [data]
+        pieces = data.split(b"\n") if LINE_FEED in data else [data]
         rest = pieces.pop()
         lines: list[bytes | Oversize] = []
         for piece in pieces:
@@ -76,7 +76,7 @@ class Events:
         skip_feed, self._after_return = self._after_return, data.endswith(b"\r")
         if skip_feed:
             data = data.removeprefix(b"\n")
-        if b"\r" in data:
+        if RETURN in data:
             data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         events = []
         for line in self._lines.feed(data):

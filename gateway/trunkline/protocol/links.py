@@ -1,17 +1,36 @@
 """Finds the URIs in a result and replaces them. What holds no URI keeps its bytes."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
-from trunkline.protocol.wire import Fields, fields_of, items_of, mentions, text_of
+from msgspec import Struct, json
+
+from trunkline.protocol.wire import Fields, fields_of, items_of, mentions, read_as, text_of
 
 Rewrite = Callable[[str], str]
 
 
+class _PlainBlock(Struct, gc=False):
+    """A block of a type that has no URI."""
+
+    type: Literal["text", "image", "audio"]
+
+
+class _PlainMessage(Struct, gc=False):
+    content: _PlainBlock
+
+
+_plain_blocks = json.Decoder(list[_PlainBlock])
+_plain_messages = json.Decoder(list[_PlainMessage])
+
+
 def rewrite_result(result: Fields, rewrite: Rewrite) -> None:
-    for key, rewrite_item in _LISTS:
-        if key in result and mentions(result[key], b'"uri"'):
-            result[key] = [rewrite_item(item, rewrite) for item in items_of(result[key])] or result[key]
+    if "content" in result and read_as(_plain_blocks, result["content"]) is None:
+        _rewrite_each(result, "content", _block, rewrite)
+    if "messages" in result and read_as(_plain_messages, result["messages"]) is None:
+        _rewrite_each(result, "messages", _message, rewrite)
+    if "contents" in result:
+        _rewrite_each(result, "contents", _contents, rewrite)
     if "_meta" in result:
         rewrite_app(result, rewrite)
 
@@ -32,6 +51,10 @@ def rewrite_key(value: Any, key: str, rewrite: Rewrite) -> Any:
     return value if text is None else {**fields, key: rewrite(text)}
 
 
+def _rewrite_each(result: Fields, key: str, change: Callable[[Any, Rewrite], Any], rewrite: Rewrite) -> None:
+    result[key] = [change(item, rewrite) for item in items_of(result[key])] or result[key]
+
+
 def _contents(contents: Any, rewrite: Rewrite) -> Any:
     return rewrite_key(contents, "uri", rewrite)
 
@@ -49,6 +72,3 @@ def _block(block: Any, rewrite: Rewrite) -> Any:
 def _message(message: Any, rewrite: Rewrite) -> Any:
     fields = fields_of(message)
     return {**fields, "content": _block(fields["content"], rewrite)} if "content" in fields else message
-
-
-_LISTS = (("content", _block), ("contents", _contents), ("messages", _message))

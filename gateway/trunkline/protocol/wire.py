@@ -17,8 +17,9 @@ T = TypeVar("T")
 # One level of a JSON object. A value is a `Raw`, unless the gateway has put its own there.
 Fields = dict[str, Any]
 
-# Random, so that no peer can forge it.
-_MARK = b"~" + os.urandom(12).hex().encode()
+# Random, so that no peer can forge it. Its first byte is rare, and one byte is quick to look for.
+_RARE = 0x7F
+_MARK = bytes([_RARE]) + os.urandom(12).hex().encode()
 _ESCAPE = re.compile(
     rb"\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u([dD][89a-fA-F][0-9a-fA-F]{2})|\\)"
 )
@@ -44,7 +45,7 @@ def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
 
 def encode(value: Any) -> bytes:
     data = _encoder.encode(value)
-    if _MARK in data:
+    if _RARE in data and _MARK in data:
         return _MASKED.sub(lambda found: found[1] or b"\\u" + found[2], data)
     return data
 
@@ -63,7 +64,8 @@ def _mask(data: bytes) -> bytes:
     )
 
 
-def _open(decoder: msgspec.json.Decoder[T], value: Any) -> T | None:
+def read_as(decoder: msgspec.json.Decoder[T], value: Any) -> T | None:
+    """Decode a value of a message. One that does not fit the decoder's type gives None."""
     try:
         return decoder.decode(value if type(value) is Raw else _encoder.encode(value))
     except (msgspec.DecodeError, RecursionError):
@@ -74,22 +76,22 @@ def fields_of(value: Any) -> Fields:
     """Open one level of an object into a new dict. Anything but an object gives an empty one."""
     if value is None:
         return {}
-    return dict(value) if type(value) is dict else _open(_fields, value) or {}
+    return dict(value) if type(value) is dict else read_as(_fields, value) or {}
 
 
 def items_of(value: Any) -> list[Any]:
     """Open one level of an array into a new list. Anything but an array gives an empty one."""
-    return list(value) if type(value) is list else _open(_items, value) or []
+    return list(value) if type(value) is list else read_as(_items, value) or []
 
 
 def text_of(value: Any) -> str | None:
     """Return a string's text, or None for anything else."""
-    return value if value is None or type(value) is str else _open(_text, value)
+    return value if value is None or type(value) is str else read_as(_text, value)
 
 
 def value_of(value: Any) -> Any:
     """Decode a value fully, to look at it. Relay the original: numbers may lose digits here."""
-    return None if value is None else _open(_any, value)
+    return None if value is None else read_as(_any, value)
 
 
 def is_object(value: Any) -> bool:
@@ -99,4 +101,4 @@ def is_object(value: Any) -> bool:
 
 def mentions(value: Any, text: bytes) -> bool:
     """Tell whether a value's JSON holds `text`: a quick way to rule out a closer look."""
-    return text in (bytes(value) if type(value) is Raw else _encoder.encode(value))
+    return _encoder.encode(value).find(text) >= 0

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from functools import partial
 from time import monotonic
+
+from msgspec import Raw, Struct
 
 from trunkline.access.rates import Rates
 from trunkline.cache.cache import Cache
@@ -23,7 +24,7 @@ from trunkline.protocol.errors import (
     let_go,
 )
 from trunkline.protocol.params import refuse_lookalikes, required_text
-from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.protocol.wire import Fields, fields_of, text_of
 from trunkline.routing import search
 from trunkline.routing.catalog import Catalog
 from trunkline.routing.lookup import Unavailable, Unknown, failure_text, look_again
@@ -35,9 +36,10 @@ from trunkline.upstream.instance import Instance
 from trunkline.upstream.server import Server
 from trunkline.upstream.site import Site
 
+_TRUE = Raw(b"true")
 
-@dataclass(slots=True)
-class _Trace:
+
+class _Trace(Struct, gc=False):
     """What is known of a call so far, for its audit line."""
 
     name: str = ""
@@ -67,7 +69,7 @@ class Dispatch:
             if viewer.principal.rate is not None:
                 await self._rates.admit(viewer.principal)
             result = await self._steps[call.method](call, viewer, trace)
-            outcome = "tool_error" if value_of(result.get("isError")) is True else "ok"
+            outcome = "tool_error" if result.get("isError") in (_TRUE, True) else "ok"
             return result
         except ServerFailure as failure:
             outcome = "failed"
@@ -128,7 +130,8 @@ class Dispatch:
                 return await search.search_tools(self._catalog, viewer, call, self._site.config.search_model)
             if trace.name == search.CALL:
                 trace.name, sent_headers = search.unwrap(call), False
-        entry = await self._entry(viewer, "tools", trace.name)
+        entry = self._catalog.table(viewer, "tools").entries.get(trace.name)
+        entry = entry or await look_again(self._catalog, viewer, "tools", trace.name)
         server = trace.server = entry.server
         if entry.mirrors:
             _mirror(call, entry, check=sent_headers)
@@ -149,7 +152,9 @@ class Dispatch:
         except RpcError as error:
             raise present_error(error, expose) from None
         result = present(result, instance, call.client, expose)
-        return present_task(result, instance, call.client, asked_for="task" in call.params)
+        if "task" in call.params or "taskId" in result:
+            return present_task(result, instance, call.client, asked_for="task" in call.params)
+        return result
 
     async def _mirror_anew(self, call: Call, viewer: Viewer, instance: Instance, stale: Entry) -> bool:
         """The server refused the headers and ran nothing. Tell whether its schema now calls for others."""

@@ -84,5 +84,5 @@ def _unknown(catalog: Catalog, viewer: Viewer, kind: str, name: str) -> Unknown:
         pairs = {name[at : at + 2] for at in range(min(len(name), 64) - 1)}
         likely = sorted(table.entries, key=lambda known: -sum(pair in known for pair in pairs))[:_COMPARED]
         nearest = difflib.get_close_matches(name, likely, n=3, cutoff=0.5)
-    advice = f"Did you mean {', '.join(nearest)}?" if nearest else f"List the {kind} to see what there is."
+    advice = f"Did you mean {', '.join(nearest)}?" if nearest else f"List or search the {kind}."
     return Unknown(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {name}. {advice}")

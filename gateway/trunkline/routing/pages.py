@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 
 from trunkline.protocol.call import Call
 from trunkline.protocol.errors import RpcError, ServerFailure
@@ -20,9 +19,7 @@ async def read_all(instance: Instance, call: Call, key: str) -> list[Fields]:
     with suppress(RpcError, ServerFailure, TimeoutError):
         async with asyncio.timeout(_TIMEOUT):
             while len(cursors) < _MOST_PAGES:
-                page = await instance.request(
-                    replace(call, params={"cursor": cursors[-1]} if cursors else {})
-                )
+                page = await instance.request(call.but(params={"cursor": cursors[-1]} if cursors else {}))
                 items += map(fields_of, items_of(page.get(key)))
                 cursor = text_of(page.get("nextCursor"))
                 if cursor is None or cursor in cursors:

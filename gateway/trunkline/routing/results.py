@@ -11,7 +11,7 @@ from trunkline.upstream.instance import Instance
 def present(result: Fields, instance: Instance, client: Client, expose: Rewrite) -> Fields:
     rewrite_result(result, expose)
     downgrade_result(result, instance.revision, client.revision)
-    return instance.tasks.expose_related(result, client.user)
+    return instance.tasks.expose_related(result, client.user) if "_meta" in result else result
 
 
 def present_task(result: Fields, instance: Instance, client: Client, *, asked_for: bool) -> Fields:

@@ -1,13 +1,10 @@
 """A caller together with what decides the catalog they see."""
 
-from dataclasses import dataclass
-
 from trunkline.access.roles import EVERYONE, Principal
 from trunkline.upstream.caller import Caller
 from trunkline.upstream.server import Server
 
 
-@dataclass(slots=True, eq=False)
 class Viewer(Caller):
     principal: Principal
     # The server's name, at `/servers/NAME/mcp`.

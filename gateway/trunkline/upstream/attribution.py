@@ -1,8 +1,9 @@
 """Decides which client a server's question or log line is for. It never guesses between clients."""
 
-from dataclasses import dataclass
 from time import monotonic
 from typing import Any
+
+from msgspec import Struct
 
 from trunkline.protocol.call import Call, Client
 from trunkline.upstream.parking import MAY_NEED_INPUT
@@ -11,8 +12,7 @@ from trunkline.upstream.parking import MAY_NEED_INPUT
 _RECENT = 0.1
 
 
-@dataclass(slots=True)
-class Stay:
+class Stay(Struct, gc=False):
     """A call's time at an instance."""
 
     # When it began, or last asked or was answered.

@@ -1,7 +1,8 @@
 """Who a request is from, as far as that decides which instance of a server takes it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch import fingerprint
@@ -10,8 +11,7 @@ from trunkline.protocol.errors import NotDelivered
 from trunkline.protocol.wire import encode
 
 
-@dataclass(slots=True, eq=False)
-class Caller:
+class Caller(Struct, eq=False):
     # Empty without `auth`.
     user: str
     session: str | None

@@ -4,9 +4,10 @@ import asyncio
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
-from dataclasses import dataclass
 from time import monotonic
 from typing import Any, Protocol
+
+from msgspec import Struct
 
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol import envelope
@@ -21,8 +22,7 @@ from trunkline.protocol.wire import Fields, value_of
 _SWEEP = 0.1
 
 
-@dataclass(slots=True, eq=False)
-class Pending:
+class Pending(Struct, eq=False):
     id: int
     method: str
     params: Fields
@@ -79,6 +79,7 @@ class Connection:
         self._last_id = 0
         self._sweeping = False
         self._junk = Allowance(5)
+        self.last_junk = ""
 
     def settle(self, revision: str) -> None:
         self.revision, self.modern = revision, revision == MODERN
@@ -130,10 +131,8 @@ class Connection:
         try:
             if isinstance(frame, Oversize):
                 raise envelope.oversize(frame.edges, self.limit)
-            if not frame.isascii():
-                # A wrong byte inside a text should cost that character, not the call.
-                frame = frame.decode("utf-8-sig", errors="replace").encode()
-            message = envelope.parse(frame)
+            # A wrong byte inside a server's text should cost that character, not the call.
+            message = envelope.parse(frame, mend=True)
             if isinstance(message, Message):
                 self._take(message, origin)
             else:
@@ -183,6 +182,7 @@ class Connection:
         data = frame.edges if isinstance(frame, Oversize) else frame
         if data.strip() and self._junk.take():
             text = redact(data[:4000].decode(errors="replace"), self.secrets)[:200]
+            self.last_junk = text
             logger.warning("%s: skipped output that is not a JSON-RPC message: %s", self.name, text)
 
     def _sweep(self) -> None:

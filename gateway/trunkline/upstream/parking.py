@@ -8,7 +8,6 @@ import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import Any
 
 from trunkline.protocol.call import Call
@@ -44,7 +43,7 @@ class _Parked:
         self.stirred = asyncio.Event()
         self.expiry: asyncio.TimerHandle | None = None
         self._asked = 0
-        self.task = asyncio.ensure_future(send(replace(call, sink=self)))
+        self.task = asyncio.ensure_future(send(call.but(sink=self)))
         self.task.add_done_callback(self._finished)
 
     def _finished(self, task: asyncio.Future[Fields]) -> None:
@@ -99,12 +98,12 @@ class Parking:
         if kind == "parked":
             return await self._resume(call, state)
         if kind == "server":
-            call = replace(call, params={**call.params, "requestState": state})
+            call = call.but(params={**call.params, "requestState": state})
         elif kind == "visit":
             answers = fields_of(call.params.get("inputResponses")).values()
             if any(text_of(fields_of(answer).get("action")) != "accept" for answer in answers):
                 raise RpcError(INTERNAL_ERROR, "The server needs a visit to a web page, which was declined.")
-            call = replace(call, params=opening_params(call))
+            call = call.but(params=opening_params(call))
         try:
             if may_be_asked:
                 return await self._attend(_Parked(call, self._send), call)

@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import Any
 
 from trunkline.protocol.call import Call, Sink
 from trunkline.protocol.downgrade import downgrade_question
-from trunkline.protocol.errors import MISSING_CAPABILITY, RpcError, ServerFailure
+from trunkline.protocol.errors import MISSING_CAPABILITY, RpcError, ServerFailure, Unsuited
 from trunkline.protocol.questions import check_capability
 from trunkline.protocol.revisions import MODERN, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
@@ -56,16 +55,16 @@ async def in_rounds(
     """`capabilities` are those of the client that the server may use."""
     progress = _RisingProgress(call.sink) if "progressToken" in call.meta else None
     if progress or not call.params.keys().isdisjoint(CONTINUATION):
-        call = replace(call, params=opening_params(call), sink=progress or call.sink)
+        call = call.but(params=opening_params(call), sink=progress or call.sink)
     for done in range(_MOST_ROUNDS):
         try:
             result = await send(call)
         except RpcError as error:
             if error.code == MISSING_CAPABILITY and _wants_tasks(error):
-                raise ServerFailure(_ONLY_AS_A_TASK) from None
+                raise Unsuited(_ONLY_AS_A_TASK) from None
             raise
         if text_of(result.get("resultType")) == "task":
-            raise ServerFailure(_ONLY_AS_A_TASK)
+            raise Unsuited(_ONLY_AS_A_TASK)
         if not needs_input(result):
             return result
         params = opening_params(call)
@@ -78,7 +77,7 @@ async def in_rounds(
             params["requestState"] = result["requestState"]
         if progress:
             progress.next_round()
-        call = replace(call, params=params)
+        call = call.but(params=params)
     raise ServerFailure(f"it still wanted more input after {_MOST_ROUNDS} rounds")
 
 
