@@ -235,3 +235,11 @@ def test_cache_clear_says_what_is_wrong_with_the_url():
     assert (unreachable.returncode, "Cannot reach" in unreachable.stderr) == (1, True)
     malformed = trunkline("cache", "clear", "--url", "8000")
     assert (malformed.returncode, "--url must be" in malformed.stderr) == (2, True)
+
+
+def test_new_roots_drop_what_was_answered_under_the_old_ones(gateways):
+    client = Stdio(gateways.stdio(shop()))
+    client.call("get", key="a")
+    assert is_hit(client.call("get", key="a"))
+    client.gateway.send({"method": "notifications/roots/list_changed"})
+    assert not is_hit(client.call("get", key="a"))

@@ -47,6 +47,16 @@ async def test_a_revoked_login_names_the_command_and_a_new_one_needs_no_restart(
         assert await eventually(client) == "alice"
 
 
+async def test_a_login_as_someone_else_gets_nothing_cached_for_the_first(identity, config, log_in, gateways):
+    config["mcpServers"]["docs"]["cache"] = {"whoami": 600}
+    log_in(config)
+    async with Client(gateways.http(config).url) as client:
+        assert await answer(client, "docs__whoami") == "alice"
+        identity.person = "bob"
+        log_in(config)
+        assert await answer(client, "docs__whoami") == "bob"
+
+
 async def test_a_first_login_reaches_a_running_gateway(config, log_in, gateways):
     gateway = gateways.http(config)
     gateway.wait_for_log("trunkline login docs")
@@ -70,6 +80,7 @@ async def test_one_persons_login_is_not_lent_to_a_teams_users(config, log_in, ga
         http = httpx2.AsyncClient(headers={"Authorization": f"Bearer {key}"}, timeout=60, trust_env=False)
         async with http, Client(streamable_http_client(gateways.http(path).url, http_client=http)) as client:
             assert told in (await client.call_tool("docs__whoami")).content[0].text
+            assert bool((await client.list_tools()).tools) == (scope == "shared")
 
 
 async def eventually(client):

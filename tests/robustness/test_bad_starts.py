@@ -102,3 +102,8 @@ async def test_a_server_that_is_installed_later_starts_by_itself(gateways, tmp_p
         program.symlink_to(server["command"])
         await client.notified("notifications/tools/list_changed")
         await eventually(lambda: works(client, "a__echo"))
+
+
+def test_a_program_that_only_prints_its_usage_is_quoted(gateways):
+    gateway = gateways.http(config(a={"command": "sh", "args": ["-c", "echo Usage: tool FILE"]}))
+    gateway.wait_for_log("WARNING a: .*last output: . Usage: tool FILE")

@@ -203,6 +203,14 @@ async def test_a_call_over_the_limit_in_flight_is_audited(gateways, tmp_path):
     assert (line["user"], line["name"], line["outcome"]) == ("ada", "a__echo", "limited")
 
 
+async def test_a_request_to_a_hidden_server_is_audited(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry(), "b": entry()}, roles={"dev": {"allow": ["a__*"]}})
+    url = gateways.http(team.path).url.replace("/mcp", "/servers/b/mcp")
+    assert httpx.post(url, headers=team.join("ada"), json={}).status_code == 404
+    [line] = await team.audited(1)
+    assert (line["user"], line["name"], line["outcome"]) == ("ada", "/servers/b/mcp", "refused")
+
+
 async def test_a_gateway_is_ready_once_its_servers_have_started_or_failed(gateways, tmp_path):
     go = tmp_path / "go"
     wait = "import os, sys, time\nwhile not os.path.exists(sys.argv[1]): time.sleep(0.02)"

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import os
 from datetime import datetime
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import msgspec
 
 from trunkline.access.roles import is_user_name
 from trunkline.config.errors import ConfigError
+from trunkline.config.files import stamp_of
 
 log = logging.getLogger("trunkline")
 
@@ -71,7 +71,7 @@ class KeyRing:
     def __init__(self, path: str) -> None:
         self._path = path
         self._keys: dict[str, Key] = {}
-        self._stamp: object = None
+        self._stamp: object = object()
         self.refresh()
 
     def find(self, secret: bytes) -> Key | None:
@@ -79,12 +79,7 @@ class KeyRing:
 
     def refresh(self) -> bool:
         """Read the file again if it has changed, and return whether it had."""
-        try:
-            status = os.stat(self._path)
-            stamp: object = (status.st_ino, status.st_mtime_ns, status.st_ctime_ns, status.st_size)
-        except OSError as error:
-            stamp = error.errno
-        if stamp == self._stamp:
+        if (stamp := stamp_of(self._path)) == self._stamp:
             return False
         self._stamp, self._keys = stamp, {}
         try:

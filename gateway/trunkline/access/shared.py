@@ -12,7 +12,7 @@ from redis.exceptions import RedisError
 
 log = logging.getLogger("trunkline")
 
-TIMEOUT_SECONDS = 1
+TIMEOUT_SECONDS = 0.5
 # After a failure Redis is left alone for this long, so that few calls pay the timeout.
 PAUSE_SECONDS = 2
 # A script blocks Redis while it runs.

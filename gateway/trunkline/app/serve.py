@@ -2,11 +2,11 @@
 
 import asyncio
 import gc
-import os
 import signal
 from typing import Protocol
 
 from trunkline.config.errors import ConfigError
+from trunkline.config.files import stamp_of
 from trunkline.config.load import load_config
 from trunkline.config.models import Config
 from trunkline.front.desk import Desk
@@ -72,22 +72,14 @@ def _front(desk: Desk, address: tuple[str, int] | None) -> Front:
     return HttpFront(desk, *address)
 
 
-def _stamp(path: str) -> object:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 async def _follow(path: str, desk: Desk, front: Front) -> None:
     """Polling sees every way of saving: in place, by rename, through a link, on a network disk."""
     # The file may have changed since it was read, so the first look always reads it.
     applied: object = object()
-    seen = _stamp(path)
+    seen = stamp_of(path)
     while True:
         await asyncio.sleep(_LOOK_EVERY)
-        seen, before = _stamp(path), seen
+        seen, before = stamp_of(path), seen
         # A file that is still changing is being written.
         if seen == applied or seen != before:
             continue

@@ -5,7 +5,6 @@ import asyncio
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 from trunkline.cli.output import command_line
 from trunkline.config.errors import ConfigError
@@ -13,7 +12,7 @@ from trunkline.config.launch import caller_inputs, prepare
 from trunkline.config.load import load_config
 from trunkline.config.models import Config
 from trunkline.config.places import installed_clients
-from trunkline.upstream.oauth import LoginFolder
+from trunkline.upstream.oauth import LoginFolder, has_own_credential
 from trunkline.upstream.oauth_client import OAuthClient, OAuthError, explain
 
 
@@ -61,7 +60,7 @@ def _url_to_log_in_to(config: Config, name: str) -> str:
     except ConfigError as error:
         raise ConfigError(f"{file}: {name}: {error}") from None
     assert launch.url is not None
-    if "authorization" in map(str.lower, launch.headers) or urlsplit(launch.url).username:
+    if has_own_credential(launch):
         raise ConfigError(
             f"{file}: {name} has its own Authorization header, or a user in its URL. "
             "Remove that to use a login."

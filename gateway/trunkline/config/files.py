@@ -1,4 +1,4 @@
-"""Writing a file so that no reader, and no crash, ever sees half of it."""
+"""Writing a file so that no reader, and no crash, ever sees half of it; and noticing a write."""
 
 import os
 import stat
@@ -27,3 +27,12 @@ def write_atomically(path: Path, data: bytes, *, private: bool = True) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def stamp_of(path: str | Path) -> tuple[int, ...] | None:
+    """Return a value that changes whenever a file does, however it is saved. None means no file."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

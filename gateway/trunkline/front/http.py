@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-import ssl
 from contextlib import suppress
 from time import monotonic
 
 from trunkline.access.gate import Denied, Gate
 from trunkline.config.errors import ConfigError
-from trunkline.config.models import Config, TlsConfig
+from trunkline.config.models import Config
+from trunkline.front import tls
 from trunkline.front.desk import SHUTTING_DOWN, Desk
 from trunkline.front.exchange import Exchange
 from trunkline.front.guard import Guard
@@ -45,7 +45,7 @@ class HttpFront:
         self._sessions = Sessions(desk)
         self._streamable = Streamable(desk, self._sessions)
         self._operations = Operations(router, self._gate)
-        self._tls = _tls_context(router.config.tls) if router.config.tls else None
+        self._tls = tls.Certificate(router.config.tls) if router.config.tls else None
         self._connections: set[Connection] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._sweepers = Background()
@@ -57,7 +57,7 @@ class HttpFront:
                 lambda: Connection(self._handle, self._connections, self._tasks),
                 self._host,
                 self._port,
-                ssl=self._tls,
+                ssl=self._tls.context if self._tls else None,
                 backlog=4096,
             )
         except OSError as error:
@@ -76,13 +76,11 @@ class HttpFront:
         if bool(config.tls) != bool(self._tls) or config.redis != self._router.config.redis:
             raise ConfigError("Turning `tls` on or off, or changing `redis`, needs a restart.")
         if config.tls:
-            _tls_context(config.tls)
+            tls.load(config.tls)
 
     def reconfigure(self, config: Config) -> None:
         self._guard = Guard(config, self._host)
         self._gate.reconfigure(config)
-        if self._tls and config.tls:
-            self._tls.load_cert_chain(config.tls.cert, config.tls.key, password="")
 
     async def _handle(self, exchange: Exchange) -> None:
         try:
@@ -92,6 +90,7 @@ class HttpFront:
         except Refusal as refusal:
             response = _refusal(refusal.status, RpcError(INVALID_REQUEST, str(refusal)), refusal.headers)
         except LimitReached as limit:
+            self._record(exchange, "limited")
             response = _refusal(429, limit, ((b"retry-after", b"1"),))
         except asyncio.CancelledError as cancellation:
             response = _refusal(
@@ -124,21 +123,30 @@ class HttpFront:
             if (found := _ONE_SERVER.fullmatch(path)) is None:
                 return await self._operations.handle(request)
             only = found[1]
-        principal = await self._gate.authenticate(headers.get(b"authorization"), request.base_url, path)
-        catalog = self._router.catalog
-        named = {
-            name.decode(): headers[name].decode(errors="replace")
-            for name in catalog.header_names
-            if name in headers
-        }
+        credential = headers.get(b"authorization")
+        principal = self._gate.current(credential) or await self._gate.authenticate(
+            credential, request.base_url, path
+        )
+        catalog, named = self._router.catalog, {}
+        for name in catalog.header_names:
+            if name in headers:
+                named[name.decode()] = headers[name].decode(errors="replace")
         viewer = exchange.viewer = Viewer(principal.name, None, named, principal, only)
         if only is not None and not (only in catalog.servers and viewer.sees(catalog.servers[only])):
+            self._record(exchange, "refused")
             raise Refusal(404, "There is no server of this name.")
         return await self._streamable.handle(exchange, viewer)
+
+    def _record(self, exchange: Exchange, outcome: str) -> None:
+        """Audit a user's request that is turned away before its body is read."""
+        if (audit := self._router.dispatch.audit) and (viewer := exchange.viewer):
+            audit.record(viewer.user, exchange.request.method, exchange.request.path, None, outcome, 0, False)
 
     async def _sweep_connections(self) -> None:
         while True:
             await asyncio.sleep(_SWEEP)
+            if self._tls and self._router.config.tls:
+                self._tls.follow(self._router.config.tls)
             now = monotonic()
             for connection in list(self._connections):
                 connection.sweep(now)
@@ -200,15 +208,3 @@ def _sharing(headers: dict[bytes, bytes]) -> Headers:
         (b"access-control-expose-headers", b"mcp-session-id, www-authenticate"),
         (b"vary", b"origin"),
     )
-
-
-def _tls_context(tls: TlsConfig) -> ssl.SSLContext:
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(tls.cert, tls.key, password="")
-    except OSError as error:
-        raise ConfigError(
-            f"tls: cannot load {tls.cert} with {tls.key}: {error}."
-            " Give a PEM certificate and its unencrypted key."
-        ) from None
-    return context

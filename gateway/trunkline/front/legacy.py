@@ -60,6 +60,8 @@ METHODS = {
 
 def roots_changed(router: Router, viewer: Viewer) -> None:
     for instance in router.running_for(viewer):
-        connection = instance.supervisor.connection
-        if connection and not connection.modern and instance.passed_on({"roots": {}}):
+        if not instance.passed_on({"roots": {}}):
+            continue
+        instance.outdate_results()
+        if (connection := instance.supervisor.connection) and not connection.modern:
             connection.post(envelope.notification("notifications/roots/list_changed", {}))

@@ -1,6 +1,7 @@
 """One running copy of a server. Calls go in and results come out; which era it speaks ends here."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -29,6 +30,7 @@ from trunkline.upstream.inbox import Inbox
 from trunkline.upstream.link import Link
 from trunkline.upstream.listing import Listing, Snapshot, load_snapshot, save_snapshot
 from trunkline.upstream.lists import Lists
+from trunkline.upstream.oauth import login_for
 from trunkline.upstream.parking import MAY_NEED_INPUT, Parking
 from trunkline.upstream.rounds import in_rounds, needs_input
 from trunkline.upstream.site import Site
@@ -48,7 +50,8 @@ class Instance:
         self.config = config
         self.site = site
         self.owner = owner
-        self.key = instance_key(config, owner)
+        self.login = login_for(config, site)
+        self._key = instance_key(config, owner)
         self.on_demand = on_demand
         self.model = model
         self.is_common = site.has_users and config.scope == "shared"
@@ -56,7 +59,7 @@ class Instance:
         self.last_used = monotonic()
         self.questions = self.open_questions = 0
         self.lists = Lists(config, site.events.listing_replaced, self._announce)
-        self.subscriptions = Subscriptions(self.lists.changed)
+        self.subscriptions = Subscriptions(self._missed_notices)
         self.tasks = Tasks(config.name, site.sealer, self.outdate_results)
         self.elicitations = Elicitations(tag_of(config.prefix))
         self.inbox = Inbox(self)
@@ -70,9 +73,16 @@ class Instance:
         # `install` starts a server from a terminal, and its snapshot must serve the client's own start.
         self._snapshot_key = instance_key(config, owner, ambient=False)
         self._keeps_snapshot = model is None and owner.session is None
-        self._saved = load_snapshot(self._snapshot_key) if self._keeps_snapshot else None
+        self._saved = load_snapshot(self._with_login(self._snapshot_key)) if self._keeps_snapshot else None
         self._initialize_first = bool(self._saved and self._saved.initialize_first)
         self.lists.listing = self._saved.listing if self._saved else None
+
+    @property
+    def key(self) -> str:
+        return self._with_login(self._key)
+
+    def _with_login(self, key: str) -> str:
+        return f"{key} {stamp}" if self.login and (stamp := self.login.stamp()) else key
 
     @property
     def listing(self) -> Listing | None:
@@ -80,7 +90,7 @@ class Instance:
 
     @property
     def revision(self) -> str:
-        listing = self.listing
+        listing = self.lists.listing or self.listing
         return listing.greeting.revision if listing else revisions.NEWEST_LEGACY
 
     @property
@@ -96,13 +106,13 @@ class Instance:
 
     # Calls
 
-    async def request(self, call: Call) -> Fields:
+    def request(self, call: Call) -> Awaitable[Fields]:
         """Raises `RpcError` for the server's own errors, and `ServerFailure` when it gives no answer."""
         if call.client.modern and call.method in MAY_NEED_INPUT:
             connection = self.supervisor.connection
             may_be_asked = not (connection and connection.modern) and can_be_asked(call.client)
-            return await self._parking.request(call, may_be_asked=may_be_asked)
-        return await self._deliver(call)
+            return self._parking.request(call, may_be_asked=may_be_asked)
+        return self._deliver(call)
 
     async def _deliver(self, call: Call) -> Fields:
         stay = self.calls[call] = Stay(monotonic())
@@ -209,6 +219,11 @@ class Instance:
     def outdate_results(self) -> None:
         self.site.events.results_outdated(self.config.name)
 
+    def _missed_notices(self, families: list[str]) -> None:
+        self.outdate_results()
+        for family in families:
+            self.lists.changed(family)
+
     def _announce(self, family: str) -> None:
         self.site.events.list_changed(self, family)
 
@@ -257,7 +272,7 @@ class Instance:
     async def save_snapshot(self) -> None:
         snapshot = Snapshot(listing=self.lists.listing, initialize_first=self._initialize_first)
         if self._keeps_snapshot and snapshot != self._saved:
-            await asyncio.to_thread(save_snapshot, self._snapshot_key, snapshot)
+            await asyncio.to_thread(save_snapshot, self._with_login(self._snapshot_key), snapshot)
             self._saved = snapshot
 
     def is_needed(self) -> bool:

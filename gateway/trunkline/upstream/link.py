@@ -15,6 +15,7 @@ from trunkline.upstream.caller import Caller
 from trunkline.upstream.child import Child
 from trunkline.upstream.connection import Connection, Listener
 from trunkline.upstream.handshake import Greeting, shake_hands
+from trunkline.upstream.oauth import Login
 from trunkline.upstream.pipes import Pipes
 from trunkline.upstream.site import Site
 
@@ -23,10 +24,13 @@ if TYPE_CHECKING:
 
 
 class Link:
-    def __init__(self, config: ServerConfig, owner: Caller, site: Site, listener: Listener) -> None:
+    def __init__(
+        self, config: ServerConfig, owner: Caller, site: Site, listener: Listener, login: Login | None
+    ) -> None:
         """Raises `ConfigError` if the settings cannot be filled in."""
         self._config = config
         self._site = site
+        self._login = login
         port = _free_port() if config.command and config.url else None
         self._launch: Launch = prepare(config, owner.user or None, owner.headers, port)
         self._closers = AsyncExitStack()
@@ -56,9 +60,7 @@ class Link:
 
         if self.child:
             await self._await_port(self._launch.url)
-        # A stored login is one person's, so it must not serve a whole team unless the operator said so.
-        may_log_in = not self.child and (not self._site.has_users or self._config.scope == "shared")
-        web = Web(self._config.name, self._launch, may_log_in=may_log_in)
+        web = Web(self._config.name, self._launch, self._login)
         self._closers.push_async_callback(web.close)
         return await self._greet_over_http(web, eras, offer, info)
 

@@ -22,8 +22,8 @@ _ACKNOWLEDGEMENT = 1.0
 
 
 class Subscriptions:
-    def __init__(self, on_gap: Callable[[str], None]) -> None:
-        """`on_gap` is told of each family whose change notices may have been missed."""
+    def __init__(self, on_gap: Callable[[list[str]], None]) -> None:
+        """`on_gap` is called when notices may have been missed, with the families that were listened to."""
         self._topics: dict[str, dict[str, set[Subscriber]]] = {RESOURCES: {}, TASKS: {}}
         self._on_gap = on_gap
         self._connection: Connection | None = None
@@ -130,8 +130,7 @@ class Subscriptions:
         with suppress(RpcError, ServerFailure):
             await self._listen_anew()
         if pause and self._listen is not None and not self._listen.reply.done():
-            for family in self._families:
-                self._on_gap(family)
+            self._on_gap(self._families)
 
     def acknowledged(self, params: Fields) -> None:
         id = value_of(fields_of(params.get("_meta")).get(SUBSCRIPTION_ID))

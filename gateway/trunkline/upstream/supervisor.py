@@ -125,13 +125,19 @@ class Supervisor:
         logger.warning("%s: %s%s", self._instance.config.name, text, tail and f"; last output:{tail}")
 
     def stderr(self) -> list[str]:
-        return self.link.child.last_lines() if self.link and self.link.child else []
+        if self.link is None or self.link.child is None:
+            return []
+        # A program that is no MCP server may have said so on its standard output.
+        junk = self.link.connection.last_junk
+        return self.link.child.last_lines() or ([junk] if junk else [])
 
     async def _live(self) -> str | None:
         """Run the server once. Return why it failed, or None if it is no longer needed."""
         instance = self._instance
         try:
-            link = self.link = Link(instance.config, instance.owner, instance.site, instance.inbox)
+            link = self.link = Link(
+                instance.config, instance.owner, instance.site, instance.inbox, instance.login
+            )
         except ConfigError as error:
             return str(error)
         connection, watchers, reason = link.connection, Background(), None

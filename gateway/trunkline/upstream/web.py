@@ -73,7 +73,7 @@ def _origin(url: URL) -> tuple[str, str | None, int | None]:
 
 
 class Web:
-    def __init__(self, name: str, launch: Launch, *, may_log_in: bool) -> None:
+    def __init__(self, name: str, launch: Launch, login: Login | None) -> None:
         assert launch.url is not None
         try:
             self.url = URL(launch.url)
@@ -82,8 +82,8 @@ class Web:
         self._name = name
         self._is_well = False
         self._headers = launch.headers
-        has_credential = self.url.user or any(key.lower() == "authorization" for key in launch.headers)
-        self._login = Login(name, launch.url) if may_log_in and not has_credential else None
+        # A token never follows a URL that has changed, as one read from a file may.
+        self._login = login if login and login.url == launch.url else None
         # Worked out once: aiohttp's own lookup costs a trip to a thread for every request.
         self._proxy = _proxy_for(self.url)
         self._session = aiohttp.ClientSession(

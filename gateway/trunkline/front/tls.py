@@ -1,0 +1,40 @@
+"""The certificate that the HTTP front shows, kept current when its files are renewed."""
+
+import ssl
+
+from trunkline.config.errors import ConfigError
+from trunkline.config.files import stamp_of
+from trunkline.config.models import TlsConfig
+from trunkline.observe.log import logger
+
+
+def load(files: TlsConfig, context: ssl.SSLContext | None = None) -> ssl.SSLContext:
+    context = context or ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(files.cert, files.key, password="")
+    except OSError as error:
+        raise ConfigError(
+            f"tls: cannot load {files.cert} with {files.key}: {error}."
+            " Give a PEM certificate and its unencrypted key."
+        ) from None
+    return context
+
+
+class Certificate:
+    def __init__(self, files: TlsConfig) -> None:
+        """Raises `ConfigError`."""
+        self._seen = stamp_of(files.cert), stamp_of(files.key)
+        self.context = load(files)
+
+    def follow(self, files: TlsConfig) -> None:
+        before, self._seen = self._seen, (stamp_of(files.cert), stamp_of(files.key))
+        if self._seen == before:
+            return
+        try:
+            # A trial first, since a pair that is half replaced would spoil the context in use.
+            load(files)
+            load(files, self.context)
+        except ConfigError as error:
+            logger.error("Keeping the certificate in use. %s", error)
+        else:
+            logger.info("Loaded the new certificate")
