@@ -20,5 +20,5 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     wanted = 65536 if sys.platform == "linux" else 10240
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))
     # Freeing a large block raises glibc's thresholds, so it keeps the pages that large messages reuse.
-    bytes(8 * 2**20)
+    bytes(16 * 2**20)
     return uvloop.run(work)

@@ -38,9 +38,12 @@ def skipped_by_wildcard(server: ServerConfig, tools: Mapping[str, bool]) -> list
 def _best_match(rules: Mapping[str, float], name: str) -> float | None:
     if name in rules:
         return rules[name]
-    matches = [pattern for pattern in rules if fnmatchcase(name, pattern)]
-    # The order of a JSON object's keys is too easily lost to carry a meaning.
-    return rules[min(matches, key=lambda pattern: (-len(pattern), rules[pattern]))] if matches else None
+    best = None
+    for pattern, seconds in rules.items():
+        # The order of a JSON object's keys is too easily lost to carry a meaning.
+        if fnmatchcase(name, pattern) and (best is None or (-len(pattern), seconds) < best):
+            best = -len(pattern), seconds
+    return best[1] if best else None
 
 
 def is_complete(result: Fields) -> bool:

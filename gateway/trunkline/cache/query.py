@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from trunkline.cache import policy
 from trunkline.cache.keys import key_of
@@ -22,9 +23,9 @@ def is_personal(call: Call) -> bool:
     return not _PERSONAL.isdisjoint(call.params)
 
 
-@dataclass(slots=True)
-class Query:
+class Query(Struct):
     instance: Instance
+    server: str
     call: Call
     # The caller's own key first, and last the key for everyone who uses the instance. Mostly they are one.
     keys: tuple[str, ...]
@@ -36,17 +37,13 @@ class Query:
     @classmethod
     def of_tool(cls, instance: Instance, call: Call, tool: str, seconds: float) -> Query:
         key = key_of(instance.key, call.method, {"arguments": {}, **call.params, "name": tool})
-        return cls(instance, call, (key,), seconds, uri=None)
+        return cls(instance, instance.config.name, call, (key,), seconds, None)
 
     @classmethod
     def of_resource(cls, instance: Instance, call: Call, uri: str, seconds: float | None) -> Query:
         key = key_of(instance.key, call.method, {**call.params, "uri": uri})
         keys = (key_of(key, call.client.user), key) if instance.config.scope == "shared" else (key,)
-        return cls(instance, call, keys, seconds, uri)
-
-    @property
-    def server(self) -> str:
-        return self.instance.config.name
+        return cls(instance, instance.config.name, call, keys, seconds, uri)
 
     @property
     def refresh(self) -> bool:
@@ -63,8 +60,9 @@ class Query:
 
     def hit(self, entry: Entry, age: float) -> Fields:
         self.call.cache_hit = True
-        earlier = value_of(entry.meta.get(policy.AGE))
-        age_ms = int(age * 1000) + (earlier if type(earlier) is int else 0)
+        age_ms = int(age * 1000)
+        if policy.AGE in entry.meta and type(earlier := value_of(entry.meta[policy.AGE])) is int:
+            age_ms += earlier
         result: Fields = {**entry.fields, "_meta": {**entry.meta, policy.AGE: age_ms}}
         return self.hinted(result, entry, age)
 

@@ -30,7 +30,7 @@ class Reader:
 
     async def read(self, query: Query, store: Store) -> Fields:
         found = await store.get(query.server, query.keys)
-        if query.refresh:
+        if query.call.meta and query.refresh:
             return await self._lead(query, store, found)
         if found.entry and query.remaining(found.entry, found.age) > 0:
             return self._hit(query, found.entry, found.age)
@@ -41,7 +41,8 @@ class Reader:
             if not window:
                 raise
             # Looked up anew, since a write may have dropped the entry while the server was failing.
-            _, entry, age, *_ = await store.get(query.server, query.keys)
+            found = await store.get(query.server, query.keys)
+            entry, age = found.entry, found.age
             if entry is None or query.remaining(entry, age) <= -window:
                 raise
             result = query.hit(entry, age)
@@ -56,9 +57,8 @@ class Reader:
         return query.hit(entry, age)
 
     async def _join(self, query: Query, found: Found) -> Fields | None:
-        instance = query.instance
-        # In both cases the result is not going to be shared, and waiting for it would only add delay.
-        if instance.open_questions or (query.seconds is None and not instance.modern):
+        # The result is then not going to be shared, and waiting for it would only add delay.
+        if query.instance.open_questions:
             return None
         flight = self._flights.to_join(query.server, query.keys[-1], query.keys[0], found)
         common = await flight.join() if flight else None

@@ -1,6 +1,6 @@
 """What is kept, and what both stores do with it."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from msgspec import Raw, Struct
 
@@ -31,7 +31,7 @@ def _frozen(fields: Fields) -> dict[str, Raw]:
     return {name: value if type(value) is Raw else freeze(value) for name, value in fields.items()}
 
 
-class Found(NamedTuple):
+class Found(Struct, frozen=True, gc=False):
     """The answer to a look-up."""
 
     # In Redis, changes when any gateway invalidates the server. None if the store did not answer.

@@ -5,8 +5,8 @@ import argparse
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
-from trunkline.app import Report
 from trunkline.app.advice import too_many_tools
+from trunkline.app.survey import Report
 from trunkline.cli.changes import confirm_and_apply, show_entry, show_servers
 from trunkline.cli.output import command_line, count
 from trunkline.config.clients import CLIENTS

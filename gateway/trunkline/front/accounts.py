@@ -29,6 +29,7 @@ class Account:
 
     def adopt(self, limits: Limits) -> None:
         self._limits = limits
+        self.message_limit = int(limits.message_megabytes * 2**20)
         self.most_buffered = int(limits.buffer_megabytes * 2**20)
 
     def begin_call(self) -> None:

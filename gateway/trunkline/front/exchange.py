@@ -49,17 +49,17 @@ class Exchange(Outlet):
         if self._stirred is not None and not self._stirred.done():
             self._stirred.set_result(None)
 
-    def body(self, account: Account, limit: int) -> bytes:
+    def body(self, account: Account) -> bytes:
         """Take the complete body, and count it against its user's room until the response."""
-        if self.size > limit:
-            raise _too_large(limit)
+        if self.size > account.message_limit:
+            raise _too_large(account)
         account.reserve(self.size)
         self.account, self.reserved = account, self.size
         body = b"".join(self.parts)
         self.parts.clear()
         return body
 
-    async def upload(self, account: Account, limit: int) -> None:
+    async def upload(self, account: Account) -> None:
         """Wait for the rest of the body, refusing it before it takes memory that its user may not have."""
         self.is_uploading = True
         # Only what has arrived is counted, or empty promises could use up the user's room.
@@ -68,8 +68,8 @@ class Exchange(Outlet):
             while not self.complete:
                 if self.finished:
                     raise Refusal(400, "The body was cut short.")
-                if (size := max(promised, self.size)) > limit:
-                    raise _too_large(limit)
+                if (size := max(promised, self.size)) > account.message_limit:
+                    raise _too_large(account)
                 account.hold(self, held, incoming=True)
                 account.make_room(size - held)
                 account.hold(self, held := self.size, incoming=True)
@@ -154,5 +154,5 @@ class Exchange(Outlet):
                 self.task.cancel()
 
 
-def _too_large(limit: int) -> Refusal:
-    return Refusal(413, str(envelope.oversize(b"", limit)))
+def _too_large(account: Account) -> Refusal:
+    return Refusal(413, str(envelope.oversize(b"", account.message_limit)))

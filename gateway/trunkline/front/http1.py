@@ -115,10 +115,9 @@ class Connection(asyncio.Protocol):
         self._url += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        # Trailers come here too, after the body.
-        if self._incoming is None:
-            name, headers = name.lower(), self._headers
-            headers[name] = b"%b, %b" % (headers[name], value) if name in headers else value.rstrip(b" \t")
+        if (name := name.lower()) in self._headers:
+            value = b"%b, %b" % (self._headers[name], value)
+        self._headers[name] = value.rstrip()
 
     def on_headers_complete(self) -> None:
         parser = self._parser
@@ -157,6 +156,8 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if exchange := self._incoming:
             self._incoming, self._head_size = None, 0
+            # Any that are here now were trailers.
+            self._headers.clear()
             exchange.complete = True
             if exchange.is_uploading:
                 exchange.stir()
@@ -181,7 +182,8 @@ class Connection(asyncio.Protocol):
         if self.exchanges:
             self._answering = True
             exchange = self.exchanges[0]
-            exchange.task = self._loop.create_task(self._handle(exchange))
+            # Given a name, a task need not make one up.
+            exchange.task = asyncio.Task(self._handle(exchange), loop=self._loop, name="request")
             self._tasks.add(exchange.task)
         if self._paused and len(self.exchanges) < 2:
             self.resume()

@@ -91,7 +91,7 @@ class StdioFront(Outlet):
         except RpcError as error:
             self.write(envelope.refusal(message.id if isinstance(message, Message) else None, error))
         else:
-            self._tasks.add(self._loop.create_task(self._serve(message, len(line))))
+            self._tasks.add(asyncio.Task(self._serve(message, len(line)), loop=self._loop, name="request"))
 
     async def _serve(self, message: Message | list[bytes], size: int) -> None:
         task = asyncio.current_task()

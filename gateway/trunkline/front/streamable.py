@@ -1,9 +1,8 @@
 """Streamable HTTP: what POST, GET and DELETE mean at an MCP endpoint."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
-from trunkline.front.accounts import Account
 from trunkline.front.desk import Desk, Visit, is_request, meta_of
 from trunkline.front.exchange import Exchange
 from trunkline.front.session import Jobs, Session
@@ -36,21 +35,32 @@ class Streamable:
         self._sessions = sessions
 
     def handle(self, exchange: Exchange, viewer: Viewer) -> Awaitable[Response]:
-        if exchange.request.method == "POST":
-            return self._post(exchange, viewer, self._desk.accounts.of(viewer.user))
-        return self._get_or_delete(exchange, viewer)
+        answer = self._post if exchange.request.method == "POST" else self._get_or_delete
+        if self._sessions.are_shared:
+            return self._among_replicas(answer, exchange, viewer)
+        return answer(exchange, viewer)
+
+    async def _among_replicas(
+        self, answer: Callable[[Exchange, Viewer], Awaitable[Response]], exchange: Exchange, viewer: Viewer
+    ) -> Response:
+        if id := exchange.request.headers.get(b"mcp-session-id"):
+            await self._sessions.catch_up(id.decode("latin-1"), viewer)
+        response = await answer(exchange, viewer)
+        if exchange.session:
+            await self._sessions.changed(exchange.session)
+        return response
 
     async def _get_or_delete(self, exchange: Exchange, viewer: Viewer) -> Response:
         method, headers = exchange.request.method, exchange.request.headers
         if method not in ("GET", "DELETE") or b"mcp-session-id" not in headers:
             raise Refusal(405, "This is an MCP endpoint. POST a JSON-RPC message to it.", _ALLOW)
-        session = await self._session(exchange, viewer)
+        session = self._session(exchange, viewer)
         if method == "DELETE":
             await self._sessions.end(session)
             return Response(200)
         return await self._stream(exchange, session)
 
-    async def _session(self, exchange: Exchange, viewer: Viewer) -> Session:
+    def _session(self, exchange: Exchange, viewer: Viewer) -> Session:
         headers = exchange.request.headers
         if b"mcp-session-id" not in headers:
             raise Refusal(
@@ -59,29 +69,25 @@ class Streamable:
         if not _names_legacy(headers):
             raise Refusal(400, f"A session speaks one of these revisions: {', '.join(revisions.LEGACY)}.")
         viewer.session = headers[b"mcp-session-id"].decode("latin-1")
-        if self._sessions.are_shared:
-            await self._sessions.catch_up(viewer.session, viewer)
         session = exchange.session = self._sessions.find(viewer.session, viewer)
         session.listener.viewer = viewer
         return session
 
-    async def _post(self, exchange: Exchange, viewer: Viewer, account: Account) -> Response:
-        headers = exchange.request.headers
+    async def _post(self, exchange: Exchange, viewer: Viewer) -> Response:
+        headers, account = exchange.request.headers, self._desk.accounts.of(viewer.user)
         # A web page can send other types to any address without the browser asking first.
         if not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
             raise Refusal(415, "Send the header Content-Type: application/json.")
-        limit = self._desk.router.site.message_limit
         if not exchange.complete:
-            await exchange.upload(account, limit)
+            await exchange.upload(account)
         try:
-            message = envelope.parse(exchange.body(account, limit))
+            message = envelope.parse(exchange.body(account))
         except Unreadable as problem:
             return Response(400, envelope.refusal(problem.id, problem))
         if isinstance(message, list):
-            session = await self._session(exchange, viewer)
+            session = self._session(exchange, viewer)
             visit = Visit(viewer, account, exchange, session.jobs, session, headers)
             frame, code = await self._desk.answer_batch(message, visit)
-            await self._sessions.changed(session)
             return Response(400 if code else 200, frame) if frame else _ACCEPTED
         meta = meta_of(message)
         if not _names_legacy(headers) or (revisions.VERSION in meta and b"mcp-session-id" not in headers):
@@ -95,15 +101,13 @@ class Streamable:
             viewer.session = session.id
             exchange.extra_headers = (*exchange.extra_headers, (b"mcp-session-id", session.id.encode()))
         else:
-            session = await self._session(exchange, viewer)
+            session = self._session(exchange, viewer)
         visit = Visit(viewer, account, exchange, session.jobs, session, headers)
         if not is_request(message):
             self._desk.take(message, visit)
             return _ACCEPTED
         # In the legacy era a broken connection cancels nothing.
         frame, _ = await self._desk.answer(message, meta, visit)
-        if self._sessions.are_shared:
-            await self._sessions.changed(session)
         return Response(200, frame) if frame else _ACCEPTED
 
     async def _modern(self, exchange: Exchange, message: Message, meta: Fields, visit: Visit) -> Response:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trunkline.app import Report, survey
 from trunkline.app.loop import run
+from trunkline.app.survey import Report, survey
 from trunkline.config.environment import is_basic
 from trunkline.config.load import load_config
 from trunkline.config.models import Config

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, json
 
-from trunkline.protocol.wire import Fields, fields_of, items_of, mentions, read_as, text_of
+from trunkline.protocol.wire import Fields, fields_of, items_of, read_as, text_of
 
 Rewrite = Callable[[str], str]
 
@@ -37,12 +37,11 @@ def rewrite_result(result: Fields, rewrite: Rewrite) -> None:
 
 def rewrite_app(owner: Fields, rewrite: Rewrite) -> None:
     """Replace the URI of the app that shows a tool or its result."""
-    if not mentions(owner.get("_meta"), b"resourceUri"):
-        return
-    meta = fields_of(rewrite_key(owner["_meta"], "ui/resourceUri", rewrite))
+    meta = fields_of(owner.get("_meta"))
+    if "ui/resourceUri" in meta:
+        meta = owner["_meta"] = rewrite_key(meta, "ui/resourceUri", rewrite)
     if "ui" in meta:
-        meta["ui"] = rewrite_key(meta["ui"], "resourceUri", rewrite)
-    owner["_meta"] = meta or owner["_meta"]
+        owner["_meta"] = {**meta, "ui": rewrite_key(meta["ui"], "resourceUri", rewrite)}
 
 
 def rewrite_key(value: Any, key: str, rewrite: Rewrite) -> Any:

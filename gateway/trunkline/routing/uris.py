@@ -1,6 +1,6 @@
 """From the URIs that clients use to a server's own, and back."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from trunkline.protocol.errors import RESOURCE_NOT_FOUND
 from trunkline.protocol.names import expose_uri, fits_template, is_web_link, split_uri
@@ -13,8 +13,7 @@ _LINKS_REMEMBERED = 10_000
 _LONGEST_REMEMBERED = 2048
 
 
-@dataclass(slots=True)
-class Located:
+class Located(Struct):
     server: Server
     original: str
 

@@ -6,7 +6,7 @@ from typing import Any
 from trunkline.protocol.call import Call, Client
 from trunkline.protocol.links import rewrite_key
 from trunkline.protocol.revisions import RELATED_TASK
-from trunkline.protocol.wire import Fields, fields_of, mentions, text_of, value_of
+from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
 from trunkline.upstream.seal import Sealer
 
 _REMEMBERED = 10_000
@@ -91,6 +91,5 @@ class Tasks:
 
 
 def _related(fields: Fields) -> Fields:
-    if "_meta" not in fields or not mentions(fields["_meta"], b"related-task"):
-        return {}
-    return fields_of(fields_of(fields["_meta"]).get(RELATED_TASK))
+    meta = fields_of(fields.get("_meta"))
+    return fields_of(meta[RELATED_TASK]) if RELATED_TASK in meta else {}
