@@ -113,15 +113,7 @@ class Exchange(Outlet):
     @property
     def may_stream(self) -> bool:
         accept = self.request.headers.get(b"accept", b"*/*")
-        return b"text/event-stream" in accept or (self.request.method == "GET" and b"*/*" in accept)
-
-    def open_stream(self) -> None:
-        if not self.streaming:
-            self.streaming = True
-            self.keep_alive = self.keep_alive and self.connection.can_chunk
-            self.connection.send(
-                self._head(200, _STREAM + b"transfer-encoding: chunked\r\n" * self.connection.can_chunk, ())
-            )
+        return accept.find(b"text/event-stream") >= 0 or (self.request.method == "GET" and b"*/*" in accept)
 
     def _chunk(self, data: bytes) -> bytes:
         return b"%x\r\n%b\r\n" % (len(data), data) if self.connection.can_chunk else data
@@ -129,8 +121,12 @@ class Exchange(Outlet):
     def _stream(self, data: bytes) -> bool:
         if self.finished or not (self.streaming or self.may_stream):
             return False
-        self.open_stream()
-        self.connection.send(self._chunk(data))
+        head = b""
+        if not self.streaming:
+            self.streaming, chunked = True, self.connection.can_chunk
+            self.keep_alive = self.keep_alive and chunked
+            head = self._head(200, _STREAM + b"transfer-encoding: chunked\r\n" * chunked, ())
+        self.connection.send(head, self._chunk(data))
         self.last_sent = monotonic()
         return True
 
