@@ -23,8 +23,8 @@ class Faults:
 
     async def run(self) -> None:
         await asyncio.gather(
-            self._repeat("kills", 6, lambda: self._signal("killed", psutil.Process.kill)),
-            self._repeat("freezes", 8, lambda: self._signal("frozen", psutil.Process.suspend)),
+            self._repeat("kills", 3, lambda: self._signal("killed", psutil.Process.kill)),
+            self._repeat("freezes", 3, lambda: self._signal("frozen", psutil.Process.suspend)),
             self._repeat("remote restarts", 4, self._restart),
             self._repeat("reloads", 2, self._reload),
             self._repeat("dropped clients", 0.1, self._drop_client),

@@ -102,7 +102,7 @@ def damaged(chance):
 
 
 def loads(data):
-    return json.loads(data.decode(), parse_constant=str, parse_int=str, parse_float=str)
+    return json.loads(data.decode("utf-8-sig"), parse_constant=str, parse_int=str, parse_float=str)
 
 
 def relay(data):

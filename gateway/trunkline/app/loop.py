@@ -19,6 +19,4 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = 65536 if sys.platform == "linux" else 10240
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted if hard < 0 else min(wanted, hard)), hard))
-    # Freeing a large block raises glibc's thresholds, so it keeps the pages that large messages reuse.
-    bytes(16 * 2**20)
     return uvloop.run(work)

@@ -1,10 +1,10 @@
 """A running gateway: its front, the config file that it follows, and its orderly end."""
 
 import asyncio
-import gc
 import signal
 from typing import Protocol
 
+from trunkline.app.memory import manage_memory
 from trunkline.config.errors import ConfigError
 from trunkline.config.files import stamp_of
 from trunkline.config.load import load_config
@@ -45,9 +45,7 @@ async def serve(config: Config, address: tuple[str, int] | None) -> None:
         await front.start()
         if config.path:
             tasks.start(_follow(config.path, desk, front))
-        # What exists now lives as long as the process, so the collector need not look at it again.
-        gc.freeze()
-        gc.set_threshold(20_000, 10, 10)
+        tasks.start(manage_memory())
         signalled = tasks.start(signals.get())
         either: list[asyncio.Future[None] | asyncio.Future[int]] = [front.ended, signalled]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

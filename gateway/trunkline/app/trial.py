@@ -14,7 +14,7 @@ from trunkline.protocol.errors import INVALID_PARAMS, RpcError, ServerFailure
 from trunkline.protocol.names import may_expose
 from trunkline.protocol.wire import Fields, fields_of, value_of
 from trunkline.routing.lookup import look_again
-from trunkline.routing.search import CALL, SEARCH, stand_ins
+from trunkline.routing.search.tools import CALL, SEARCH, stand_ins
 from trunkline.routing.viewer import local_viewer
 from trunkline.upstream.listing import KINDS
 

@@ -22,10 +22,10 @@ from trunkline.protocol.errors import (
     let_go,
 )
 from trunkline.protocol.params import refuse_lookalikes
+from trunkline.protocol.questions import MAY_NEED_INPUT
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
 from trunkline.routing.router import Router
 from trunkline.routing.viewer import Viewer
-from trunkline.upstream.parking import MAY_NEED_INPUT
 
 SHUTTING_DOWN = "The gateway is shutting down."
 

@@ -127,3 +127,5 @@ class Session:
         self.jobs.abort(reason)
         for _, way in list(self._questions.values()):
             self.detach(way)
+        # Both point back here, and would keep the session in memory until a full collection.
+        self.client.sink, self.listener.notify = None, lambda method, params: None

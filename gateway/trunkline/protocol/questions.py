@@ -6,6 +6,8 @@ from trunkline.protocol.call import Client
 from trunkline.protocol.errors import METHOD_NOT_FOUND, MISSING_CAPABILITY, RpcError
 from trunkline.protocol.wire import Fields, fields_of, text_of
 
+# The requests that a modern server may answer with a question.
+MAY_NEED_INPUT = ("tools/call", "prompts/get", "resources/read")
 CAPABILITY_FOR = {
     "elicitation/create": "elicitation",
     "sampling/createMessage": "sampling",

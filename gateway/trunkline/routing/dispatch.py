@@ -25,10 +25,10 @@ from trunkline.protocol.errors import (
 )
 from trunkline.protocol.params import refuse_lookalikes, required_text
 from trunkline.protocol.wire import Fields, fields_of, text_of
-from trunkline.routing import search
 from trunkline.routing.catalog import Catalog
 from trunkline.routing.lookup import Unavailable, Unknown, failure_text, look_again
 from trunkline.routing.results import present, present_error, present_task
+from trunkline.routing.search import tools as search
 from trunkline.routing.shelf import Entry
 from trunkline.routing.uris import Uris
 from trunkline.routing.viewer import Viewer

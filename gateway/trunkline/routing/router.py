@@ -19,11 +19,11 @@ from trunkline.protocol.errors import (
     ServerFailure,
 )
 from trunkline.protocol.wire import Fields, text_of
-from trunkline.routing import search
 from trunkline.routing.audience import Audience
 from trunkline.routing.catalog import Catalog
 from trunkline.routing.dispatch import Dispatch
 from trunkline.routing.lookup import failure_text
+from trunkline.routing.search import tools as search
 from trunkline.routing.skills import SkillRoutes
 from trunkline.routing.status import ServerStatus, status_of
 from trunkline.routing.tasks import TaskRoutes

@@ -11,7 +11,7 @@ from trunkline.protocol.wire import fields_of, freeze, value_of
 from trunkline.routing.shelf import Entry
 
 if TYPE_CHECKING:
-    from trunkline.routing.ranking import ToolIndex
+    from trunkline.routing.search.ranking import ToolIndex
 
 
 class Table:
@@ -58,7 +58,7 @@ class Table:
 
 
 def _build_index(entries: list[Entry], model: str | None) -> "ToolIndex":
-    from trunkline.routing.ranking import ToolIndex
+    from trunkline.routing.search.ranking import ToolIndex
 
     tools = [{key: value_of(raw) for key, raw in fields_of(entry.modern).items()} for entry in entries]
     return ToolIndex(tools, model)

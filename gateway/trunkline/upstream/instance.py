@@ -18,7 +18,13 @@ from trunkline.protocol.errors import (
     let_go,
 )
 from trunkline.protocol.names import tag_of
-from trunkline.protocol.questions import USUAL_OFFER, can_be_asked, gives_roots, missing_capability
+from trunkline.protocol.questions import (
+    MAY_NEED_INPUT,
+    USUAL_OFFER,
+    can_be_asked,
+    gives_roots,
+    missing_capability,
+)
 from trunkline.protocol.revisions import MODERN, SEVERITY, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of
 from trunkline.upstream.attribution import Stay
@@ -31,7 +37,7 @@ from trunkline.upstream.link import Link
 from trunkline.upstream.listing import Listing, Snapshot, load_snapshot, save_snapshot
 from trunkline.upstream.lists import Lists
 from trunkline.upstream.oauth import login_for
-from trunkline.upstream.parking import MAY_NEED_INPUT, Parking
+from trunkline.upstream.parking import Parking
 from trunkline.upstream.rounds import in_rounds, needs_input
 from trunkline.upstream.site import Site
 from trunkline.upstream.subscriptions import Subscriptions

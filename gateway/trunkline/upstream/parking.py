@@ -27,7 +27,6 @@ from trunkline.upstream.site import Site
 
 Send = Callable[[Call], Awaitable[Fields]]
 
-MAY_NEED_INPUT = ("tools/call", "prompts/get", "resources/read")
 _ELICIT = "elicitation/create"
 # A modern server decides for itself how long its state holds; this only bounds a token's life.
 _SERVER_STATE_LIFE = 7 * 86400

@@ -4,7 +4,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from trunkline.routing.words import terms
+from trunkline.routing.search.words import terms
 
 # Each line is a group. A word with several senses is in several groups.
 _GROUPS = """

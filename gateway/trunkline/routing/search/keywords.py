@@ -8,8 +8,8 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any, NamedTuple
 
-from trunkline.routing.synonyms import Idea, expand, reading_verbs, wants_to_read
-from trunkline.routing.words import terms
+from trunkline.routing.search.synonyms import Idea, expand, reading_verbs, wants_to_read
+from trunkline.routing.search.words import terms
 
 
 class Fields(NamedTuple):

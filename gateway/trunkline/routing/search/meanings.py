@@ -9,8 +9,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from trunkline.routing.keywords import Fields
-from trunkline.routing.synonyms import kinds_of_values
+from trunkline.routing.search.keywords import Fields
+from trunkline.routing.search.synonyms import kinds_of_values
 
 log = logging.getLogger("trunkline")
 

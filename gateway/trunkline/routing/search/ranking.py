@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trunkline.routing.keywords import KeywordIndex, fields_of
-from trunkline.routing.meanings import index_meanings
+from trunkline.routing.search.keywords import KeywordIndex, fields_of
+from trunkline.routing.search.meanings import index_meanings
 
 # Longer than any request, and a bound on the work that one can cause.
 _QUERY_CHARACTERS = 500
