@@ -1,9 +1,12 @@
 """The pairings of client, front and server that the fidelity tests run over."""
 
 import json
+import os
+import subprocess
 from contextlib import ExitStack, contextmanager
 
-from tests.support.gateway import Gateways, trunkline
+from tests.support.gateway import DEADLINE, Gateways, trunkline
+from tests.support.programs import tools_path
 from tests.support.scripted import LEGACY, MODERN, entry, listening
 
 ERAS = {"legacy": LEGACY, "modern": MODERN}
@@ -65,6 +68,14 @@ def catalog(folder, name="catalog", **lists):
     path = folder / f"{name}.json"
     path.write_text(json.dumps(lists))
     return str(path)
+
+
+def run_node(*command):
+    """Run a program that needs Node, and return the JSON that it prints."""
+    env = {**os.environ, "PATH": tools_path()}
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=DEADLINE)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 def tool_named(name, **fields):

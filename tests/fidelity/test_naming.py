@@ -274,3 +274,37 @@ async def test_an_unknown_server_has_no_endpoint(gateway):
             pass
 
     assert failure.value.status == 404
+
+
+@pytest.mark.parametrize("server", ["a", "我的 srv/1.x", "x" * 70])
+async def test_the_instructions_say_how_the_names_really_start(gateways, server):
+    async with connect(gateways.stdio({"mcpServers": {server: entry(instructions="Be kind.")}})) as client:
+        start = client.hello["instructions"].partition("start with ")[2].partition(")")[0]
+
+        assert len(start) >= 3
+        assert all(name.startswith(start) for name in await client.names())
+
+
+async def test_a_name_with_a_lone_surrogate_is_the_same_in_every_run(gateways, tmp_path):
+    servers = {"a": entry(catalog=catalog(tmp_path, tools=[tool_named("cut\ud83d")]))}
+    async with connect(gateways.stdio({"mcpServers": servers})) as client:
+        assert re.fullmatch("a__cut__[0-9a-f]{8}", (await client.names())[-1])
+
+
+async def test_an_unprefixed_link_whose_scheme_looks_like_a_tag_is_read_at_its_server(gateways):
+    servers = {"git": entry(label="git"), "bare": entry(label="bare", prefix="")}
+    link = {"type": "resource_link", "name": "x", "uri": "git+ssh://host/repo"}
+    async with connect(gateways.stdio({"mcpServers": servers})) as client:
+        await client.call("reply", {"result": {"content": [link]}})
+
+        assert (await client.read(link["uri"]))[0]["text"] == "bare read git+ssh://host/repo"
+        assert (await client.read("git+ssh://host/other"))[0]["text"] == "git read ssh://host/other"
+
+
+async def test_a_uri_in_a_completions_error_is_mapped(gateways):
+    ref = {"type": "ref/resource", "uri": "a+note://missing/{id}"}
+    async with connect(gateways.stdio({"mcpServers": {"a": entry()}})) as client:
+        with pytest.raises(Failure) as failure:
+            await client.request("completion/complete", {"ref": ref, "argument": {"name": "id", "value": ""}})
+
+    assert failure.value.error["data"] == {"uri": ref["uri"]}

@@ -31,7 +31,7 @@ ODD_TOOL = {
     "inputSchema": {
         "type": "object",
         "$defs": {"node": {"properties": {"next": {"$ref": "#/$defs/node"}}, "maximum": 2**70}},
-        "properties": {"tree": {"$ref": "#/$defs/node"}, "anything": True},
+        "properties": {"tree": {"$ref": "#/$defs/node"}, "anything": {"items": True}},
         "x-unheard-of": [None, 0.1],
     },
     "outputSchema": {"type": "object", "required": ["never there"]},

@@ -2,17 +2,16 @@
 
 import json
 import os
-import subprocess
 from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters
 from mcp.types import ElicitResult
 
-from tests.fidelity.rig import ERAS, FRONTS
+from tests.fidelity.rig import ERAS, FRONTS, run_node
 from tests.support.clients import ANSWERS
-from tests.support.gateway import DEADLINE, TRUNKLINE
-from tests.support.programs import TOOLS, need, tools_path
+from tests.support.gateway import TRUNKLINE
+from tests.support.programs import TOOLS, need
 from tests.support.scripted import entry
 from tests.support.scripted_tools import TOOLS as SCRIPTED
 
@@ -28,18 +27,11 @@ def target(request, gateways):
     return [*TRUNKLINE, "serve", "--config", str(gateways.write(CONFIG))]
 
 
-def run(*command):
-    env = {**os.environ, "PATH": tools_path()}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=DEADLINE)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
 @pytest.mark.parametrize("mode", ["v1", "legacy", "auto"])
 def test_the_typescript_sdk(target, mode):
     need("mcp-inspector")  # The SDKs are installed with it, and have no command to look for.
 
-    seen = run(need("node"), Path(__file__).with_name("sdk_client.mjs"), TOOLS, mode, *target)
+    seen = run_node(need("node"), Path(__file__).with_name("sdk_client.mjs"), TOOLS, mode, *target)
 
     assert seen["isModern"] == (mode == "auto")
     assert sorted(seen["tools"]) == sorted(NAMES)
@@ -95,7 +87,7 @@ def test_the_inspectors_command_line(target, tmp_path, era):
     config.write_text(json.dumps({"mcpServers": {"gateway": {**server, "protocolEra": era}}}))
 
     def inspect(method, *arguments):
-        return run(
+        return run_node(
             need("mcp-inspector"),
             "--cli",
             "--config",

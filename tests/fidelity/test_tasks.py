@@ -117,6 +117,29 @@ async def test_a_change_of_status_is_announced_under_the_clients_id(client):
         assert note["status"] == "completed"
 
 
+async def test_a_uri_in_a_failed_tasks_error_is_mapped(client):
+    for route in routes(client):
+        id = await begin(route, "reply", error={"code": 7, "message": "No", "data": {"uri": "note://x"}})
+
+        if client.modern:
+            error = (await reaches(client, id, "failed"))["error"]
+        else:
+            with pytest.raises(Failure) as failure:
+                await client.request("tasks/result", {"taskId": id})
+            error = failure.value.error
+
+        assert error == {"code": 7, "message": "No", "data": {"uri": route.uri("note://x")}}
+
+
+async def test_listening_for_a_task_needs_the_extension(gateways):
+    async with connect(gateways.stdio({"mcpServers": {}}), MODERN) as client:
+        with pytest.raises(Failure) as failure:
+            await client.listen(taskIds=["any"])
+
+    assert failure.value.code == -32021
+    assert failure.value.error["data"] == {"requiredCapabilities": {"extensions": {META + "tasks": {}}}}
+
+
 async def test_an_unknown_task_is_an_error(client):
     for id in ("task-1", "", "legacy-stdio+task-1"):
         with pytest.raises(Failure) as failure:

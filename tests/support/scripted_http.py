@@ -109,7 +109,9 @@ class Handler(BaseHTTPRequestHandler):
         session = self.sessions.get(self.headers["Mcp-Session-Id"])
         if session is None:
             return self._respond(404 if "Mcp-Session-Id" in self.headers else 400)
-        if session.revision >= "2025-06-18" and self.headers["MCP-Protocol-Version"] != session.revision:
+        # A session whose `initialize` was refused has no revision.
+        revision = session.revision or ""
+        if revision >= "2025-06-18" and self.headers["MCP-Protocol-Version"] != revision:
             return self._respond(400)
         return session
 

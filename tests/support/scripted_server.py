@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from tests.support.scripted_request import META, MODERN, Cancelled, InputRequired, Peer, Refusal, Request
-from tests.support.scripted_tasks import TASKS, Tasks
+from tests.support.scripted_tasks import TASKS, Tasks, require_extension
 
 LEGACY = "2025-11-25"
 REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", LEGACY, MODERN)
@@ -38,6 +38,8 @@ class Options:
     page_size = None
     # The last page's cursor leads back to the first.
     endless_pages = False
+    # The only page's cursor is the empty string, by which it means the end: it refuses it.
+    empty_last_cursor = False
     ttl_ms = 0
     cache_scope = "private"
     # On stdio, "exit" or "ignore" when anything comes before `initialize`.
@@ -242,7 +244,11 @@ class Server:
         return {}
 
     def _listen(self, request):
-        request.filter = request.params["notifications"]
+        request.filter = dict(request.params["notifications"])
+        if request.filter.get("taskIds"):
+            require_extension(request)
+        if uris := request.filter.get("resourceSubscriptions"):
+            request.filter["resourceSubscriptions"] = [uri for uri in uris if "unwatchable" not in uri]
         accepted = {"notifications": request.filter, "_meta": {META + "subscriptionId": request.id}}
         with self.changed:
             request.notify("notifications/subscriptions/acknowledged", accepted)
@@ -261,6 +267,10 @@ class Server:
         pages = [items[start : start + size] for start in range(0, len(items), size)] or [[]]
         # The second page's cursor is the empty string, which is valid and easily taken for the end.
         cursor = request.params.get("cursor")
+        if self.options.empty_last_cursor:
+            if cursor is not None:
+                raise Refusal(-32602, "Invalid cursor")
+            return {kind: items, "nextCursor": ""}
         number = 0 if cursor is None else len(cursor) + 1
         if number + 1 < len(pages):
             return {kind: pages[number], "nextCursor": "x" * number}

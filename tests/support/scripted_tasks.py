@@ -95,8 +95,7 @@ class Tasks:
     def _find(self, request, modern=None):
         if modern not in (None, request.modern):
             raise Refusal(-32601, f"Method not found: {request.method}")
-        if request.modern and TASKS not in request.capabilities.get("extensions", {}):
-            raise _undeclared()
+        require_extension(request)
         if request.params.get("taskId") not in self._tasks:
             raise Refusal(-32602, "No such task")
         return self._tasks[request.params["taskId"]]
@@ -132,6 +131,11 @@ class Tasks:
         if request.modern:
             raise Refusal(-32601, "Method not found: tasks/list")
         return {"tasks": [task.summary() for task in self._tasks.values()]}
+
+
+def require_extension(request):
+    if request.modern and TASKS not in request.capabilities.get("extensions", {}):
+        raise _undeclared()
 
 
 def _undeclared():

@@ -247,6 +247,8 @@ def read_resource(request):
 
 def complete(request):
     ref = request.params["ref"]
+    if "missing" in ref.get("uri", ""):
+        raise Refusal(-32602, "Resource not found", {"uri": ref["uri"]})
     return {"completion": {"values": [ref.get("name") or ref["uri"], request.params["argument"]["value"]]}}
 
 

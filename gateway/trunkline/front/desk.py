@@ -136,8 +136,8 @@ class Desk:
             pass
         elif message.method is None:
             visit.session.take_answer(message)
-        elif message.method == "notifications/roots/list_changed":
-            legacy.roots_changed(self.router, visit.viewer)
+        else:
+            legacy.take_notice(self.router, visit.session, visit.viewer, message.method, message.params or {})
 
     async def answer_batch(self, members: list[bytes], visit: Visit) -> tuple[bytes | None, int]:
         most = self.router.config.limits.calls_per_user

@@ -3,7 +3,6 @@
 import asyncio
 
 from trunkline.front.session import Session
-from trunkline.protocol import envelope
 from trunkline.protocol.call import Call
 from trunkline.protocol.errors import INVALID_PARAMS, RpcError
 from trunkline.protocol.params import required_text
@@ -58,10 +57,14 @@ METHODS = {
 }
 
 
-def roots_changed(router: Router, viewer: Viewer) -> None:
-    for instance in router.running_for(viewer):
-        if not instance.passed_on({"roots": {}}):
-            continue
-        instance.outdate_results()
-        if (connection := instance.supervisor.connection) and not connection.modern:
-            connection.post(envelope.notification("notifications/roots/list_changed", {}))
+def take_notice(router: Router, session: Session, viewer: Viewer, method: str, params: Fields) -> None:
+    if method == "notifications/progress":
+        for instance in router.running_for(viewer):
+            instance.inbox.answer_progresses(session.client, params)
+    elif method == "notifications/roots/list_changed":
+        for instance in router.running_for(viewer):
+            if instance.passed_on({"roots": {}}):
+                instance.outdate_results()
+                instance.notify(method, {})
+    else:
+        router.pass_on_notice(viewer, method, params)

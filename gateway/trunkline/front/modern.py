@@ -8,11 +8,20 @@ from trunkline.protocol import envelope, headers, revisions
 from trunkline.protocol.call import Call, Client
 from trunkline.protocol.envelope import Id
 from trunkline.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
-from trunkline.protocol.revisions import LEGACY, MODERN, SERVER_INFO, SEVERITY, SUBSCRIPTION_ID, TRUNKLINE
+from trunkline.protocol.revisions import (
+    LEGACY,
+    MODERN,
+    SERVER_INFO,
+    SEVERITY,
+    SUBSCRIPTION_ID,
+    TRUNKLINE,
+    UNCACHED,
+)
 from trunkline.protocol.wire import Fields, fields_of, freeze, is_object, items_of, text_of, value_of
 from trunkline.routing.audience import MOST_TOPICS, Listener
 from trunkline.routing.overview import overview
 from trunkline.routing.router import Router
+from trunkline.routing.tasks import require_extension
 from trunkline.routing.viewer import Viewer
 from trunkline.upstream.subscriptions import FAMILIES, RESOURCES, TASKS
 
@@ -66,13 +75,15 @@ def finish_error(error: RpcError) -> RpcError:
 
 async def discover(router: Router, viewer: Viewer) -> Fields:
     said = await overview(router.catalog, viewer, MODERN)
-    return {"supportedVersions": _SUPPORTED, **said, "ttlMs": 0, "cacheScope": "private"}
+    return {"supportedVersions": _SUPPORTED, **said, **UNCACHED}
 
 
 async def listen(router: Router, call: Call, viewer: Viewer, id: Id, closing: asyncio.Event) -> Fields:
     if not is_object(call.params.get("notifications")):
         raise RpcError(INVALID_PARAMS, 'subscriptions/listen needs "notifications", an object.')
     wanted = fields_of(call.params["notifications"])
+    if items_of(wanted.get(TASKS)):
+        require_extension(call)
     # Nothing may go before the acknowledgement.
     early: list[tuple[str, Fields]] | None = []
 

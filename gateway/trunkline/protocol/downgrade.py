@@ -1,22 +1,45 @@
 """Rewrites what a newer server says for an older client: only what that client would reject."""
 
 import secrets
-from typing import Any
+from typing import Any, Literal
+
+from msgspec import Raw, Struct, json
 
 from trunkline.protocol.questions import Lack
 from trunkline.protocol.revisions import MODERN
-from trunkline.protocol.wire import Fields, encode, fields_of, is_object, items_of, text_of, value_of
+from trunkline.protocol.wire import Fields, encode, fields_of, is_object, items_of, read_as, text_of, value_of
 
 _AUDIO = "2025-03-26"
 _LINKS = _STRUCTURE = _ELICITATION = "2025-06-18"
 _RICH_QUESTIONS = "2025-11-25"
 
 
+class _LegacySchema(Struct):
+    type: Literal["object"]
+    properties: dict[str, Raw] = {}
+    required: list[str] = []
+
+
+_legacy_schema = json.Decoder(_LegacySchema)
+
+
 def downgrade_tool(tool: Fields) -> Fields:
-    """Return a modern tool as a legacy client can take it: without a schema for non-object output."""
-    if "outputSchema" in tool and text_of(fields_of(tool["outputSchema"]).get("type")) != "object":
-        return {key: value for key, value in tool.items() if key != "outputSchema"}
+    """Return a tool as a legacy client can take it: each schema describes an object, by objects."""
+    for key in tool.keys() & {"inputSchema", "outputSchema"}:
+        schema = read_as(_legacy_schema, tool[key])
+        if schema is None:
+            tool = {other: value for other, value in tool.items() if other != key}
+        elif not all(map(is_object, schema.properties.values())):
+            properties = {name: _as_object(each) for name, each in schema.properties.items()}
+            tool = {**tool, key: {**fields_of(tool[key]), "properties": properties}}
     return tool
+
+
+def _as_object(schema: Raw) -> Any:
+    """JSON Schema has `true` for "anything" and `false` for "nothing"."""
+    if is_object(schema):
+        return schema
+    return {"not": {}} if value_of(schema) is False else {}
 
 
 def downgrade_result(result: Fields, source: str, target: str) -> None:

@@ -1,6 +1,7 @@
 """The names and URIs under which a server's things are shown. Each depends on its inputs alone."""
 
 import hashlib
+import json
 import re
 
 from trunkline.protocol.wire import encode
@@ -26,17 +27,26 @@ def expose_name(prefix: str, name: str, limit: int) -> str:
     if len(whole) <= limit and not _FOREIGN.search(whole):
         return whole
     room = limit - _HASH_LENGTH - 1
-    head, tail = _FOREIGN.sub("_", prefix), _FOREIGN.sub("_", name)
+    head, tail = _mend(prefix), _mend(name)
     head = head[: max(_PREFIX_KEPT, room - len(tail) - 2)]
     return f"{f'{head}__{tail}'[:room]}_{_hash(prefix, name)}"
 
 
+def name_start(prefix: str, limit: int) -> str:
+    """Return what every name under `prefix` starts with, the shortened ones too."""
+    head = _mend(prefix)
+    start = f"{head}__" if len(head) <= _PREFIX_KEPT else head[:_PREFIX_KEPT]
+    return start[: limit - _HASH_LENGTH - 1] if prefix else ""
+
+
 def may_expose(prefix: str, exposed: str, limit: int) -> bool:
     """Tell whether some name under `prefix` could come out as `exposed`."""
-    if not prefix or exposed.startswith(prefix + "__"):
-        return True
-    start = f"{_FOREIGN.sub('_', prefix)}__"[: min(_PREFIX_KEPT, limit - _HASH_LENGTH - 1)]
-    return exposed.startswith(start)
+    return exposed.startswith(name_start(prefix, limit))
+
+
+def _mend(name: str) -> str:
+    # Through JSON, since the mask that stands for a lone surrogate differs in each run.
+    return _FOREIGN.sub("_", json.loads(encode(name)))
 
 
 def tag_of(prefix: str) -> str:

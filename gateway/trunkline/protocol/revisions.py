@@ -1,5 +1,7 @@
 """The revisions of MCP, and the `_meta` keys that the modern one adds. Revisions compare as text."""
 
+from typing import Any
+
 from trunkline import __version__
 
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
@@ -16,8 +18,12 @@ SUBSCRIPTION_ID = _RESERVED + "subscriptionId"
 RELATED_TASK = _RESERVED + "related-task"
 TASKS_EXTENSION = _RESERVED + "tasks"
 SKILLS_EXTENSION = _RESERVED + "skills"
+# The capabilities of a modern client that takes tasks.
+WITH_TASKS: dict[str, Any] = {"extensions": {TASKS_EXTENSION: {}}}
 
 TRUNKLINE = {"name": "trunkline", "title": "Trunkline", "version": __version__}
+# The caching hints of a modern result that is not to be kept.
+UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 _LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 SEVERITY = {level: rank for rank, level in enumerate(_LEVELS)}

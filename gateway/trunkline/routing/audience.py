@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from trunkline.protocol.errors import INTERNAL_ERROR, LimitReached, RpcError, ServerFailure
+from trunkline.protocol.errors import LimitReached, RpcError
 from trunkline.protocol.wire import Fields, text_of
 from trunkline.routing.catalog import Catalog
-from trunkline.routing.lookup import failure_text
-from trunkline.routing.results import present_error
+from trunkline.routing.results import presenting_errors
 from trunkline.routing.tasks import TaskRoutes
 from trunkline.routing.uris import Uris
 from trunkline.routing.viewer import Viewer
@@ -86,14 +85,10 @@ class Audience:
             elif self._uris.may_read(listener.viewer, server, uri := text_of(params.get("uri")) or ""):
                 listener.notify(method, {**params, "uri": expose(uri)})
 
-        try:
+        with presenting_errors(server, expose):
             instance = server.instance_for(viewer)
             await instance.supervisor.ready(instance.timeout)
             await instance.subscriptions.add(kind, original, subscriber)
-        except ServerFailure as failure:
-            raise RpcError(INTERNAL_ERROR, failure_text(server, failure)) from None
-        except RpcError as error:
-            raise present_error(error, expose) from None
         if listener not in self._listeners or (kind, exposed) in listener.topics:
             instance.subscriptions.remove(kind, original, subscriber)
         else:

@@ -24,10 +24,11 @@ from trunkline.protocol.errors import (
     let_go,
 )
 from trunkline.protocol.params import refuse_lookalikes, required_text
+from trunkline.protocol.revisions import UNCACHED
 from trunkline.protocol.wire import Fields, fields_of, text_of
 from trunkline.routing.catalog import Catalog
 from trunkline.routing.lookup import Unavailable, Unknown, failure_text, look_again
-from trunkline.routing.results import present, present_error, present_task
+from trunkline.routing.results import present, present_error, present_task, presenting_errors
 from trunkline.routing.search import tools as search
 from trunkline.routing.shelf import Entry
 from trunkline.routing.uris import Uris
@@ -188,35 +189,33 @@ class Dispatch:
         except RpcError as error:
             raise present_error(error, expose) from None
         if call.client.modern and "contents" in result:
-            result.setdefault("ttlMs", 0)
-            result.setdefault("cacheScope", "private")
+            result = UNCACHED | result
         return present(result, instance, call.client, expose)
 
     async def complete(self, call: Call, viewer: Viewer) -> Fields:
         ref = fields_of(call.params.get("ref"))
         refuse_lookalikes(ref)
         kind = text_of(ref.get("type"))
-        server = None
-        try:
-            if kind == "ref/prompt":
-                entry = await self._entry(viewer, "prompts", required_text(ref, "name"))
-                server, ref["name"] = entry.server, entry.original
-            elif kind == "ref/resource":
-                found = await self._uris.locate(viewer, required_text(ref, "uri"))
-                server, ref["uri"] = found.server, found.original
-            else:
-                raise RpcError(INVALID_PARAMS, '"ref" needs a "type" of "ref/prompt" or "ref/resource".')
-            call.params["ref"] = ref
-            instance = server.instance_for(viewer)
+        if kind == "ref/prompt":
             try:
-                return await instance.request(call)
-            except RpcError as error:
-                # The gateway declares completions for all of its servers, whether they have them or not.
-                if error.code != METHOD_NOT_FOUND:
-                    raise
-                return {"completion": {"values": []}}
-        except ServerFailure as failure:
-            raise RpcError(INTERNAL_ERROR, failure_text(server, failure)) from None
+                entry = await self._entry(viewer, "prompts", required_text(ref, "name"))
+            except Unavailable as failure:
+                raise RpcError(INTERNAL_ERROR, failure_text(None, failure)) from None
+            server, ref["name"] = entry.server, entry.original
+        elif kind == "ref/resource":
+            found = await self._uris.locate(viewer, required_text(ref, "uri"))
+            server, ref["uri"] = found.server, found.original
+        else:
+            raise RpcError(INVALID_PARAMS, '"ref" needs a "type" of "ref/prompt" or "ref/resource".')
+        call.params["ref"] = ref
+        try:
+            with presenting_errors(server, partial(self._uris.expose, viewer, server)):
+                return await server.instance_for(viewer).request(call)
+        except RpcError as error:
+            # The gateway declares completions for all of its servers, whether they have them or not.
+            if error.code != METHOD_NOT_FOUND:
+                raise
+            return {"completion": {"values": []}}
 
 
 def _mirror(call: Call, entry: Entry, *, check: bool) -> None:

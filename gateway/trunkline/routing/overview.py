@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Any
 
+from trunkline.protocol.names import name_start
 from trunkline.protocol.revisions import MODERN, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of
 from trunkline.routing.catalog import Catalog
@@ -39,7 +40,8 @@ async def overview(catalog: Catalog, viewer: Viewer, revision: str) -> Fields:
     for server, greeting in known:
         if greeting.instructions:
             prefix = viewer.prefix(server)
-            heading = f"## {prefix} (names start with {prefix}__)\n\n" if prefix else ""
+            start = name_start(prefix, catalog.name_limit)
+            heading = f"## {prefix} (names start with {start})\n\n" if prefix else ""
             sections.append(heading + greeting.instructions)
     if sections:
         result["instructions"] = "\n\n".join(sections)

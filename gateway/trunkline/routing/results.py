@@ -1,11 +1,16 @@
 """Puts a server's result or error into the caller's terms: exposed URIs and task ids, and their revision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from trunkline.protocol.call import Client
 from trunkline.protocol.downgrade import downgrade_result
-from trunkline.protocol.errors import RpcError
+from trunkline.protocol.errors import INTERNAL_ERROR, RpcError, ServerFailure
 from trunkline.protocol.links import Rewrite, rewrite_key, rewrite_result
 from trunkline.protocol.wire import Fields, fields_of, mentions, text_of
+from trunkline.routing.lookup import failure_text
 from trunkline.upstream.instance import Instance
+from trunkline.upstream.server import Server
 
 
 def present(result: Fields, instance: Instance, client: Client, expose: Rewrite) -> Fields:
@@ -30,3 +35,14 @@ def present_error(error: RpcError, expose: Rewrite) -> RpcError:
         return error
     # A copy, since callers who shared one request also share its error.
     return error.but(data=rewrite_key(error.fields["data"], "uri", expose))
+
+
+@contextmanager
+def presenting_errors(server: Server, expose: Rewrite) -> Iterator[None]:
+    """Turn whatever goes wrong with a request to `server` into the error that the caller is to get."""
+    try:
+        yield
+    except ServerFailure as failure:
+        raise RpcError(INTERNAL_ERROR, failure_text(server, failure)) from None
+    except RpcError as error:
+        raise present_error(error, expose) from None

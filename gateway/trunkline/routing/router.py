@@ -12,17 +12,16 @@ from trunkline.observe.log import logger
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol.call import Call
 from trunkline.protocol.errors import (
-    INTERNAL_ERROR,
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
     RpcError,
-    ServerFailure,
 )
+from trunkline.protocol.revisions import UNCACHED
 from trunkline.protocol.wire import Fields, text_of
 from trunkline.routing.audience import Audience
 from trunkline.routing.catalog import Catalog
 from trunkline.routing.dispatch import Dispatch
-from trunkline.routing.lookup import failure_text
+from trunkline.routing.results import presenting_errors
 from trunkline.routing.search import tools as search
 from trunkline.routing.skills import SkillRoutes
 from trunkline.routing.status import ServerStatus, status_of
@@ -37,6 +36,21 @@ from trunkline.upstream.site import Site, SoleClient
 from trunkline.upstream.subscriptions import FAMILIES
 
 Handler = Callable[[Call, Viewer], Awaitable[Fields]]
+
+# How the methods begin that only the gateway itself may send to a server.
+_STANDARD = (
+    *(
+        "tools/",
+        "prompts/",
+        "resources/",
+        "tasks/",
+        "completion/",
+        "logging/",
+        "subscriptions/",
+        "initialize",
+    ),
+    *(f"notifications/{name}" for name in ("initialized", "cancelled", "progress", "roots/")),
+)
 
 
 class Router:
@@ -84,24 +98,33 @@ class Router:
         if text_of(call.params.get("cursor")):
             raise RpcError(INVALID_PARAMS, "Invalid cursor: every list is one page. Ask without a cursor.")
         if kind == "tools" and self.config.discovery == "search" and viewer.only is None:
-            hints = {"ttlMs": 0, "cacheScope": "private"} if call.client.modern else {}
+            hints = UNCACHED if call.client.modern else {}
             return {"tools": search.stand_ins(self.catalog, viewer), **hints}
         return await self.catalog.result(viewer, kind, modern=call.client.modern)
 
-    async def _pass_on(self, call: Call, viewer: Viewer) -> Fields:
+    def _alone(self, viewer: Viewer, method: str) -> Server | None:
         """A server's own methods work where it stands alone, and nothing of it is hidden from the caller."""
         servers = self.catalog.visible(viewer)
-        is_standard = call.method.casefold().startswith(
-            ("tools/", "prompts/", "resources/", "tasks/", "completion/")
-        )
-        if len(servers) != 1 or viewer.prefix(servers[0]) or viewer.principal.rules or is_standard:
+        if len(servers) != 1 or viewer.prefix(servers[0]) or viewer.principal.rules:
+            return None
+        return None if method.casefold().startswith(_STANDARD) else servers[0]
+
+    async def _pass_on(self, call: Call, viewer: Viewer) -> Fields:
+        server = self._alone(viewer, call.method)
+        if server is None:
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {call.method[:200]}")
         try:
-            return await servers[0].instance_for(viewer).request(call)
-        except ServerFailure as failure:
-            raise RpcError(INTERNAL_ERROR, failure_text(servers[0], failure)) from None
+            with presenting_errors(server, lambda uri: uri):
+                return await server.instance_for(viewer).request(call)
         finally:
-            self.cache.invalidate(servers[0].name)
+            self.cache.invalidate(server.name)
+
+    def pass_on_notice(self, viewer: Viewer, method: str, params: Fields) -> None:
+        """Relay a legacy client's notification that Trunkline does not know, if its server is running."""
+        server = self._alone(viewer, method)
+        instance = server.running_for(viewer) if server else None
+        if instance and instance.notify(method, params):
+            instance.outdate_results()
 
     def running_for(self, viewer: Viewer) -> list[Instance]:
         return [

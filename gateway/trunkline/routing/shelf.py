@@ -14,7 +14,7 @@ from trunkline.protocol.headers import Mirrors, find_mirrors
 from trunkline.protocol.links import rewrite_app
 from trunkline.protocol.names import expose_name, expose_uri
 from trunkline.protocol.wire import Fields, fields_of, freeze, mentions, text_of, value_of
-from trunkline.routing.shapes import SHAPES, Tool
+from trunkline.routing.shapes import SHAPES, Tool, conform
 from trunkline.upstream.listing import Items
 from trunkline.upstream.server import Server
 
@@ -51,15 +51,16 @@ def shelve(server: Server, kind: str, items: Items, name_limit: int, *, untouche
     key, shape = SHAPES[kind]
     config, shelf = server.config, Shelf()
     for raw in items.raws:
-        item = fields_of(raw)
-        original = text_of(item.get(key)) or ""
+        original = text_of(fields_of(raw).get(key)) or ""
         if kind == "tools" and _is_hidden(config, original):
             continue
         try:
-            checked = shape.decode(raw)
+            item, checked, lost = conform(raw, shape)
         except (msgspec.DecodeError, RecursionError) as error:
             shelf.problems.append(f"left out the malformed item {original!r} of its {kind}: {error}")
             continue
+        if lost:
+            shelf.problems.append(f"left out the malformed {', '.join(lost)} of {original!r} in its {kind}")
         if key == "name":
             renamed = config.rename.get(original, original) if kind == "tools" else original
             merged = expose_name(config.prefix, renamed, name_limit)
@@ -85,13 +86,13 @@ def _is_hidden(config: ServerConfig, name: str) -> bool:
 
 
 def _mend_schema(item: Fields, tool: Tool) -> None:
-    if tool.input_schema is None or tool.input_schema.type is None:
+    if tool.input_schema.type is None:
         item["inputSchema"] = {**fields_of(item.get("inputSchema")), "type": "object"}
 
 
 def _describe_tool(entry: Entry, item: Fields, tool: Tool) -> None:
-    entry.read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-    entry.needs_task = bool(tool.execution and tool.execution.task_support == "required")
+    entry.read_only = tool.annotations.read_only_hint
+    entry.needs_task = tool.execution.task_support == "required"
     if mentions(item["inputSchema"], b"x-mcp-header"):
         entry.mirrors = find_mirrors(value_of(item["inputSchema"]))
     if (downgraded := downgrade_tool(item)) is not item:

@@ -6,15 +6,14 @@ from itertools import chain
 from typing import Any
 
 from trunkline.protocol.call import Call
-from trunkline.protocol.errors import INTERNAL_ERROR, LimitReached, NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.errors import LimitReached, NotDelivered
 from trunkline.protocol.links import rewrite_key
 from trunkline.protocol.params import required_text
-from trunkline.protocol.revisions import SKILLS_EXTENSION
+from trunkline.protocol.revisions import SKILLS_EXTENSION, UNCACHED
 from trunkline.protocol.wire import Fields, fields_of, items_of, text_of
 from trunkline.routing.catalog import Catalog
-from trunkline.routing.lookup import failure_text
 from trunkline.routing.pages import read_all
-from trunkline.routing.results import present_error
+from trunkline.routing.results import presenting_errors
 from trunkline.routing.uris import Uris
 from trunkline.routing.viewer import Viewer
 from trunkline.upstream.server import Server
@@ -52,12 +51,8 @@ class SkillRoutes:
         """Answer `skills/get` or `resources/directory/read`."""
         found = await self._uris.locate(viewer, required_text(call.params, "uri"))
         server, call.params["uri"] = found.server, found.original
-        try:
+        with presenting_errors(server, partial(self._uris.expose, viewer, server)):
             result = await server.instance_for(viewer).request(call)
-        except ServerFailure as failure:
-            raise RpcError(INTERNAL_ERROR, failure_text(server, failure)) from None
-        except RpcError as error:
-            raise present_error(error, partial(self._uris.expose, viewer, server)) from None
         if "skill" in result:
             result["skill"] = self._expose(fields_of(result["skill"]), viewer, server)
         if "resources" in result:
@@ -79,4 +74,4 @@ class SkillRoutes:
 
 
 def _with_hints(result: Fields, call: Call) -> Fields:
-    return {"ttlMs": 0, "cacheScope": "private", **result} if call.client.modern else result
+    return {**UNCACHED, **result} if call.client.modern else result

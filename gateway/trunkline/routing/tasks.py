@@ -4,16 +4,17 @@ import asyncio
 from functools import partial
 
 from trunkline.protocol.call import Call
-from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError, ServerFailure
+from trunkline.protocol.envelope import error_of
+from trunkline.protocol.errors import INVALID_PARAMS
 from trunkline.protocol.links import rewrite_result
 from trunkline.protocol.params import required_text
 from trunkline.protocol.questions import missing_capability
-from trunkline.protocol.revisions import TASKS_EXTENSION
+from trunkline.protocol.revisions import TASKS_EXTENSION, WITH_TASKS
 from trunkline.protocol.wire import Fields, fields_of, text_of
 from trunkline.routing.catalog import Catalog
-from trunkline.routing.lookup import Unknown, failure_text
+from trunkline.routing.lookup import Unknown
 from trunkline.routing.pages import read_all
-from trunkline.routing.results import present
+from trunkline.routing.results import present, present_error, presenting_errors
 from trunkline.routing.uris import Uris
 from trunkline.routing.viewer import Viewer
 from trunkline.upstream.instance import Instance
@@ -36,37 +37,43 @@ class TaskRoutes:
         return server, original
 
     async def relay(self, call: Call, viewer: Viewer) -> Fields:
-        if call.client.modern and TASKS_EXTENSION not in fields_of(
-            call.client.capabilities.get("extensions")
-        ):
-            needed: Fields = {"extensions": {TASKS_EXTENSION: {}}}
-            raise missing_capability(f"{call.method} needs the {TASKS_EXTENSION} extension.", needed)
+        require_extension(call)
         server, original = self.locate(viewer, required_text(call.params, "taskId"))
         call.params["taskId"] = original
-        try:
+        expose = partial(self._uris.expose, viewer, server)
+        with presenting_errors(server, expose):
             instance = server.instance_for(viewer)
             try:
                 result = await instance.request(call)
             finally:
                 if call.method == "tasks/result":
                     instance.tasks.finished(original)
-        except ServerFailure as failure:
-            raise RpcError(INTERNAL_ERROR, failure_text(server, failure)) from None
         if call.method == "tasks/result":
-            return present(result, instance, call.client, partial(self._uris.expose, viewer, server))
+            return present(result, instance, call.client, expose)
         return self.present_state(result, viewer, server, instance)
 
     def present_state(self, task: Fields, viewer: Viewer, server: Server, instance: Instance) -> Fields:
         task = instance.tasks.expose_related(instance.tasks.expose(task, viewer.user), viewer.user)
+        expose = partial(self._uris.expose, viewer, server)
         if outcome := fields_of(task.get("result")):
-            rewrite_result(outcome, partial(self._uris.expose, viewer, server))
+            rewrite_result(outcome, expose)
             task["result"] = outcome
+        if error := fields_of(task.get("error")):
+            task["error"] = present_error(error_of(error), expose).fields
         return task
 
     async def list_all(self, call: Call, viewer: Viewer) -> Fields:
         running = [server.running_for(viewer) for server in self._catalog.visible(viewer)]
         lists = [_own_tasks(each, call) for each in running if each and each.tasks.owners and not each.modern]
         return {"tasks": [task for tasks in await asyncio.gather(*lists) for task in tasks]}
+
+
+def require_extension(call: Call) -> None:
+    """A modern client has to declare the extension in each request that concerns a task."""
+    if call.client.modern and TASKS_EXTENSION not in fields_of(call.client.capabilities.get("extensions")):
+        raise missing_capability(
+            f"{call.method} needs the {TASKS_EXTENSION} extension for a task.", WITH_TASKS
+        )
 
 
 async def _own_tasks(instance: Instance, call: Call) -> list[Fields]:

@@ -52,6 +52,11 @@ class Uris:
             return Located(entry.server, entry.original)
         tag, original = split_uri(uri) if viewer.only is None else ("", uri)
         servers = [server for server in catalog.by_tag.get(tag, []) if viewer.sees(server)] if tag else []
+        if servers and "" in catalog.by_tag and not self._choose(viewer, original, servers):
+            # What looks like a tag may be part of a scheme, as in an unprefixed server's `git+https:`.
+            bare = [server for server in catalog.by_tag[""] if viewer.sees(server)]
+            if server := self._choose(viewer, uri, bare):
+                return Located(server, uri)
         if not servers:
             original, servers = uri, catalog.visible(viewer)
         if len(servers) == 1 and (original != uri or not viewer.tag(servers[0])):

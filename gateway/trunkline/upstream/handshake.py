@@ -32,7 +32,7 @@ class Greeting(msgspec.Struct, frozen=True):
 
 
 def own_meta(connection: Connection) -> Fields:
-    """Return the `_meta` of a request that the gateway makes for itself."""
+    """Return the `_meta` of a request that stands for no client."""
     return modern_meta({}) if connection.modern else {}
 
 
@@ -47,9 +47,9 @@ def modern_meta(capabilities: Any, info: Any = None) -> Fields:
 async def shake_hands(
     connection: Connection, eras: tuple[str, ...], offer: dict[str, Any], info: Any
 ) -> Greeting:
-    """Try the eras in order. `offer` and `info` are what a legacy server is told of its client."""
+    """Try the eras in order. `offer` and `info` are what the server is told of its client."""
     openers: dict[str, Callable[[], Coroutine[Any, Any, Greeting]]] = {
-        "modern": lambda: _discover(connection),
+        "modern": lambda: _discover(connection, offer, info),
         "legacy": lambda: _initialize(connection, offer, info),
     }
     attempts: dict[str, asyncio.Task[Greeting]] = {}
@@ -92,8 +92,8 @@ async def _decide(connection: Connection, attempts: dict[str, asyncio.Task[Greet
     return attempts["legacy" if succeeded("legacy") else "modern"].result()
 
 
-async def _discover(connection: Connection) -> Greeting:
-    result = await _open(connection, "server/discover", {}, modern_meta({}))
+async def _discover(connection: Connection, offer: dict[str, Any], info: Any) -> Greeting:
+    result = await _open(connection, "server/discover", {}, modern_meta(offer, info))
     versions = value_of(result.get("supportedVersions"))
     if not isinstance(versions, list) or MODERN not in versions:
         raise ServerFailure(f"it does not list protocol revision {MODERN}")

@@ -1,6 +1,7 @@
 """Takes what a server sends of its own accord, and passes it to whom it concerns."""
 
 import asyncio
+import secrets
 from collections.abc import Hashable
 from dataclasses import dataclass
 from time import monotonic
@@ -37,6 +38,8 @@ class _Question:
     # Whether the server itself tied it to `call`.
     certain: bool
     relay: asyncio.Task[None]
+    # If the server wants to hear of the answer's progress: the token that the client has, and its own.
+    tokens: tuple[str, Any] | None
 
 
 class Inbox:
@@ -139,8 +142,12 @@ class Inbox:
         instance = self._instance
         instance.questions += 1
         certain = origin is not None and origin.call is not None
-        if method not in CAPABILITY_FOR and instance.site.sole is None:
-            raise RpcError(METHOD_NOT_FOUND, f"Trunkline does not relay {method} to clients on HTTP.")
+        if method not in CAPABILITY_FOR:
+            sole = instance.patron() if instance.site.sole else None
+            if sole is None or sole.modern:
+                raise RpcError(
+                    METHOD_NOT_FOUND, f"Trunkline relays {method} only to legacy clients on stdio."
+                )
         if instance.is_common and not certain:
             raise RpcError(
                 METHOD_NOT_FOUND, "This instance is shared between users, so it cannot ask any of them."
@@ -162,12 +169,28 @@ class Inbox:
         params = instance.elicitations.expose(params, client)
         params = downgrade_question(method, params, connection.revision, client.revision)
         params = instance.tasks.expose_related(params, client.user)
+        tokens = None
+        if "progressToken" in (meta := envelope.meta_of(params)):
+            # Two servers may well choose the same token.
+            tokens = secrets.token_hex(8), meta["progressToken"]
+            params = {**params, "_meta": {**meta, "progressToken": tokens[0]}}
         relay = self._relays.start(self._relay(connection, id, client, sink, method, params))
         if method == "roots/list" and self._roots_relay and not self._roots_relay.done():
             self._roots_relay.set_result(relay)
-        self._track(
-            connection, id, _Question(client, call, certain, relay), origin if certain else client.identity
-        )
+        question = _Question(client, call, certain, relay, tokens)
+        self._track(connection, id, question, origin if certain else client.identity)
+
+    def answer_progresses(self, client: Client, params: Fields) -> None:
+        """Relay a client's progress, if it is on a question that this server has put to them."""
+        token = text_of(params.get("progressToken"))
+        for (connection, _), question in self._open.items():
+            if (
+                question.tokens
+                and question.tokens[0] == token
+                and question.client.identity == client.identity
+            ):
+                notice = {**params, "progressToken": question.tokens[1]}
+                connection.post(envelope.notification("notifications/progress", notice))
 
     async def offer_roots(self, connection: Connection, call: Call) -> None:
         """Have the server ask for roots again and get them, before it runs a call that may depend on them."""

@@ -7,7 +7,7 @@ from time import monotonic
 from typing import Any
 
 from trunkline.config.models import ServerConfig
-from trunkline.protocol import revisions
+from trunkline.protocol import envelope, revisions
 from trunkline.protocol.call import Call, Client
 from trunkline.protocol.errors import (
     METHOD_NOT_FOUND,
@@ -179,6 +179,14 @@ class Instance:
 
         return await (send(call) if client.modern else in_rounds(call, capabilities, send))
 
+    def notify(self, method: str, params: Fields) -> bool:
+        """Send a notification, and tell whether it went: only a running legacy server takes any."""
+        connection = self.supervisor.connection
+        if connection is None or connection.modern:
+            return False
+        connection.post(envelope.notification(method, params))
+        return True
+
     def passed_on(self, capabilities: dict[str, Any], *, tasks: bool = True) -> dict[str, Any]:
         """Return the part of a client's capabilities that this server may use."""
         if "roots" in capabilities and self.site.sole is None and not self.config.roots:
@@ -266,9 +274,12 @@ class Instance:
     async def attach(self, link: Link) -> None:
         if self._keeps_snapshot and self._saved is None:
             await self.save_snapshot()
-        greeting = await link.greet(self._eras(), *self._offer())
+        offer = self._offer()
+        greeting = await link.greet(self._eras(), *offer)
         await self.subscriptions.attach(link.connection, greeting)
-        self.lists.attach(link.connection, greeting, self.listing)
+        # A server may list some things only for clients that can use them, such as apps.
+        meta = modern_meta(*offer) if link.connection.modern else {}
+        self.lists.attach(link.connection, greeting, self.listing, meta)
         await self._set_log_level(link.connection)
 
     async def detach(self) -> None:

@@ -12,11 +12,11 @@ from trunkline.protocol.errors import METHOD_NOT_FOUND, NotDelivered, RpcError, 
 from trunkline.protocol.wire import Fields, items_of, text_of, value_of
 from trunkline.upstream.background import Background, wait_for_all
 from trunkline.upstream.connection import Connection
-from trunkline.upstream.handshake import Greeting, own_meta
+from trunkline.upstream.handshake import Greeting
 from trunkline.upstream.listing import KINDS, Items, Listing
+from trunkline.upstream.pages import walk
 
 _PAGE_TIMEOUT = 60.0
-_MOST_PAGES = 20_000
 # How long a list waits for a running server that has announced a change, or that might have one.
 _AFTER_NOTICE = 2.0
 _ON_SPEC = 0.25
@@ -39,6 +39,7 @@ class Lists:
         self._on_change = on_change
         self._announce = announce
         self._connection: Connection | None = None
+        self._meta: Fields = {}
         self._readers = Background()
         self._outdated: set[str] = set()
         self._reading: dict[str, asyncio.Task[None]] = {}
@@ -90,9 +91,11 @@ class Lists:
     async def complete(self) -> None:
         await self._readers.join()
 
-    def attach(self, connection: Connection, greeting: Greeting, seen_so_far: Listing | None) -> None:
+    def attach(
+        self, connection: Connection, greeting: Greeting, seen_so_far: Listing | None, meta: Fields
+    ) -> None:
         """Read all lists from a new connection. `seen_so_far` is what stood in for this listing."""
-        self._connection = connection
+        self._connection, self._meta = connection, meta
         if self.listing is None and seen_so_far is not None:
             self.listing = seen_so_far
             self._shown.update(KINDS)
@@ -165,37 +168,23 @@ class Lists:
             self.expires[kind] = float("inf")
             self.public.add(kind)
             return []
-        raws: list[Raw] = []
-        params: Fields = {}
-        cursors: set[str] = set()
-        size, expires, public = 0, float("inf"), connection.modern
-        while True:
+        began, timeout = monotonic(), max(self._timeout, _PAGE_TIMEOUT)
+
+        async def fetch(params: Fields) -> Fields:
             try:
-                page = await connection.wait(
-                    connection.send(method, params, own_meta(connection), max(self._timeout, _PAGE_TIMEOUT))
-                )
+                return await connection.wait(connection.send(method, params, self._meta, timeout))
             except RpcError as error:
                 if error.code != METHOD_NOT_FOUND:
                     raise
-                page = {}
-            raws += items_of(page.get(kind))
-            ttl = value_of(page.get("ttlMs"))
-            expires = min(
-                expires, monotonic() + (min(ttl, 1e12) / 1000 if isinstance(ttl, int | float) else 0)
-            )
-            public = public and text_of(page.get("cacheScope")) == "public"
-            cursor = text_of(page.get("nextCursor"))
-            if cursor is None or cursor in cursors:
-                break
-            size += sum(map(len, page.values()))
-            if size > connection.limit or len(cursors) >= _MOST_PAGES:
-                logger.warning(
-                    "%s: %s goes on without end; keeping the first %d", self._name, method, len(raws)
-                )
-                break
-            cursors.add(cursor)
-            params = {"cursor": cursor}
-        self.expires[kind] = expires
+                return {}
+
+        pages: list[Fields] = []
+        is_whole = await walk(fetch, pages, connection.limit)
+        raws = [raw for page in pages for raw in items_of(page.get(kind))]
+        if not is_whole:
+            logger.warning("%s: %s goes on without end; keeping the first %d", self._name, method, len(raws))
+        self.expires[kind] = began + min(map(_lifetime, pages))
+        public = connection.modern and all(text_of(page.get("cacheScope")) == "public" for page in pages)
         (self.public.add if public else self.public.discard)(kind)
         return raws
 
@@ -209,3 +198,8 @@ class Lists:
         if kind in self._shown:
             self._shown.discard(kind)
             self._announce(KINDS[kind][1])
+
+
+def _lifetime(page: Fields) -> float:
+    ttl = value_of(page.get("ttlMs"))
+    return min(ttl, 1e12) / 1000 if isinstance(ttl, int | float) else 0

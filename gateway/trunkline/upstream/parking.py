@@ -19,6 +19,7 @@ from trunkline.protocol.errors import (
     LimitReached,
     RpcError,
 )
+from trunkline.protocol.headers import NAMED_BY
 from trunkline.protocol.questions import Lack, check_capability, missing_capability
 from trunkline.protocol.revisions import MODERN, NEWEST_LEGACY
 from trunkline.protocol.wire import Fields, fields_of, is_object, items_of, text_of
@@ -178,7 +179,7 @@ class Parking:
         return _input_required(questions, self._seal(call, "visit", None, _SERVER_STATE_LIFE))
 
     def _binding(self, call: Call) -> tuple[Any, ...]:
-        target = text_of(call.params.get("uri" if call.method == "resources/read" else "name"))
+        target = text_of(call.params.get(NAMED_BY[call.method]))
         return "state", call.client.user, self._server, call.method, target
 
     def _seal(self, call: Call, kind: str, state: str | None, life: float) -> str:

@@ -16,7 +16,7 @@ _ONLY_AS_A_TASK = (
     f"it runs this only as a task, for a client of revision {MODERN}."
     ' If it speaks older revisions too, set "protocol": "legacy" for it'
 )
-CONTINUATION = ("requestState", "inputResponses")
+_CONTINUATION = ("requestState", "inputResponses")
 
 
 def needs_input(result: Fields) -> bool:
@@ -24,7 +24,7 @@ def needs_input(result: Fields) -> bool:
 
 
 def opening_params(call: Call) -> Fields:
-    return {key: value for key, value in call.params.items() if key not in CONTINUATION}
+    return {key: value for key, value in call.params.items() if key not in _CONTINUATION}
 
 
 class _RisingProgress:
@@ -54,7 +54,7 @@ async def in_rounds(
 ) -> Fields:
     """`capabilities` are those of the client that the server may use."""
     progress = _RisingProgress(call.sink) if "progressToken" in call.meta else None
-    if progress or not call.params.keys().isdisjoint(CONTINUATION):
+    if progress or not call.params.keys().isdisjoint(_CONTINUATION):
         call = call.but(params=opening_params(call), sink=progress or call.sink)
     for done in range(_MOST_ROUNDS):
         try:

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from trunkline.protocol.errors import RpcError, ServerFailure
-from trunkline.protocol.revisions import SUBSCRIPTION_ID
-from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.protocol.errors import INVALID_PARAMS, RpcError, ServerFailure
+from trunkline.protocol.revisions import SUBSCRIPTION_ID, WITH_TASKS
+from trunkline.protocol.wire import Fields, fields_of, items_of, text_of, value_of
 from trunkline.upstream.background import Background, wait_for_all
 from trunkline.upstream.connection import Connection, Pending
-from trunkline.upstream.handshake import Greeting, own_meta
+from trunkline.upstream.handshake import Greeting, modern_meta
 
 Subscriber = Callable[[str, Fields], None]
 
@@ -31,7 +31,9 @@ class Subscriptions:
         self._tasks = Background()
         self._turn = asyncio.Lock()
         self._listen: Pending | None = None
-        self._acknowledgements: dict[int, asyncio.Future[None]] = {}
+        self._acknowledgements: dict[int, asyncio.Future[Fields]] = {}
+        # The topics that the server left out when it acknowledged the listen request.
+        self._declined: set[tuple[str, str]] = set()
 
     def __bool__(self) -> bool:
         return any(self._topics.values())
@@ -61,6 +63,8 @@ class Subscriptions:
                 return
             if self._connection.modern:
                 await self._listen_anew()
+                if (kind, name) in self._declined:
+                    raise RpcError(INVALID_PARAMS, "The server sends no updates for this.")
             elif is_new and kind == RESOURCES:
                 await self._request("resources/subscribe", name)
         except BaseException:
@@ -101,11 +105,10 @@ class Subscriptions:
                 old.reply.cancel()
 
     async def _open(self, connection: Connection, wanted: Fields) -> Pending:
-        listen = connection.send(
-            "subscriptions/listen", {"notifications": wanted}, own_meta(connection), None
-        )
+        meta = modern_meta(WITH_TASKS if TASKS in wanted else {})
+        listen = connection.send("subscriptions/listen", {"notifications": wanted}, meta, None)
         acknowledged = self._acknowledgements[listen.id] = asyncio.get_running_loop().create_future()
-        either: list[asyncio.Future[None] | asyncio.Future[Fields]] = [acknowledged, listen.reply]
+        either = [acknowledged, listen.reply]
         try:
             await asyncio.wait(either, timeout=_ACKNOWLEDGEMENT, return_when=asyncio.FIRST_COMPLETED)
             if listen.reply.done() and isinstance(listen.reply.exception(), RpcError):
@@ -115,6 +118,8 @@ class Subscriptions:
             raise
         finally:
             del self._acknowledgements[listen.id]
+        accepted = acknowledged.result() if acknowledged.done() else wanted
+        self._declined = _topics_of(wanted) - _topics_of(accepted)
         listen.reply.add_done_callback(lambda _: self._ended(listen))
         return listen
 
@@ -135,7 +140,7 @@ class Subscriptions:
     def acknowledged(self, params: Fields) -> None:
         id = value_of(fields_of(params.get("_meta")).get(SUBSCRIPTION_ID))
         if isinstance(id, int) and (future := self._acknowledgements.get(id)) and not future.done():
-            future.set_result(None)
+            future.set_result(fields_of(params.get("notifications")))
 
     def deliver(self, kind: str, method: str, params: Fields) -> None:
         name = text_of(params.get("uri" if kind == RESOURCES else "taskId")) or ""
@@ -148,6 +153,10 @@ class Subscriptions:
                 hearers |= subscribers
         for subscriber in hearers:
             subscriber(method, params)
+
+
+def _topics_of(filter: Fields) -> set[tuple[str, str]]:
+    return {(kind, text_of(name) or "") for kind in (RESOURCES, TASKS) for name in items_of(filter.get(kind))}
 
 
 def _is_part(uri: str, whole: str) -> bool:
