@@ -16,6 +16,8 @@ from .stage import Stage
 
 _HERE = Path(__file__).parent
 _NODE = ["node", "--require", str(_HERE / "loopback.cjs")]
+# Node's compiler needs about 6,000 calls to reach full speed.
+_NODE_WARM_UP = 6
 PROGRAMS = {
     "mcp-hub": [*_NODE, str(PEERS / "mcp-hub/node_modules/mcp-hub/dist/cli.js")],
     "supergateway": [*_NODE, str(PEERS / "supergateway/node_modules/supergateway/dist/index.js")],
@@ -33,8 +35,8 @@ class Contender:
     adapt: Callable[[Setup], Setup] = lambda setup: setup
     # Where its HTTP front speaks the older SSE transport, if it is used that way.
     sse_path: str | None = None
-    # Node's compiler needs thousands of calls to reach full speed.
-    warm_up: float = 0.3
+    # Seconds of calls that are not counted.
+    warm_up: float = 0.5
 
 
 def trunkline_config(stage: Stage) -> str:
@@ -132,6 +134,10 @@ def _fronts_stdio(setup: Setup) -> bool:
     return _is_legacy(setup) and (setup.front, setup.back) == ("http", "stdio")
 
 
+def _mcp_hub_has(setup: Setup) -> bool:
+    return _is_legacy(setup) and setup.front == "http"
+
+
 def _supergateway_has(setup: Setup) -> bool:
     eras = ("legacy", "modern") if setup.front == "http" else ("legacy",)
     return _is_plain(setup) and _changes_transport(setup) and setup.client_era == setup.server_era in eras
@@ -141,10 +147,10 @@ OURS = Contender("Trunkline", _trunkline)
 DIRECT = Contender("direct", _direct, _is_plain, _without_a_gateway, warm_up=0.1)
 PLAIN = Contender("Trunkline, feature off", _trunkline, lambda s: bool(s.cache or s.auth), Setup.plain)
 PEER_GATEWAYS = [
-    Contender("mcp-hub", _mcp_hub, lambda s: _is_legacy(s) and s.front == "http", sse_path="/mcp", warm_up=2),
-    Contender("supergateway", _supergateway_streamable, _supergateway_has, warm_up=2),
+    Contender("mcp-hub", _mcp_hub, _mcp_hub_has, sse_path="/mcp", warm_up=_NODE_WARM_UP),
+    Contender("supergateway", _supergateway_streamable, _supergateway_has, warm_up=_NODE_WARM_UP),
     # Much faster than its Streamable HTTP front: a bare pipe that sends every reply to every client.
-    Contender("supergateway SSE", _supergateway, _fronts_stdio, sse_path="/sse", warm_up=2),
+    Contender("supergateway SSE", _supergateway, _fronts_stdio, sse_path="/sse", warm_up=_NODE_WARM_UP),
     Contender("mcp-proxy", _mcp_proxy, lambda s: _is_legacy(s) and _changes_transport(s) and not s.progress),
     # It relays progress only on this front, which is otherwise no faster.
     Contender("mcp-proxy SSE", _mcp_proxy, lambda s: _fronts_stdio(s) and s.progress, sse_path="/sse"),

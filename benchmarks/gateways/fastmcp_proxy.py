@@ -26,7 +26,8 @@ def make_proxy(target, settings):
         auth = JWTVerifier(
             jwks_uri=trusted["jwksUrl"], issuer=trusted["issuer"], audience=trusted["audience"]
         )
-    proxy = create_proxy(target, auth=auth)
+    # By default it searches every listed schema for `$ref`.
+    proxy = create_proxy(target, auth=auth, dereference_schemas=False)
     if settings["cache"]:
         from fastmcp.server.middleware.caching import ResponseCachingMiddleware
 
@@ -36,6 +37,11 @@ def make_proxy(target, settings):
 
             store = RedisStore(url=url)
         proxy.add_middleware(ResponseCachingMiddleware(cache_storage=store, max_item_size=8_000_000))
+    elif settings["tools"] > 100 and not settings["search"]:
+        from fastmcp.server.middleware.caching import ResponseCachingMiddleware
+
+        # Otherwise it asks the server for every list. With few tools, this would only slow its calls.
+        proxy.add_middleware(ResponseCachingMiddleware(call_tool_settings={"enabled": False}))
     if settings["search"]:
         from fastmcp.server.transforms.search import BM25SearchTransform
 

@@ -26,6 +26,7 @@ def environment(home: Path) -> dict[str, str]:
         "TRUNKLINE_HOME": str(home / "trunkline"),
         "NODE_ENV": "production",
         "FASTMCP_CHECK_FOR_UPDATES": "off",
+        "FASTMCP_TELEMETRY_MODE": "off",
     }
 
 
@@ -73,7 +74,7 @@ class Process:
         self.popen.wait()
 
     def family(self) -> tuple[list[int], list[int]]:
-        """Return the ids of the process with its helpers, and those of the test servers under it."""
+        """Return the ids of the process with its own children, and those of the test servers under it."""
         own, servers = [self.popen.pid], []
         for child in self._root.children(recursive=True):
             with suppress(psutil.NoSuchProcess):

@@ -1,6 +1,7 @@
 """What callers ask for. Each workload gives a step that makes one request and checks its reply."""
 
 import itertools
+import re
 import zlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -36,10 +37,18 @@ def expect(found: Any, expected: Any) -> None:
         raise Failure(f"expected {str(expected)[:80]}, got {str(found)[:200]}")
 
 
-def _expect_json(found: Raw, expected: Raw) -> None:
-    # A gateway may write the same value with other bytes; decoding is the slow way to tell.
-    if found != expected and json.decode(found) != json.decode(expected):
-        raise Failure("the payload was changed")
+class Payload:
+    """A JSON value that every reply must hold."""
+
+    def __init__(self, value: Raw) -> None:
+        self._spelling = value
+
+    def check(self, found: Raw) -> None:
+        if found != self._spelling:
+            if json.decode(found) != json.decode(self._spelling):
+                raise Failure("the payload was changed")
+            # A gateway may write the value with other bytes. Decoding them each time would slow its callers.
+            self._spelling = found
 
 
 async def call_tool(
@@ -76,6 +85,7 @@ class Calls:
         if self.padding:
             arguments["padding"] = payloads.prose(self.padding)
             checksum = zlib.crc32(json.decode(arguments["padding"]).encode())
+        prose, records = Payload(payloads.prose(self.prose)), Payload(payloads.records(self.records))
         serials: dict[str, str] = {}
 
         async def step() -> None:
@@ -84,9 +94,9 @@ class Calls:
             text, _, serial = json.decode(result.content[0].text).partition(" #")
             expect(text, f"{token} {checksum}")
             if self.prose:
-                _expect_json(result.content[-1].text, payloads.prose(self.prose))
+                prose.check(result.content[-1].text)
             if self.records:
-                _expect_json(result.structured_content, payloads.records(self.records))
+                records.check(result.structured_content)
             if cached and serials.setdefault(token, serial) != serial:
                 raise Failure("a repeated call reached the server")
 
@@ -95,16 +105,29 @@ class Calls:
         return step
 
 
-async def lists(client: Client, _: bool) -> Step:
-    first = json.decode(await client.request("tools/list", {}), type=dict[str, Raw])["tools"]
-    tools = json.decode(first)
-    for tool, original in zip(tools, json.decode(payloads.tools(len(tools))), strict=True):
-        expect(tool["inputSchema"], original["inputSchema"])
+@dataclass(frozen=True)
+class Lists:
+    """Lists the tools of one server that has so many."""
 
-    async def step() -> None:
-        _expect_json(json.decode(await client.request("tools/list", {}), type=dict[str, Raw])["tools"], first)
+    tools: int
 
-    return step
+    async def __call__(self, client: Client, _: bool) -> Step:
+        async def fetch() -> Raw:
+            return json.decode(await client.request("tools/list", {}), type=dict[str, Raw])["tools"]
+
+        first = await fetch()
+        tools = json.decode(first)
+        expect(len(tools), self.tools)
+        for tool, original in zip(tools, json.decode(payloads.tools(self.tools)), strict=True):
+            # A gateway may put a prefix before the name, and add fields of its own.
+            name = tool["name"][-len(original["name"]) :]
+            expect({key: tool.get(key) for key in original} | {"name": name}, original)
+        listed = Payload(first)
+
+        async def step() -> None:
+            listed.check(await fetch())
+
+        return step
 
 
 async def reads(client: Client, _: bool) -> Step:
@@ -137,7 +160,8 @@ async def searches(client: Client, _: bool) -> Step:
         number = next(numbers)
         subject = payloads.SUBJECTS[number % len(payloads.SUBJECTS)]
         result = await call_tool(client, "search_tools", {"query": f"find a {subject} in archive{number}"})
-        if f"find_{subject}_{number}".encode() not in b"".join(block.text for block in result.content):
+        found = re.findall(rb"find_[a-z]+_\d+", b"".join(block.text for block in result.content))
+        if f"find_{subject}_{number}".encode() not in found:
             raise Failure(f"the search missed find_{subject}_{number}")
 
     return step

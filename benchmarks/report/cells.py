@@ -22,6 +22,12 @@ def table(header: list[str], rows: Iterable[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
+def with_failures(verdict: str, result: Result) -> str:
+    """Name the peers that a verdict leaves out, since one of them may have been the best."""
+    failed = [peer.name for peer in PEER_GATEWAYS if peer.name in result.failures]
+    return f"{verdict} ({', '.join(failed)} failed)" if failed else verdict
+
+
 def best_peer(result: Result, measure: str) -> tuple[str, float] | None:
     """Return the peer that did best by one measure, with its figure."""
     found = [

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from benchmarks.gateways.contenders import DIRECT, OURS, PLAIN
 from benchmarks.rows.figures import Figures, Result
 
-from .cells import MS, US, best_peer, number, table
+from .cells import MS, US, best_peer, number, table, with_failures
 
 # Each path should be this many times as good as the best peer's, in speed and in CPU.
 LEAD = 2
@@ -43,7 +43,7 @@ def _path(result: Result) -> list[str]:
         number(direct and direct.rate),
         *_cells(ours),
         *(f"{number(lead[0])} ({lead[1]})" if lead else "" for lead in leads),
-        verdict,
+        with_failures(verdict, result),
     ]
 
 

@@ -6,7 +6,7 @@ from benchmarks.gateways.contenders import DIRECT, OURS, PLAIN
 from benchmarks.rows.commands import IMPORT_SDK
 from benchmarks.rows.figures import Result
 
-from .cells import MS, US, best_peer, number, table
+from .cells import MS, US, best_peer, number, table, with_failures
 
 _UNITS = {"rate": (1, "calls/s"), "cpu": (US, "µs"), "median": (MS, "ms"), "memory": (1, "MB")}
 
@@ -42,12 +42,13 @@ TARGETS = [
 def _judge(target: Target, result: Result) -> list[str] | None:
     values = {name: getattr(figures, target.measure) for name, figures in result.figures.items()}
     other = target.against or (best_peer(result, target.measure) or [None])[0]
-    if OURS.name not in values or other not in values:
+    if OURS.name not in values or other not in values or (target.added and DIRECT.name not in values):
         return None
     zero = values[DIRECT.name] if target.added else 0
     ours, theirs = values[OURS.name] - zero, values[other] - zero
     ratio = ours / theirs
     sign, met = ("≥", ratio >= target.bound) if target.measure == "rate" else ("≤", ratio <= target.bound)
+    verdict = "met" if met else "**missed**"
     scale, unit = _UNITS[target.measure]
     return [
         target.title,
@@ -55,7 +56,7 @@ def _judge(target: Target, result: Result) -> list[str] | None:
         f"{number(theirs, scale)} {unit} ({other})",
         f"{ratio:.2f}",
         f"{sign} {target.bound:.2f}",
-        "met" if met else "**missed**",
+        verdict if target.against else with_failures(verdict, result),
     ]
 
 

@@ -14,6 +14,7 @@ from benchmarks.gateways.running import start
 from benchmarks.gateways.setup import Setup
 from benchmarks.gateways.stage import Stage
 from benchmarks.load.transports import Failure
+from trunkline import __version__
 
 from .figures import FAILURES, Effort, Figures, Result
 
@@ -121,7 +122,9 @@ COMMANDS = [
         replace(_STDIO, servers=20, lazy=True),
     ),
     Timed(
-        "command-version", "`--version`", {OURS.name: _program([*TRUNKLINE, "--version"], "."), **_VERSIONS}
+        "command-version",
+        "`--version`",
+        {OURS.name: _program([*TRUNKLINE, "--version"], __version__), **_VERSIONS},
     ),
     Timed(
         "command-list", "`list`", {OURS.name: _ours("list", "echo"), "FastMCP": _fastmcp("list", [], "echo")}

@@ -8,6 +8,7 @@ from time import perf_counter
 
 import dns.message
 import dns.rrset
+from msgspec import json
 
 from benchmarks.gateways.contenders import OURS, PLAIN
 from benchmarks.gateways.process import TRUNKLINE
@@ -63,7 +64,7 @@ async def _look_up(stage: Stage, numbers: list[int]) -> Figures:
         result = await call_tool(
             client, "dns__dns_lookup", {"domain": f"{number}.example.com", "types": ["A"]}
         )
-        if _address(number).encode() not in bytes(result.content[0].text):
+        if _address(number) not in json.decode(result.content[0].text).split():
             raise Failure(f"{number}.example.com got another address")
 
     started = perf_counter()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from benchmarks.gateways.setup import Setup
 from benchmarks.load import workloads
-from benchmarks.load.workloads import Calls, Workload
+from benchmarks.load.workloads import Calls, Lists, Workload
 
 MB = 1_000_000
 SMALL = Calls()
@@ -23,7 +23,7 @@ class Row:
     sessions: int = 0
     # The size of the results that another client fetches meanwhile from a second server.
     neighbour: int = 0
-    # How many times the usual length its warm-up and rounds are.
+    # How many times the usual length its rounds are.
     length: int = 1
 
 
@@ -51,7 +51,7 @@ PATHS = [
     Row("text-1m", "1 MB result, text", USUAL, Calls(prose=MB), 2),
     Row("result-1m", "1 MB result, structured", USUAL, Calls(records=MB), 2),
     Row("arguments-1m", "1 MB of arguments", USUAL, Calls(padding=MB), 2),
-    Row("list", "List of 500 tools", Setup(tools=500), workloads.lists, 2),
+    Row("list", "List of 500 tools", Setup(tools=500), Lists(500), 2),
     Row("search", "Search in 500 tools", Setup(tools=500, search=True), workloads.searches, 2),
     Row("progress", "Streamed reply with progress", Setup(progress=True), Calls(progress=True)),
     Row("memory-hit", "Cache hit, memory", Setup(cache="memory"), Calls(repeats=128)),
@@ -70,7 +70,7 @@ def _dimensions(factor: int) -> list[Row]:
     return [
         Row(f"scale-servers-{factor}x", f"{servers} servers, called in turn", Setup(servers=servers)),
         Row(f"scale-tools-{factor}x", f"{tools:,} tools, small call", Setup(tools=tools)),
-        Row(f"scale-list-{factor}x", f"{tools:,} tools, list", Setup(tools=tools), workloads.lists, 1),
+        Row(f"scale-list-{factor}x", f"{tools:,} tools, list", Setup(tools=tools), Lists(tools), 1),
         Row(f"scale-sessions-{factor}x", f"{sessions:,} open sessions", USUAL, sessions=sessions),
         Row(f"scale-flight-{factor}x", f"{calls:,} calls in flight", USUAL, Calls(gather=calls), calls, True),
         Row(f"scale-result-{factor}x", f"{megabytes} MB result", USUAL, Calls(records=size), 1, length=2),

@@ -37,9 +37,10 @@ class Runner:
         await self._running.client.transport.prepare(row.callers)
         before = process.cpu()
         started = perf_counter()
-        latencies = await run_round(self._step, row.callers, seconds * row.length, row.lockstep)
+        latencies = await run_round(self._step, row.callers, seconds, row.lockstep)
         elapsed = perf_counter() - started
         used = sum(now - before.get(pid, 0) for pid, now in process.cpu().items())
+        process.check_loopback()
         if counts:
             self._latencies += latencies
             self._rates.append(len(latencies) / elapsed)
@@ -102,7 +103,7 @@ async def _take_turns(row: Row, started: dict[Contender, Running], effort: Effor
     for _ in range(effort.rounds):
         for name, runner in list(runners.items()):
             try:
-                await runner.run(effort.seconds)
+                await runner.run(effort.seconds * row.length)
                 if any(neighbour.poll() is not None for neighbour in neighbours):
                     raise Failure("the large calls failed")
             except FAILURES as error:

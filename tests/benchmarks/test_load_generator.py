@@ -7,7 +7,7 @@ import pytest
 from benchmarks.load.client import Client
 from benchmarks.load.rounds import run_calls
 from benchmarks.load.transports import Failure, StreamableHttp
-from benchmarks.load.workloads import Calls, lists, prompts, reads
+from benchmarks.load.workloads import Calls, Lists, prompts, reads
 from benchmarks.server.http import Connection
 from benchmarks.server.replies import Replies
 
@@ -40,7 +40,7 @@ async def load(replies, workload, era="legacy", streams=True, cached=False):
 @pytest.mark.parametrize("streams", [False, True])
 @pytest.mark.parametrize("era", ["legacy", "modern"])
 async def test_right_replies_are_all_counted(era, streams):
-    for workload in (Calls(records=500, prose=500, padding=500, progress=streams), lists, reads, prompts):
+    for workload in (Calls(records=500, prose=500, padding=500, progress=streams), Lists(3), reads, prompts):
         assert len(await load(Replies(era, tools=3), workload, era, streams)) == 20
 
 
@@ -59,7 +59,10 @@ async def test_the_same_value_in_other_bytes_is_right():
         (Calls(records=500), b"customer 1000003", b"customer 1000004", "payload was changed"),
         (Calls(prose=500), b"quotes", b"Quotes", "payload was changed"),
         (Calls(progress=True), b"notifications/progress", b"notifications/other", "progress was not relayed"),
-        (lists, b'"integer"', b'"number"', "expected"),
+        (Lists(3), b'"integer"', b'"number"', "expected"),
+        (Lists(3), b"in archive2", b"in archive9", "expected"),
+        (Lists(3), b"find_ticket_2", b"find_ticket_3", "expected"),
+        (Lists(4), b"", b"", "expected 4, got 3"),
         (reads, b"short note", b"wrong note", "expected A short note"),
         (prompts, b'"t7"', b'"t8"', "expected t7, got t8"),
     ],
