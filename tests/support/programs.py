@@ -20,6 +20,7 @@ def tools_path():
 
 def need(program):
     """Return a program's path. Without it the test is skipped, or fails in CI."""
+    __tracebackhide__ = True  # So that the summary names the test, and not this line.
     found = shutil.which(program, path=tools_path())
     if found is None:
         reason = f"{program} is not installed; see docs/development.md"
