@@ -98,6 +98,34 @@ async def test_it_follows_rotation(path, rotate):
     assert [entry["name"] for entry in entries(path.read_text())] == ["after"]
 
 
+@pytest.mark.parametrize(
+    "make_room", [os.unlink, lambda path: os.truncate(path, 0)], ids=["deleted", "truncated"]
+)
+async def test_it_goes_on_with_whole_lines_once_a_full_file_is_cleared(path, caplog, make_room):
+    import resource
+
+    full, allowed = 2**32, resource.getrlimit(resource.RLIMIT_FSIZE)
+    audit = Audit(AuditConfig(path=str(path)))
+    os.truncate(path, full - 10)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (full, allowed[1]))
+    try:
+        record(audit, "torn")
+        await eventually(lambda: "Cannot write the audit file" in caplog.text)
+        make_room(path)
+        record(audit, "next")
+        audit.close()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, allowed)
+    assert [entry["name"] for entry in entries(path.read_text())] == ["torn", "next"]
+
+
+def test_a_key_at_the_cut_of_a_long_name_is_masked(path, tmp_path):
+    key, audit = Team(tmp_path).key("ada"), Audit(AuditConfig(path=str(path)))
+    record(audit, key.rjust(audit_module.MAX_NAME_LENGTH + 1, "/"))
+    audit.close()
+    assert entries(path.read_text())[0]["name"].endswith("/tlk***")
+
+
 async def test_lines_wait_while_the_file_cannot_be_opened(tmp_path, caplog):
     folder = tmp_path / "logs"
     config = AuditConfig(path=str(folder / "audit.jsonl"))

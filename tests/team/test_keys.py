@@ -7,8 +7,9 @@ import pytest
 
 from tests.support.gateway import trunkline
 from tests.team.crew import Team, eventually
-from trunkline.access.gate import Denied, Gate
+from trunkline.access.gate import Gate
 from trunkline.access.keys import read_keys
+from trunkline.access.refusal import Refusal
 from trunkline.config.errors import ConfigError
 
 pytestmark = pytest.mark.anyio
@@ -129,7 +130,7 @@ async def test_only_the_key_itself_as_a_bearer_is_taken(team):
         header(key[:-1]),
         header(stored.sha256),
     ):
-        with pytest.raises(Denied) as denied:
+        with pytest.raises(Refusal) as denied:
             await gate.authenticate(wrong, "http://x")
         assert denied.value.status == 401
         assert denied.value.headers[0][1].startswith(b'Bearer realm="trunkline"')

@@ -45,6 +45,13 @@ async def test_a_refusal_says_when_to_retry_and_touches_no_one_else(store, reque
         assert await admitted(rates.admit(ada) for _ in range(10)) == 3
 
 
+@pytest.mark.parametrize("store", ["memory", "redis"])
+async def test_calls_over_the_rate_do_not_use_up_a_raised_one(store, request):
+    async with replica(request.getfixturevalue("redis") if store == "redis" else None) as rates:
+        assert await admitted(rates.admit(user("ada", 3)) for _ in range(50)) == 3
+        assert await admitted(rates.admit(user("ada", 10)) for _ in range(50)) == 7
+
+
 async def test_many_users_do_not_reset_anyones_count():
     rates = Rates(Config())
     for _ in range(2):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import sys
 
 import aiohttp
@@ -86,6 +87,60 @@ async def test_open_streams_and_calls_end_with_their_credential(gateways, tmp_pa
             with pytest.raises(Failure) as refused:
                 await ada.list()
             assert refused.value.status == 401
+
+
+async def test_revoking_ends_a_call_whose_connection_has_broken(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry(scope="shared")})
+    gateway = gateways.http(team.path)
+    async with (
+        connect(gateway, headers=team.join("ada")) as ada,
+        connect(gateway, headers=team.join("bob")) as bob,
+        httpx.AsyncClient(headers=ada.transport.headers) as http,
+    ):
+        message = ada.message("tools/call", {"name": "a__wait", "arguments": {"gate": "g"}})
+        call = asyncio.create_task(http.post(gateway.url, json=message))
+        await bob.call("a__until", {"event": "waiting at g"})
+        call.cancel()
+        await asyncio.wait([call])
+        team.revoke("ada")
+        await asyncio.wait_for(bob.call("a__until", {"event": "cancelled at g"}), 2)
+
+
+async def test_a_stream_lends_its_rights_to_no_other_key_in_its_session(gateways, tmp_path):
+    go, server = tmp_path / "go", entry(scope="shared")
+    late = "import os, sys, time\nwhile not os.path.exists(sys.argv[1]): time.sleep(0.02)\n"
+    late += "os.execv(sys.argv[2], sys.argv[2:])"
+    server |= {"command": sys.executable, "args": ["-c", late, str(go), server["command"], *server["args"]]}
+    team = Team(tmp_path, {"a": server}, roles={**ROLES, "dev": {"allow": ["*"], "deny": ["a__echo"]}})
+    gateway, weak = gateways.http(team.path), team.join("ada")
+    async with (
+        connect(gateway, headers=team.join("ada", "ops")) as ada,
+        httpx.AsyncClient(headers={**ada.transport.headers, **weak}, timeout=30) as http,
+    ):
+        # Calls with the strong key, so that one of them is most likely looked at after the weak one.
+        strong = [ada.spawn(ada.call("a__echo")) for _ in range(20)]
+        await asyncio.sleep(0.3)
+        call = asyncio.create_task(
+            http.post(gateway.url, json=ada.message("tools/call", {"name": "a__echo"}))
+        )
+        # Long enough for the gateway to check each request's credential again.
+        await asyncio.sleep(0.7)
+        go.touch()
+        assert "Unknown tool" in (await call).text
+        await asyncio.gather(*strong)
+
+
+async def test_signing_keys_are_fetched_though_no_one_calls(gateways, tmp_path, provider):
+    gateways.http(Team(tmp_path, auth={"jwt": provider.config}).path)
+    await eventually(lambda: provider.fetches, seconds=5)
+
+
+@pytest.mark.parametrize("endpoint", ["/mcp/", "/servers/a/mcp/"])
+def test_a_url_with_a_final_slash_leads_to_the_login(gateways, tmp_path, provider, endpoint):
+    url = gateways.http(Team(tmp_path, auth={"jwt": provider.config}).path).url.replace("/mcp", endpoint)
+    challenge = httpx.post(url).headers["WWW-Authenticate"]
+    described = httpx.get(re.search(r'resource_metadata="(.*?)"', challenge)[1]).raise_for_status().json()
+    assert (described["resource"], described["authorization_servers"]) == (url, [provider.issuer])
 
 
 @eras
@@ -209,6 +264,15 @@ async def test_a_request_to_a_hidden_server_is_audited(gateways, tmp_path):
     assert httpx.post(url, headers=team.join("ada"), json={}).status_code == 404
     [line] = await team.audited(1)
     assert (line["user"], line["name"], line["outcome"]) == ("ada", "/servers/b/mcp", "refused")
+
+
+@pytest.mark.parametrize("limit", ["messageMegabytes", "bufferMegabytes"])
+async def test_a_request_that_is_too_large_is_audited(gateways, tmp_path, limit):
+    team = Team(tmp_path, limits={limit: 0.01})
+    refusal = httpx.post(gateways.http(team.path).url, headers=team.join("ada"), json="x" * 20_000)
+    assert limit in refusal.text
+    [line] = await team.audited(1)
+    assert (line["user"], line["name"], line["outcome"]) == ("ada", "/mcp", "limited")
 
 
 async def test_a_gateway_is_ready_once_its_servers_have_started_or_failed(gateways, tmp_path):

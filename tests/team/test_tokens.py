@@ -9,7 +9,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from tests.team.crew import Team, eventually
 from trunkline.access import jwks
-from trunkline.access.gate import Denied, Gate
+from trunkline.access.gate import Gate
+from trunkline.access.refusal import Refusal
 
 pytestmark = pytest.mark.anyio
 
@@ -36,9 +37,9 @@ async def sign_in(gate, token):
 
 
 async def refusal(gate, token):
-    with pytest.raises(Denied) as denied:
+    with pytest.raises(Refusal) as denied:
         await sign_in(gate, token)
-    assert token not in denied.value.text + str(denied.value.headers)
+    assert token not in str(denied.value) + str(denied.value.headers)
     return denied.value
 
 
@@ -84,8 +85,13 @@ async def test_a_token_names_its_user_and_roles(gate, provider, algorithm, make_
 async def test_a_token_with_a_wrong_claim_is_refused(gate, provider, claims, reason):
     denied = await refusal(gate, provider.token(**claims))
     assert denied.status == 401
-    assert reason in denied.text
+    assert reason in str(denied)
     assert b'error="invalid_token"' in denied.headers[0][1]
+
+
+async def test_keys_of_two_curves_may_share_an_id(gate, provider):
+    provider.rotate(ec.generate_private_key(ec.SECP384R1()), "ES384", provider.key_id)
+    assert (await sign_in(gate, provider.token())).name == "alice"
 
 
 async def test_only_the_providers_private_key_can_sign(gate, provider):
@@ -127,7 +133,7 @@ async def test_an_unverified_address_names_no_user(gate, team, provider):
     team.change(auth={"jwt": {**provider.config, "userClaim": "email"}})
     gate.reconfigure(team.config)
     assert (await sign_in(gate, provider.token(email="a@example.com"))).name == "a@example.com"
-    assert "not verified" in (await refusal(gate, provider.token(email="a@b", email_verified=False))).text
+    assert "not verified" in str(await refusal(gate, provider.token(email="a@b", email_verified=False)))
 
 
 async def test_a_known_token_stops_working_when_it_expires(gate, provider):

@@ -1,25 +1,15 @@
 """How a refused client finds the login: bearer challenges (RFC 6750) and resource metadata (RFC 9728)."""
 
-from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
+from trunkline.access.refusal import Refusal
 from trunkline.config.models import JwtConfig
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 
 
-class Denied(Exception):
-    """An HTTP refusal. Its text is for the caller."""
-
-    def __init__(self, status: int, text: str, headers: Sequence[tuple[bytes, bytes]] = ()) -> None:
-        super().__init__(text)
-        self.status = status
-        self.text = text
-        self.headers = list(headers)
-
-
-def challenge(jwt: JwtConfig | None, base_url: str, path: str, rejection: str | None) -> Denied:
+def challenge(jwt: JwtConfig | None, base_url: str, path: str, rejection: str | None) -> Refusal:
     """Return the 401 for a credential that was rejected for some reason, or for none at all."""
     fields = {"realm": "trunkline"}
     if rejection is not None:
@@ -30,7 +20,7 @@ def challenge(jwt: JwtConfig | None, base_url: str, path: str, rejection: str | 
             fields["scope"] = " ".join(jwt.scopes)
     header = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items())
     text = rejection or "This gateway needs a credential. Send it as `Authorization: Bearer KEY-OR-TOKEN`."
-    return Denied(401, text, [(b"www-authenticate", header.encode())])
+    return Refusal(401, text, [(b"www-authenticate", header.encode())])
 
 
 def metadata(jwt: JwtConfig, base_url: str, path: str) -> dict[str, Any]:

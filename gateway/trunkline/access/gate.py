@@ -4,16 +4,15 @@ import logging
 import time
 from typing import TYPE_CHECKING
 
-from trunkline.access.challenges import Denied, challenge
+from trunkline.access.challenges import challenge
 from trunkline.access.identity import Identity, Rejected, UnknownKey
 from trunkline.access.keys import PREFIX, KeyRing
+from trunkline.access.refusal import Refusal
 from trunkline.access.roles import EVERYONE, Principal, misspelled_rules, principal_of
 from trunkline.config.models import AuthConfig, Config
 
 if TYPE_CHECKING:
     from trunkline.access.tokens import Tokens
-
-__all__ = ["Denied", "Gate"]
 
 log = logging.getLogger("trunkline")
 
@@ -53,7 +52,7 @@ class Gate:
             log.warning("%s", warning)
 
     async def authenticate(self, authorization: bytes | None, base_url: str, path: str = "/mcp") -> Principal:
-        """Return who is calling the endpoint at `path`, or raise `Denied`."""
+        """Return who is calling the endpoint at `path`, or raise `Refusal`."""
         try:
             try:
                 return self._identify(authorization)
@@ -64,7 +63,7 @@ class Gate:
             if isinstance(rejection, UnknownKey) and self._tokens and not self._tokens.signing.reachable:
                 # A 401 would make the client throw away a token that may well be good.
                 text = "The identity provider's signing keys cannot be fetched. Try again shortly."
-                raise Denied(503, text, [(b"retry-after", b"5")]) from None
+                raise Refusal(503, text, [(b"retry-after", b"5")]) from None
             jwt = self._tokens.config if self._tokens else None
             raise challenge(jwt, base_url, path, str(rejection) if authorization else None) from None
 
@@ -83,7 +82,7 @@ class Gate:
         if self._open:
             return EVERYONE
         if time.monotonic() >= self._recheck_at:
-            self._recheck()
+            self.recheck()
         known = self._known.get(authorization)
         if known is not None and time.time() < known[1]:
             return known[0]
@@ -94,7 +93,8 @@ class Gate:
         self._known[authorization] = principal, identity.expires
         return principal
 
-    def _recheck(self) -> None:
+    def recheck(self) -> None:
+        """Look for changes to the key file, and to the signing keys if those are old."""
         self._recheck_at = time.monotonic() + RECHECK_SECONDS
         if self._keys is not None and self._keys.refresh():
             self._known.clear()
@@ -109,7 +109,7 @@ class Gate:
         if self._tokens is not None and not credential.startswith(_KEY_PREFIX):
             return self._tokens.verify(credential)
         # A key works as soon as `key add` has printed it.
-        self._recheck()
+        self.recheck()
         key = self._keys.find(credential) if self._keys else None
         if key is None:
             raise Rejected("The key is unknown or has been revoked.")

@@ -30,11 +30,9 @@ def add_key(config: Config, user: str, roles: list[str]) -> str:
     path = key_file(config)
     if not is_user_name(user):
         raise ConfigError("A user's name must be 1 to 256 printable characters, with no space around them.")
-    unknown = [role for role in roles if role not in config.roles]
-    if unknown or not roles:
-        problem = f"There is no role {unknown[0]!r}" if unknown else "A key needs a --role"
+    if unknown := [role for role in roles if role not in config.roles]:
         known = f"Choose from {', '.join(config.roles)}, or define" if config.roles else "Define"
-        raise ConfigError(f'{problem}. {known} one under "roles" in {config.path}.')
+        raise ConfigError(f'There is no role {unknown[0]!r}. {known} one under "roles" in {config.path}.')
     secret = PREFIX + secrets.token_hex(32)
     with _editing(path) as keys:
         now = datetime.now(UTC).replace(microsecond=0)

@@ -31,18 +31,14 @@ class Rates:
         self._windows: dict[tuple[str, float], _Window] = {}
         self._sweep_at = _SMALLEST_SWEEP
         self._tally: Tally | None = None
-        self._retired: list[Tally] = []
         self.reconfigure(config)
 
     def reconfigure(self, config: Config) -> None:
-        url = config.redis if any(role.rate for role in config.roles.values()) else None
-        if self._tally is not None and self._tally.url != url:
-            self._retired.append(self._tally)
-            self._tally = None
-        if self._tally is None and url is not None:
+        # Only the HTTP front has rates, and it refuses a change of `redis`.
+        if self._tally is None and config.redis and any(role.rate for role in config.roles.values()):
             from trunkline.access.tally import Tally
 
-            self._tally = Tally(url)
+            self._tally = Tally(config.redis)
 
     async def admit(self, principal: Principal) -> None:
         """Count one call, or raise `LimitReached`."""
@@ -61,6 +57,8 @@ class Rates:
                 place, ms_left = shared
                 window.used, window.ends = place, now + ms_left / 1000
         if place > limit:
+            # Retries must not use up a rate that is raised within the window.
+            window.used -= 1
             wait = max(window.ends - now, 0.001)
             raise LimitReached(
                 f"The rate limit of {limit} calls in {period:g} seconds is reached. "
@@ -69,9 +67,8 @@ class Rates:
             )
 
     async def close(self) -> None:
-        for tally in (*self._retired, self._tally):
-            if tally is not None:
-                await tally.close()
+        if self._tally is not None:
+            await self._tally.close()
 
     def _open(self, user: str, period: float, now: float) -> _Window:
         if len(self._windows) >= self._sweep_at:

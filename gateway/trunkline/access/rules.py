@@ -49,7 +49,7 @@ class _Glob(NamedTuple):
 
 
 class Rules:
-    """Deny by default, and any deny wins. Compared by identity: `Roles` makes one for each set of rules."""
+    """Deny by default, and any deny wins. Compared by identity: users with equal rules share one."""
 
     def __init__(self, allow: Iterable[str], deny: Iterable[str], servers: Iterable[str]) -> None:
         self._servers = list(servers)

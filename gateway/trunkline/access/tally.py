@@ -18,7 +18,6 @@ return {place, left}
 
 class Tally:
     def __init__(self, url: str) -> None:
-        self.url = url
         self._shared = SharedState(url, "rates")
         self._count = ForEachKey(self._shared, _COUNT)
 

@@ -67,7 +67,7 @@ class Tokens:
                     leeway=CLOCK_SKEW_SECONDS,
                     options={"require": ["exp"]},
                 )
-            except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
+            except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError, jwt.InvalidKeyError):
                 continue
         # A bad signature under a known id counts too: some providers rotate a key and keep its id.
         raise UnknownKey("The token is not signed by the identity provider.")

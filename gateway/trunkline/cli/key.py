@@ -11,7 +11,7 @@ from trunkline.config.load import load_config
 def run(args: argparse.Namespace) -> int:
     config = load_config(args.config)
     if args.action == "add":
-        print(add_key(config, args.user, args.role or []))
+        print(add_key(config, args.user, args.role))
         print(f"Give this key to {args.user} now: only its hash is kept.", file=sys.stderr)
     elif args.action == "revoke":
         count = revoke_keys(config, args.user)

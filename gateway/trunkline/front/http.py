@@ -3,9 +3,14 @@
 import asyncio
 import re
 from contextlib import suppress
+from http import HTTPStatus
 from time import monotonic
+from typing import Any
 
-from trunkline.access.gate import Denied, Gate
+from msgspec.structs import replace
+
+from trunkline.access.gate import Gate
+from trunkline.access.roles import Principal
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
 from trunkline.front import tls
@@ -33,6 +38,19 @@ _LONG_CALL, _QUIET_STREAM = 5.0, 15.0
 _REVOKED = "The credential has expired or been revoked."
 
 
+class _Watched(Connection):
+    """A legacy call outlives its connection, but must not outlive its credential."""
+
+    def __init__(self, orphans: set[Exchange], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._orphans = orphans
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self.exchanges:
+            self._orphans.add(self.exchanges[0])
+        super().connection_lost(exc)
+
+
 class HttpFront:
     def __init__(self, desk: Desk, host: str, port: int) -> None:
         """Raises `ConfigError`."""
@@ -48,13 +66,15 @@ class HttpFront:
         self._tls = tls.Certificate(router.config.tls) if router.config.tls else None
         self._connections: set[Connection] = set()
         self._tasks: set[asyncio.Task[None]] = set()
+        # Requests whose connection has gone.
+        self._orphans: set[Exchange] = set()
         self._sweepers = Background()
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def start(self) -> None:
         try:
             self._server = await asyncio.get_running_loop().create_server(
-                lambda: Connection(self._handle, self._connections, self._tasks),
+                lambda: _Watched(self._orphans, self._handle, self._connections, self._tasks),
                 self._host,
                 self._port,
                 ssl=self._tls.context if self._tls else None,
@@ -75,7 +95,7 @@ class HttpFront:
         Guard(config, self._host)
         if bool(config.tls) != bool(self._tls) or config.redis != self._router.config.redis:
             raise ConfigError("Turning `tls` on or off, or changing `redis`, needs a restart.")
-        if config.tls:
+        if config.tls and config.tls != self._router.config.tls:
             tls.load(config.tls)
 
     def reconfigure(self, config: Config) -> None:
@@ -85,9 +105,9 @@ class HttpFront:
     async def _handle(self, exchange: Exchange) -> None:
         try:
             response = await self._route(exchange, exchange.request)
-        except Denied as denied:
-            response = _refusal(denied.status, RpcError(INVALID_REQUEST, denied.text), denied.headers)
         except Refusal as refusal:
+            if refusal.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                self._record(exchange, "limited")
             response = _refusal(refusal.status, RpcError(INVALID_REQUEST, str(refusal)), refusal.headers)
         except LimitReached as limit:
             self._record(exchange, "limited")
@@ -147,24 +167,38 @@ class HttpFront:
             await asyncio.sleep(_SWEEP)
             if self._tls and self._router.config.tls:
                 self._tls.follow(self._router.config.tls)
+            # Otherwise a withdrawn signing key would let in the first caller after a quiet night.
+            self._gate.recheck()
+            for exchange in list(self._orphans):
+                if exchange.task is None:
+                    self._orphans.remove(exchange)
+                else:
+                    self._readmit(exchange)
             now = monotonic()
             for connection in list(self._connections):
                 connection.sweep(now)
                 if connection.exchanges:
                     self._look_after(connection.exchanges[0], now)
 
-    def _look_after(self, exchange: Exchange, now: float) -> None:
+    def _readmit(self, exchange: Exchange) -> Principal | None:
+        """Give a request under way the rights that its credential has now, or end it."""
         viewer = exchange.viewer
         if viewer is None or exchange.task is None:
-            return
+            return None
         principal = self._gate.current(exchange.request.headers.get(b"authorization"))
         if principal is None or principal.name != viewer.user:
             exchange.task.cancel(_REVOKED)
-            return
+            return None
         viewer.principal = principal
-        if exchange.session:
-            exchange.session.listener.viewer.principal = principal
-            self._sessions.in_use(exchange.session)
+        return principal
+
+    def _look_after(self, exchange: Exchange, now: float) -> None:
+        if (principal := self._readmit(exchange)) is None:
+            return
+        if session := exchange.session:
+            # A copy, since the viewer is also that of the latest request, which may hold a weaker key.
+            session.listener.viewer = replace(session.listener.viewer, principal=principal)
+            self._sessions.in_use(session)
         if exchange.complete and now - exchange.last_sent > (
             _QUIET_STREAM if exchange.streaming else _LONG_CALL
         ):

@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs
 
 from trunkline.access.challenges import METADATA_PATH, metadata
-from trunkline.access.gate import Denied, Gate
+from trunkline.access.gate import Gate
 from trunkline.config.models import AuthConfig
 from trunkline.front.status import Status, assets
-from trunkline.front.web import Request, Response
+from trunkline.front.web import Refusal, Request, Response
 from trunkline.protocol import wire
 from trunkline.protocol.errors import ServerFailure
 from trunkline.routing.router import Router
 
 # Whether or not such a server exists: the answer needs no credential.
-_METADATA = re.compile(re.escape(METADATA_PATH) + r"(/mcp|/servers/.+/mcp)?")
+_METADATA = re.compile(re.escape(METADATA_PATH) + r"((/servers/.+)?/mcp/?)?")
 _HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
 # The page shows servers' text. It never treats that as markup, and the browser would refuse if it did.
 _PAGE_HEADERS = (
@@ -66,8 +66,8 @@ class Operations:
                 caller = await self._gate.authenticate(
                     request.headers.get(b"authorization"), request.base_url
                 )
-            except Denied as denied:
-                return _error(denied.status, denied.text, *denied.headers)
+            except Refusal as refusal:
+                return _error(refusal.status, str(refusal), *refusal.headers)
             if not caller.admin:
                 return _error(403, 'This needs a role with "admin": true.')
         return await route.answer(request)
@@ -89,7 +89,7 @@ class Operations:
         """Give a load balancer one value for each user, which stays the same when their token changes."""
         try:
             caller = await self._gate.authenticate(request.headers.get(b"authorization"), request.base_url)
-        except Denied:
+        except Refusal:
             # The request itself is refused next, with the challenge for its own path.
             return Response(204, headers=_HEADERS)
         affinity = hashlib.sha256(caller.name.encode()).hexdigest()[:16].encode()

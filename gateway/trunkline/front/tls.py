@@ -8,8 +8,8 @@ from trunkline.config.models import TlsConfig
 from trunkline.observe.log import logger
 
 
-def load(files: TlsConfig, context: ssl.SSLContext | None = None) -> ssl.SSLContext:
-    context = context or ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+def load(files: TlsConfig) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     try:
         context.load_cert_chain(files.cert, files.key, password="")
     except OSError as error:
@@ -31,9 +31,9 @@ class Certificate:
         if self._seen == before:
             return
         try:
-            # A trial first, since a pair that is half replaced would spoil the context in use.
-            load(files)
-            load(files, self.context)
+            # The listener keeps its first context, which from now on hands connections to the new one.
+            # Loading into it would not do: it keeps one certificate for each type of key.
+            self.context.wrap_bio = load(files).wrap_bio  # type: ignore[method-assign]
         except ConfigError as error:
             logger.error("Keeping the certificate in use. %s", error)
         else:

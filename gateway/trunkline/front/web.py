@@ -1,10 +1,10 @@
 """An HTTP request and its response, as handlers see them."""
 
-from collections.abc import Sequence
-
 from msgspec import Struct
 
-Headers = Sequence[tuple[bytes, bytes]]
+from trunkline.access.refusal import Headers, Refusal
+
+__all__ = ["Headers", "Refusal", "Request", "Response"]
 
 
 class Request(Struct, gc=False):
@@ -21,12 +21,3 @@ class Response(Struct, gc=False):
     body: bytes = b""
     content_type: bytes = b"application/json"
     headers: Headers = ()
-
-
-class Refusal(Exception):
-    """Ends a request with an HTTP error. The text says why, and what to do."""
-
-    def __init__(self, status: int, text: str, headers: Headers = ()) -> None:
-        super().__init__(text)
-        self.status = status
-        self.headers = headers

@@ -25,10 +25,10 @@ MAX_NAME_LENGTH = 2048
 CLOSE_SECONDS = 5
 
 _URI_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
-# API keys and JWTs, which a URI or a payload may quote. Each pattern starts with fixed text, which makes
-# it quick to look for, and a JWT is tried only at the start of a word, which keeps the search linear.
+# API keys, even cut short, and JWTs, which a URI or a payload may quote. Each pattern starts with fixed
+# text, which is quick to look for. A JWT is tried only at the start of a word, so the search is linear.
 _CREDENTIALS = (
-    re.compile(r"tlk_[0-9a-f]{64}"),
+    re.compile(r"tlk_[0-9a-f]{16,}"),
     re.compile(
         r"eyJ(?:(?<![\w-]eyJ)|(?<=\\[nrt]eyJ)|(?<=%[0-9A-F]{2}eyJ))[\w-]++\.[\w-]++\.[\w-]*", re.ASCII
     ),
@@ -46,7 +46,8 @@ class Audit:
                 'Create its folder, or point "audit" at a place that Trunkline may write to.'
             ) from None
         self._lines: deque[bytes] = deque()
-        self._unwritten = memoryview(b"")
+        # The lines being written, and how many of their bytes are in the file.
+        self._batch, self._sent = b"", 0
         # Each total has one writer, the event loop or the thread, so none needs a lock.
         self._queued_bytes = self._written_bytes = 0
         self._dropped = self._reported = 0
@@ -113,11 +114,13 @@ class Audit:
         self._file.close()
 
     def _flush(self) -> None:
-        # What a failed write left over goes first, and into the same file, so that no line is torn.
-        self._write()
-        if not self._lines and self._dropped == self._reported:
+        if not (self._batch or self._lines) and self._dropped == self._reported:
             return
-        self._follow_rotation()
+        # Before any write, since a full disk gets a deleted file's room back only once that is closed.
+        if self._follow_rotation() or not os.fstat(self._file.fileno()).st_size:
+            # A line that a failed write has torn starts over, now that its beginning is gone.
+            self._sent = self._batch.rfind(b"\n", 0, self._sent) + 1
+        self._write()
         batch = b"".join([self._lines.popleft() for _ in range(len(self._lines))])
         taken = len(batch)
         if dropped := self._dropped - self._reported:
@@ -129,18 +132,20 @@ class Audit:
         for credential in _CREDENTIALS:
             # The first letters stay: they tell the kind, and the `t` may belong to a JSON escape.
             text = credential.sub(lambda found: f"{found[0][:3]}***", text)
-        self._unwritten = memoryview(text.encode())
+        self._batch = text.encode()
         self._written_bytes += taken
         self._write()
 
     def _write(self) -> None:
-        while self._unwritten:
-            self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
-        self._unwritten = memoryview(b"")
+        while self._sent < len(self._batch):
+            self._sent += self._file.write(memoryview(self._batch)[self._sent :])
+        self._batch, self._sent = b"", 0
 
-    def _follow_rotation(self) -> None:
+    def _follow_rotation(self) -> bool:
+        """Open the file again if its name now stands for another, and return whether it did."""
         with suppress(FileNotFoundError):
             if os.path.samestat(os.stat(self._config.path), os.fstat(self._file.fileno())):
-                return
+                return False
         rotated, self._file = self._file, self._open()
         rotated.close()
+        return True

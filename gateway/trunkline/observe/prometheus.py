@@ -46,7 +46,9 @@ class _Snapshot(Collector):
 
     def collect(self) -> Iterator[Metric]:
         calls = CounterMetricFamily("trunkline_calls", "Calls, reads and gets.", labels=["server", "outcome"])
-        seconds = HistogramMetricFamily("trunkline_call_seconds", "How long they took.", labels=["server"])
+        seconds = HistogramMetricFamily(
+            "trunkline_call_seconds", "Duration of calls, reads and gets.", labels=["server"]
+        )
         for name, counts in self._counts.items():
             for outcome, count in counts.outcomes.items():
                 calls.add_metric([name, outcome], count)
@@ -62,9 +64,9 @@ class _Snapshot(Collector):
             yield counter
 
         state = GaugeMetricFamily(
-            "trunkline_server_state", "1 for its present state.", labels=["server", "state"]
+            "trunkline_server_state", "1 for the server's state.", labels=["server", "state"]
         )
-        instances = GaugeMetricFamily("trunkline_server_instances", "Its instances.", labels=["server"])
+        instances = GaugeMetricFamily("trunkline_server_instances", "Running instances.", labels=["server"])
         for server in self._servers:
             state.add_metric([server.name, server.state], 1)
             instances.add_metric([server.name], server.instances)
