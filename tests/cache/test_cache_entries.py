@@ -152,7 +152,7 @@ async def test_nothing_stale_is_served_otherwise(staged, window, error):
     ],
 )
 async def test_a_resource_is_kept_as_the_server_or_the_config_says(staged, rules, hints, advertised):
-    stage = staged(cache_resources=rules)
+    stage = staged(modern=True, cache_resources=rules)
     stage.server.always(hints)
     await stage.read()
     await asyncio.sleep(BRIEF)

@@ -234,7 +234,7 @@ def test_cache_clear_says_what_is_wrong_with_the_url():
     unreachable = trunkline("cache", "clear", "--url", f"http://127.0.0.1:{free_port()}")
     assert (unreachable.returncode, "Cannot reach" in unreachable.stderr) == (1, True)
     malformed = trunkline("cache", "clear", "--url", "8000")
-    assert (malformed.returncode, "--url must be" in malformed.stderr) == (2, True)
+    assert (malformed.returncode, "not a web address" in malformed.stderr) == (2, True)
 
 
 def test_new_roots_drop_what_was_answered_under_the_old_ones(gateways):

@@ -4,15 +4,17 @@ import argparse
 import os
 import ssl
 import sys
+from urllib.parse import urljoin
 
 import httpx
 import truststore
 
+from trunkline.config.endpoints import gateway_endpoint
 from trunkline.config.errors import ConfigError
 
 
 def run(args: argparse.Namespace) -> int:
-    endpoint = _endpoint(args.url)
+    endpoint = urljoin(gateway_endpoint(args.url), "/cache/clear")
     key = os.environ.get("TRUNKLINE_KEY", "").strip()
     if not (key.isascii() and key.isprintable()):
         raise ConfigError("TRUNKLINE_KEY holds characters that no key has. Set it to the key alone.")
@@ -24,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
             verify=truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             timeout=30,
         )
-    except httpx.HTTPError as error:
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
         print(f"Cannot reach a gateway at {endpoint}: {error}. Is it running with --http?", file=sys.stderr)
         return 1
     if problem := _problem(response):
@@ -32,16 +34,6 @@ def run(args: argparse.Namespace) -> int:
         return 1
     print("Cleared the cache." if args.server is None else f"Cleared the cache of {args.server}.")
     return 0
-
-
-def _endpoint(url: str) -> httpx.URL:
-    try:
-        given = httpx.URL(url)
-    except httpx.InvalidURL:
-        given = httpx.URL()
-    if given.scheme not in ("http", "https") or not given.host:
-        raise ConfigError("--url must be the gateway's address, such as http://127.0.0.1:8000/mcp")
-    return httpx.URL(scheme=given.scheme, netloc=given.netloc, path="/cache/clear")
 
 
 def _problem(response: httpx.Response) -> str | None:

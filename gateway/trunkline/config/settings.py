@@ -81,6 +81,8 @@ def _note_unknown(where: str, written: Document, model: type[models.Section], no
     # Every key of these sections bounds or guards something.
     if unknown := unknown_keys(f"{where}.", written, keys_of(model), keys_of(model)):
         notes.append(f"{where}: unknown keys are ignored: {', '.join(unknown)}")
+        if where == "cache":
+            notes.append('cache: the tools to cache are named in a server\'s own "cache", not here')
 
 
 def _check_role(where: str, written: Any, notes: list[str]) -> None:

@@ -2,10 +2,9 @@
 
 import os
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from trunkline.config.documents import Document
-from trunkline.config.errors import ConfigError
+from trunkline.config.endpoints import gateway_endpoint
 from trunkline.config.variables import escape
 from trunkline.install.editing import Draft
 from trunkline.install.entry import gateway_entry
@@ -15,7 +14,7 @@ from trunkline.install.plans import Plan
 def remote_entry(plan: Plan, url: str, config: Draft, config_path: Path) -> Document:
     """Return the entry that reaches `url`. If that takes a bridge, its one server is put into `config`."""
     client = plan.target.client
-    server: Document = {"url": escape(_endpoint(url))}
+    server: Document = {"url": escape(gateway_endpoint(url))}
     key = os.environ.get("TRUNKLINE_KEY", "").strip()
     if not key:
         plan.warnings.append("If the gateway asks for a key, set TRUNKLINE_KEY and run this again.")
@@ -33,17 +32,3 @@ def remote_entry(plan: Plan, url: str, config: Draft, config_path: Path) -> Docu
     # The team's gateway has already fitted the names.
     config.put(("maxNameLength",), 128)
     return gateway_entry(client, config_path, ())
-
-
-def _endpoint(url: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-    except ValueError:
-        parts = urlsplit("")
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise ConfigError("--url: is not a web address. Write it as in https://mcp.example.com/mcp.")
-    if parts.username or parts.query:
-        raise ConfigError(
-            "--url: holds a password or a query. Give the plain address, and the key in TRUNKLINE_KEY."
-        )
-    return parts._replace(path=parts.path.rstrip("/") or "/mcp", fragment="").geturl()
