@@ -89,6 +89,21 @@ async def test_requests_past_the_buffer_are_refused_by_name(serve, record):
         assert await client.report("a__release", **large) == "done"
 
 
+@pytest.mark.parametrize("size", [0, 70_000, 1_000_000])
+async def test_a_modern_client_that_leaves_cancels_its_call_whatever_its_size(gateways, record, size):
+    gateway = gateways.http(config(a=entry(record=str(record))))
+    async with connect(gateway, MODERN) as client:
+        body = json.dumps(client.message("tools/call", {"name": "a__wait", "arguments": {}}, id=1)).encode()
+    with Wire(gateway) as wire:
+        # This widens TCP's window, so that a middling body comes in one read.
+        assert wire.post(call("a__echo") + b" " * 2**22)[0] == 200
+        del wire.headers["Mcp-Session-Id"]
+        named = {"MCP_Protocol_Version": MODERN, "Mcp_Method": "tools/call", "Mcp_Name": "a__wait"}
+        wire.send(wire.request(body + b" " * size, **named))
+        await eventually(lambda: calls(record, "wait"))
+    await eventually(lambda: "notifications/cancelled" in record.read_text())
+
+
 async def test_promised_bodies_that_never_come_lock_nobody_out(gateways):
     gateway = gateways.http(config(a=entry()))
     with ExitStack() as stack:
@@ -141,7 +156,8 @@ async def test_a_stream_that_is_never_read_takes_bounded_memory(gateways):
         assert peak_megabytes(gateway) < before + 50
 
 
-async def test_a_flooding_client_leaves_others_their_turn(gateways):
+@pytest.mark.parametrize("kind", ["calls", "chunks"])
+async def test_a_flooding_client_leaves_others_their_turn(gateways, kind):
     gateway = gateways.http(config(a=entry(), b=rogue()))
     async with connect(gateway, MODERN) as client:
         await client.names()
@@ -150,8 +166,11 @@ async def test_a_flooding_client_leaves_others_their_turn(gateways):
 
             def flood():
                 with suppress(OSError):
-                    while True:
+                    while kind == "calls":
                         wire.send(wire.request(call("b__pid")) * 1000)
+                    wire.send(wire.head(Transfer_Encoding="chunked"))
+                    while True:
+                        wire.send(b"1\r\n \r\n" * 100_000)
 
             threading.Thread(target=flood, daemon=True).start()
             async with asyncio.timeout(30):

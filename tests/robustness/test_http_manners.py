@@ -63,6 +63,19 @@ def test_a_chunked_body_with_a_trailer(wire):
     assert wire.is_well()
 
 
+def test_a_body_in_tiny_chunks_takes_little_more_memory_than_its_size(gateway, wire):
+    before = peak_megabytes(gateway)
+    wire.send(wire.head(Transfer_Encoding="chunked") + chunked(b"  ") * 400_000 + chunked(ECHO, b""))
+    assert wire.result() == {"x": 1}
+    assert peak_megabytes(gateway) < before + 10
+
+
+def test_a_length_may_have_leading_zeros(wire):
+    body = ECHO + b" " * 500_000
+    wire.send(wire.head(Content_Length=f"{len(body):05000}") + body)
+    assert wire.result() == {"x": 1}
+
+
 def test_expect_gets_a_go_ahead_or_an_early_refusal(wire):
     wire.send(wire.head(Content_Length=len(ECHO), Expect="100-continue"))
     assert wire.response()[0] == 100

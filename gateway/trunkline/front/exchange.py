@@ -49,6 +49,11 @@ class Exchange(Outlet):
         if self._stirred is not None and not self._stirred.done():
             self._stirred.set_result(None)
 
+    @property
+    def promised(self) -> int:
+        # The parser has checked the number, but lets more leading zeros through than `int` takes.
+        return int(self.request.headers.get(b"content-length", b"").lstrip(b"0") or 0)
+
     def body(self, account: Account) -> bytes:
         """Take the complete body, and count it against its user's room until the response."""
         if self.size > account.message_limit:
@@ -63,7 +68,7 @@ class Exchange(Outlet):
         """Wait for the rest of the body, refusing it before it takes memory that its user may not have."""
         self.is_uploading = True
         # Only what has arrived is counted, or empty promises could use up the user's room.
-        promised, held = int(self.request.headers.get(b"content-length", 0)), 0
+        promised, held = self.promised, 0
         try:
             while not self.complete:
                 if self.finished:

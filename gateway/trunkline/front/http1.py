@@ -28,6 +28,10 @@ _UNCLAIMED = 2**16
 _PATIENCE = 75.0
 # A refused body is read on for a moment, or the client would see a reset in place of the refusal.
 _LINGER = 5.0
+# A read may hold thousands of chunks or requests. It is parsed in slices, for so many seconds a turn.
+_SLICE, _TURN = 2**13, 0.001
+# Pieces of a body are joined up to this size, since each takes some 120 bytes besides its own.
+_CRUMB = 2**10
 _BAD_REQUEST, _HEAD_TOO_LARGE = b"400 Bad Request", b"431 Request Header Fields Too Large"
 
 
@@ -46,6 +50,7 @@ class Connection(asyncio.Protocol):
         self._tasks = tasks
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpRequestParser(self)
+        self._unparsed: bytes | memoryview = b""
         self._incoming: Exchange | None = None
         self._url = self._last_url = self._query = b""
         self._path = ""
@@ -70,13 +75,36 @@ class Connection(asyncio.Protocol):
             exchange.disconnected()
         # The parser points back here; without this the connection would wait for the cycle collector.
         del self._parser
-        self._incoming = None
+        self._incoming, self._unparsed = None, b""
 
     # Reading
 
     def data_received(self, data: bytes) -> None:
-        self._head_size += len(data)
-        rest: bytes | memoryview = data
+        if self._unparsed:
+            self._unparsed = memoryview(b"".join((self._unparsed, data)))
+        elif len(data) > _SLICE:
+            self._unparsed = memoryview(data)
+            self._take_turn()
+        else:
+            self._parse(data)
+
+    def _take_turn(self) -> None:
+        until = monotonic() + _TURN
+        while not self._paused and not self._transport.is_closing():
+            if not self._unparsed:
+                self._transport.resume_reading()
+                return
+            if monotonic() > until:
+                self._transport.pause_reading()
+                self._loop.call_soon(self._take_turn)
+                return
+            # A body of known length costs the parser next to nothing.
+            size = max(_SLICE, self._incoming.promised - self._incoming.size if self._incoming else 0)
+            piece, self._unparsed = self._unparsed[:size], self._unparsed[size:] or b""
+            self._parse(piece)
+
+    def _parse(self, rest: bytes | memoryview) -> None:
+        self._head_size += len(rest)
         while not self._deaf:
             try:
                 self._parser.feed_data(rest)
@@ -109,7 +137,7 @@ class Connection(asyncio.Protocol):
         self._url, self._headers = b"", {}
         self._parser = httptools.HttpRequestParser(self)
         lines = b"".join(b"%b: %b\r\n" % pair for pair in headers.items())
-        self.data_received(b"%b %b HTTP/1.1\r\n%b\r\n" % (method, url, lines))
+        self._parse(b"%b %b HTTP/1.1\r\n%b\r\n" % (method, url, lines))
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -148,6 +176,8 @@ class Connection(asyncio.Protocol):
         exchange.parts.append(data)
         exchange.size += len(data)
         if exchange.is_uploading:
+            if len(parts := exchange.parts) > 1 and len(parts[-2]) < _CRUMB:
+                parts[-2:] = [parts[-2] + data]
             self._deadline = monotonic() + _PATIENCE
             exchange.stir()
         elif exchange.size > _UNCLAIMED:
@@ -161,6 +191,9 @@ class Connection(asyncio.Protocol):
             exchange.complete = True
             if exchange.is_uploading:
                 exchange.stir()
+            elif self._paused and self._answering and len(self.exchanges) < 2:
+                # Only reading shows that a client has left.
+                self.resume()
             if exchange.finished and not exchange.keep_alive:
                 self._transport.close()
 
@@ -172,7 +205,10 @@ class Connection(asyncio.Protocol):
     def resume(self) -> None:
         if self._paused and not self._transport.is_closing():
             self._paused = False
-            self._transport.resume_reading()
+            if self._unparsed:
+                self._loop.call_soon(self._take_turn)
+            else:
+                self._transport.resume_reading()
 
     # Answering
 
