@@ -44,6 +44,13 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(data)
         self.close_connection = True
 
+    def flood(self, piece):
+        """Repeat a piece of an event stream until the gateway hangs up."""
+        self.hang_up(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+        self.wfile.write(b'data: {"jsonrpc":"2.0","id":"first","method":"ping"}\n\n')
+        while True:
+            self.wfile.write(piece * (2**18 // len(piece)))
+
     def reply(self):
         outcome = {"error": {"code": -32601, "message": "Method not found"}}
         if self.message["method"] in RESULTS:
@@ -51,7 +58,9 @@ class Handler(BaseHTTPRequestHandler):
         return json.dumps({"jsonrpc": "2.0", "id": self.message["id"], **outcome}).encode()
 
     def do_GET(self):
-        if self.headers["Last-Event-ID"] and self.server.resumed:
+        if self.server.stream:
+            self.server.stream(self)
+        elif self.headers["Last-Event-ID"] and self.server.resumed:
             self.answer(200, self.server.resumed, Content_Type="text/event-stream")
         else:
             self.answer(405)
@@ -66,7 +75,7 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(307, Location=self.server.moved[self.path])
         elif self.message.get("method") == "tools/call" and self.server.faults:
             self.server.faults.popleft()(self)
-        elif "id" in self.message:
+        elif "id" in self.message and "method" in self.message:
             self.answer(200, self.reply(), Content_Type="application/json", Mcp_Session_Id="one")
         else:
             self.answer(202)
@@ -88,6 +97,7 @@ def remote(certificate=None):
     """Each of `faults` answers one call. As a proxy, it answers for any host, or tunnels to a local port."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.faults, server.seen, server.moved, server.tunnel, server.resumed = deque(), [], {}, None, None
+    server.stream = None
     server.origin = f"http://127.0.0.1:{server.server_port}"
     server.url = f"{server.origin}/mcp"
     server.calls = lambda: [headers for method, _, headers in server.seen if method == "tools/call"]

@@ -62,6 +62,9 @@ class Tools:
         write(self.reply({"value": "first"}))
         return "second"
 
+    def undefined(self):
+        write(b'{"jsonrpc":"2.0","id":%d}\n' % self.id)
+
     def nested(self):
         write(self.reply({"value": "?"}).replace(b'"?"', b"[" * 100_000 + b"]" * 100_000))
         time.sleep(0.01)

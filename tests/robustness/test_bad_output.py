@@ -43,6 +43,7 @@ async def test_an_unreadable_reply_fails_only_its_call_and_takes_no_memory(serve
         pid, before = await value(client, "bad__pid"), peak_megabytes(gateway)
         assert "nested too deeply" in await failure(client, "bad__nested")
         assert "limits.messageMegabytes" in await failure(client, "bad__huge", megabytes=200)
+        assert 'neither "result" nor "error"' in await failure(client, "bad__undefined")
         assert await value(client, "bad__pid") == pid
         assert peak_megabytes(gateway) < before + 30
 
@@ -95,7 +96,7 @@ async def test_calls_to_a_child_that_stopped_reading_take_no_lasting_memory(serv
     async with connect(gateway) as client:
         while (await client.call("bad__pid")).get("isError"):
             pass
-        await value(client, "bad__go_deaf")
+        await client.call("bad__go_deaf")
         before = peak_megabytes(gateway)
         for _ in range(12):
             texts = await asyncio.gather(*(failure(client, "bad__pid", x="x" * 2**20) for _ in range(10)))

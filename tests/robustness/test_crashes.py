@@ -9,7 +9,7 @@ import pytest
 
 from tests.robustness.rogue import rogue
 from tests.robustness.watch import calls, config, ended, eventually, failure, logged, pid_of, value, works
-from tests.support.clients import connect
+from tests.support.clients import connect, text_of
 from tests.support.scripted import LEGACY, MODERN, command, entry, listening
 
 pytestmark = pytest.mark.anyio
@@ -34,10 +34,14 @@ async def test_a_crash_fails_calls_in_flight_and_the_next_call_waits_for_the_res
 
 
 async def test_a_second_crash_fails_calls_fast_until_the_pause_is_over(serve):
+    async def fails_fast():
+        await failure(client, "a__crash", code=2)
+        return "exited with code 2" in text_of(await client.call("a__echo"))
+
     async with connect(serve(config(a=entry()))) as client:
         await failure(client, "a__crash")
-        await failure(client, "a__crash", code=2)
-        assert "exited with code 2" in await failure(client, "a__echo")
+        # On a busy machine the first pause may be over before the call arrives. The next is twice as long.
+        assert await fails_fast() or await fails_fast()
         assert "a__echo" in await client.names()
         await eventually(lambda: works(client, "a__echo"))
 

@@ -6,7 +6,17 @@ import json
 import pytest
 
 from tests.robustness.rogue import rogue
-from tests.robustness.watch import config, ended, eventually, is_running, logged, pid_of, works
+from tests.robustness.watch import (
+    config,
+    ended,
+    eventually,
+    failure,
+    is_running,
+    logged,
+    pid_of,
+    value,
+    works,
+)
 from tests.support.clients import Failure, connect
 from tests.support.scripted import LEGACY, MODERN, entry
 
@@ -128,3 +138,18 @@ async def test_new_limits_apply_without_a_restart(serve):
         outcomes = await asyncio.gather(*both, return_exceptions=True)
         assert sorted(isinstance(outcome, Failure) for outcome in outcomes) == [False, True]
         assert await pid_of(client, "a") == pid
+
+
+async def test_new_limits_reach_a_server_that_is_running(gateways):
+    gateway = gateways.http(config({"messageMegabytes": 1, "hungAfter": 600}, a=rogue(timeout=600)))
+    async with connect(gateway) as client:
+        pid = await value(client, "a__pid")
+        assert "limits.messageMegabytes" in await failure(client, "a__huge", megabytes=2)
+        await save(gateway, config({"messageMegabytes": 4, "hungAfter": 0.5}, a=rogue(timeout=600)))
+        assert len(await value(client, "a__huge", megabytes=2)) == 2 * 2**20
+        assert await value(client, "a__pid") == pid
+
+        stuck = client.spawn(client.call("a__block", {"seconds": 600}))
+        await logged(gateway, "blocking")
+        stuck.cancel()
+        await ended(pid)

@@ -1,16 +1,19 @@
 """Remote servers that fail, and the ways to them."""
 
+import asyncio
 import gzip
 import os
 import re
+from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.robustness.remote import remote, self_signed
 from tests.robustness.watch import config, eventually, failure, logged, peak_megabytes, pid_of, works
 from tests.support.clients import connect
 from tests.support.programs import free_port
-from tests.support.scripted import LEGACY, MODERN, listening
+from tests.support.scripted import LEGACY, MODERN, entry, listening
 
 pytestmark = pytest.mark.anyio
 
@@ -21,6 +24,8 @@ FAULTS = [
     (lambda to: to.answer(500, b'{"error": "oops"}'), "HTTP 500"),
     (lambda to: to.answer(502, PAGE, Content_Type="text/html"), "HTTP 502"),
     (lambda to: to.answer(503), "HTTP 503"),
+    (lambda to: to.answer(503, Retry_After="Fri, 01 Jan 2100 00:00:00 GMT"), "retry after Fri, 01 Jan 2100"),
+    (lambda to: to.hang_up(b"HTTP/1.0 500 Ung\xfcltig\r\n\r\n"), "HTTP 500 Ung"),
     (lambda to: to.answer(403), "HTTP 403 .*credentials"),
     (lambda to: to.answer(302, Location="/mcp"), "HTTP 302"),
     (lambda to: to.answer(200, PAGE, Content_Type="text/html"), "HTML"),
@@ -28,8 +33,8 @@ FAULTS = [
     (lambda to: to.answer(202), "without a reply"),
     (lambda to: to.answer(200, to.reply()[:-5], Content_Type="application/json"), "cannot be read"),
     (lambda to: to.answer(200, b"x" * 2**21), "limits.messageMegabytes"),
-    (lambda to: to.hang_up(), "request failed"),
-    (lambda to: to.hang_up(b"SSH-2.0-OpenSSH\r\n\r\n"), "request failed"),
+    (lambda to: to.hang_up(), "closed the connection"),
+    (lambda to: to.hang_up(b"SSH-2.0-OpenSSH\r\n\r\n"), "not valid HTTP"),
     (lambda to: to.hang_up(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n{"), "dropped"),
     (lambda to: to.hang_up(STREAM + b"7\r\ndata: {\r\n"), "dropped"),
     (lambda to: to.hang_up(STREAM + b"7\r\nid: 1\n\n\r\n"), "dropped"),
@@ -52,6 +57,45 @@ async def test_each_fault_is_named_is_not_retried_and_passes(gateways):
                 assert await client.report("far__work") == "done"
                 assert len(server.calls()) == 2 * number
         await logged(gateway, "WARNING far: it answered HTTP 503")
+
+
+async def test_a_long_header_is_no_fault(gateways):
+    with remote() as server:
+        server.faults.append(lambda to: to.answer(200, to.reply(), Set_Cookie="x" * 30_000))
+        async with connect(gateways.stdio(config(far={"url": server.url}))) as client:
+            assert await client.report("far__work") == "done"
+
+
+@pytest.mark.parametrize("transport", ["http", "sse"])
+@pytest.mark.parametrize(
+    "piece", [b":\r", b"data: x\n\n", b'data: {"jsonrpc":"2.0","id":1,"method":"ping"}\n\n']
+)
+async def test_a_flooded_stream_blocks_nothing(gateways, transport, piece):
+    with remote() as server:
+        server.stream = lambda to: to.flood(b"event: endpoint\ndata: /mcp\n\n" * (transport == "sse") + piece)
+        gateway = gateways.http(config(far={"url": server.url, "transport": transport}, good=entry()))
+        process = psutil.Process(gateway.process.pid)
+        async with connect(gateway) as client, asyncio.timeout(30):
+            await eventually(lambda: any(method is None for method, _, _ in server.seen))
+            before = peak_megabytes(gateway)
+            for number in range(100):
+                assert await client.report("good__echo", n=number) == {"n": number}
+                assert process.num_fds() < 100
+            assert peak_megabytes(gateway) < before + 60
+        assert "Traceback" not in gateway.log
+
+
+async def test_the_kernel_probes_a_quiet_stream(gateways):
+    def is_probed():
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        # The peer's address, and the kind of timer that is running.
+        return any(row[2].endswith(f":{port:04X}") and row[5].startswith("02:") for row in rows)
+
+    port = free_port()
+    with listening("http", LEGACY, port=port) as url:
+        async with connect(gateways.stdio(config(far={"url": url}))) as client:
+            assert await works(client, "far__echo")
+            await eventually(is_probed)
 
 
 async def test_a_compressed_reply_is_refused_before_it_is_unpacked(gateways):
@@ -140,6 +184,15 @@ async def test_headers_follow_a_redirect_only_within_the_origin(gateways):
             assert "redirects more than" in await failure(client, "loop__work")
         assert all(sent["X-Api-Key"] == "secret-two" for _, _, sent in home.seen)
         assert other.calls() and not any("secret" in str(sent) for _, _, sent in other.seen)
+
+
+async def test_five_redirects_are_followed_and_no_more(gateways):
+    with remote() as server:
+        server.moved = {f"/{left}": f"/{left - 1}" for left in range(1, 7)}
+        servers = config(five={"url": f"{server.origin}/5"}, six={"url": f"{server.origin}/6"})
+        async with connect(gateways.stdio(servers)) as client:
+            assert await client.report("five__work") == "done"
+            assert "redirects more than 5 times" in await failure(client, "six__work")
 
 
 async def test_the_proxy_is_used_except_for_loopback(gateways):

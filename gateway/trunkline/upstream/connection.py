@@ -7,7 +7,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, Protocol
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol import envelope
@@ -16,7 +16,7 @@ from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.protocol.framing import Oversize
 from trunkline.protocol.revisions import MODERN
-from trunkline.protocol.wire import Fields, value_of
+from trunkline.protocol.wire import Fields, fields_of, value_of
 
 # One timer looks at all deadlines, since a timer for each call would cost more than relaying it.
 _SWEEP = 0.1
@@ -141,6 +141,8 @@ class Connection:
         except Unreadable as problem:
             if problem.is_reply and (request := self.pending.get(problem.id, origin)):
                 self.fail(request, ServerFailure(f"its reply cannot be read: {problem}"))
+            elif (request := self.pending.get(problem.id)) and _is_bare(frame):
+                self.fail(request, ServerFailure('its reply has neither "result" nor "error"'))
             else:
                 self._skip(frame)
 
@@ -215,3 +217,10 @@ class Connection:
         self.retire(reason)
         for request in list(self.pending.values()):
             self.fail(request, ServerFailure(reason))
+
+
+def _is_bare(frame: bytes | Oversize) -> bool:
+    """Recognise the reply that JavaScript writes when a result is `undefined`."""
+    with suppress(UnicodeDecodeError):
+        return isinstance(frame, bytes) and fields_of(Raw(frame)).keys() == {"jsonrpc", "id"}
+    return False

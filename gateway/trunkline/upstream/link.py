@@ -39,6 +39,11 @@ class Link:
         self.probed = False
         self.closed = asyncio.Event()
 
+    def follow_limits(self) -> None:
+        self.connection.limit = self._site.message_limit
+        if isinstance(self.child, Pipes):
+            self.child.follow_limit()
+
     async def start(self) -> None:
         """Start the process, if there is one. It gets ready while the first client is awaited."""
         if self._launch.command is None:

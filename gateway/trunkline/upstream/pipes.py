@@ -9,6 +9,7 @@ from trunkline.protocol.framing import Lines, Oversize
 from trunkline.upstream.child import LAST_WORDS, REST, Child
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.reaper import Reaper
+from trunkline.upstream.turns import BURST
 
 # A child that has read nothing for this many seconds, with this many bytes waiting, gets no more.
 _STALLED = 1.0
@@ -16,8 +17,6 @@ _BACKLOG = 16 * 2**20
 # What holding a frame costs, besides its bytes.
 _OVERHEAD = 200
 _ONE_WRITE = 2**16
-# More lines than this in one read are a flood, and are taken in turns with everyone else's work.
-_BURST = 256
 _JUNK_SHOWN = 5
 # A last reply may be behind a flood, so the news of an exit is put off up to so many times.
 _REPRIEVES = 10
@@ -39,6 +38,9 @@ class Pipes(Child):
         self._flood: deque[bytes | Oversize] = deque()
         self._flooded_at = 0.0
         self._reprieves = _REPRIEVES
+
+    def follow_limit(self) -> None:
+        self._lines.limit = self._connection.limit
 
     def send(self, frame: bytes, request: Pending | None) -> None:
         if self._stdin.is_closing():
@@ -94,7 +96,7 @@ class Pipes(Child):
             super().pipe_data_received(fd, data)
             return
         lines = self._lines.feed(data)
-        if len(lines) <= _BURST and not self._flood:
+        if len(lines) <= BURST and not self._flood:
             for line in lines:
                 self._connection.receive(line)
             return
@@ -109,7 +111,7 @@ class Pipes(Child):
 
     def _take_turn(self) -> None:
         started = monotonic()
-        self._take_flood(_BURST)
+        self._take_flood(BURST)
         self._flooded_at = monotonic()
         if self._flood:
             self._loop.call_later(self._flooded_at - started, self._take_turn)

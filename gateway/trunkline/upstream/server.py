@@ -41,6 +41,11 @@ class Server:
             yield self.model
         yield from self._instances.values()
 
+    def follow_limits(self) -> None:
+        for instance in self.instances():
+            if link := instance.supervisor.link:
+                link.follow_limits()
+
     def _slot(self, caller: Caller) -> Hashable:
         session = caller.session if self.per_session else None
         return caller.user, session, *(caller.headers.get(name) for name in self.header_names)

@@ -2,18 +2,19 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from typing import Self
 
 from yarl import URL
 
 from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.protocol.framing import Events
-from trunkline.upstream.background import Background
+from trunkline.upstream.background import Background, wait_for_all
 from trunkline.upstream.connection import Connection, Pending
-from trunkline.upstream.streamable import STREAM
+from trunkline.upstream.notices import Notices
+from trunkline.upstream.streamable import FORGOTTEN, STREAM
+from trunkline.upstream.turns import SHARE, take_in_turns
 from trunkline.upstream.web import BROKEN, Rejected, Web
-
-_FORGOTTEN = "it no longer knows the session"
 
 
 class Sse:
@@ -24,7 +25,7 @@ class Sse:
         self._web = web
         self._endpoint: asyncio.Future[URL] = asyncio.get_running_loop().create_future()
         self._tasks = Background()
-        self._notices = Background()
+        self._notices = Notices(self._post)
 
     async def start(self) -> Self:
         self._tasks.start(self._read())
@@ -42,13 +43,12 @@ class Sse:
                     raise Rejected(response)
                 if response.content_type != STREAM:
                     raise ServerFailure(f"it answered with {response.content_type}, not MCP; check its `url`")
-                events = Events(self._connection.limit)
-                async for chunk in response.content.iter_any():
-                    for kind, data in events.feed(chunk):
-                        if kind == b"message":
-                            self._connection.receive(data)
-                        elif kind == b"endpoint" and isinstance(data, bytes) and not self._endpoint.done():
-                            self._endpoint.set_result(response.url.join(URL(data.decode())))
+                take = partial(self._take_events, Events(self._connection.limit), response.url)
+                async for data in response.content.iter_any():
+                    if len(data) > SHARE:
+                        await take_in_turns(data, take)
+                    else:
+                        take(data)
         except ServerFailure as failure:
             reason = str(failure)
         except (*BROKEN, ValueError):
@@ -56,16 +56,29 @@ class Sse:
         finally:
             self._connection.end(reason)
 
-    def send(self, frame: bytes, request: Pending | None) -> None:
-        (self._tasks if request else self._notices).start(self._post(frame, request))
+    def _take_events(self, events: Events, url: URL, data: bytes) -> None:
+        for kind, value in events.feed(data):
+            if kind == b"message":
+                self._connection.receive(value)
+            elif kind == b"endpoint" and isinstance(value, bytes) and not self._endpoint.done():
+                self._endpoint.set_result(url.join(URL(value.decode())))
 
-    async def _post(self, frame: bytes, request: Pending | None) -> None:
+    def send(self, frame: bytes, request: Pending | None) -> None:
+        if request is None:
+            self._notices.send(frame)
+        else:
+            self._tasks.start(self._post(frame, request))
+
+    async def _post(self, frame: bytes, request: Pending | None = None) -> None:
         try:
+            # A server may ask something before it has named where to answer.
+            if not self._endpoint.done():
+                await wait_for_all([self._endpoint])
             headers = {"Content-Type": "application/json"}
             async with await self._web.request("POST", self._endpoint.result(), headers, frame) as response:
                 if response.status == 404:
-                    self._connection.retire(_FORGOTTEN)
-                    raise NotDelivered(_FORGOTTEN)
+                    self._connection.retire(FORGOTTEN)
+                    raise NotDelivered(FORGOTTEN)
                 if response.status >= 300:
                     raise Rejected(response)
                 with suppress(*BROKEN):

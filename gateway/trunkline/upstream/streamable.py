@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 
@@ -12,15 +13,16 @@ from trunkline.protocol.framing import Events
 from trunkline.protocol.revisions import MODERN
 from trunkline.upstream.background import Background
 from trunkline.upstream.connection import Connection, Pending
+from trunkline.upstream.notices import Notices
+from trunkline.upstream.turns import SHARE, take_in_turns
 from trunkline.upstream.web import BROKEN, Rejected, Web
 
 STREAM = "text/event-stream"
 _POST = {"Content-Type": "application/json", "Accept": f"application/json, {STREAM}"}
 # How long a stream may stay open after its reply. Reading it to the end keeps the connection usable.
 _LINGER = 1.0
-_NOTICE_TIMEOUT = 30
 _RESUMPTIONS = 5
-_FORGOTTEN = "it no longer knows the session, as after a restart"
+FORGOTTEN = "it no longer knows the session, as after a restart"
 
 
 class Streamable:
@@ -32,11 +34,11 @@ class Streamable:
         self._session: str | None = None
         self._exchanges: dict[Pending, asyncio.Task[None]] = {}
         self._tasks = Background()
-        self._notices = Background()
+        self._notices = Notices(self._deliver)
 
     def send(self, frame: bytes, request: Pending | None) -> None:
         if request is None:
-            self._notices.start(self._deliver(frame))
+            self._notices.send(frame)
         else:
             self._exchanges[request] = self._tasks.start(self._exchange(frame, request))
 
@@ -62,9 +64,7 @@ class Streamable:
         return sent
 
     async def _deliver(self, frame: bytes) -> None:
-        with suppress(ServerFailure, TimeoutError):
-            async with asyncio.timeout(_NOTICE_TIMEOUT):
-                (await self._web.request("POST", self._web.url, self._headers(None, _POST), frame)).release()
+        (await self._web.request("POST", self._web.url, self._headers(None, _POST), frame)).release()
 
     async def _exchange(self, frame: bytes, request: Pending) -> None:
         failure = ServerFailure("its response ended without a reply")
@@ -102,8 +102,8 @@ class Streamable:
                 raise ServerFailure("it answered with a web page (HTML), not JSON; check its `url`")
             self._connection.receive(body, request)
         elif self._has_forgotten(status, body, request):
-            self._connection.retire(_FORGOTTEN)
-            raise NotDelivered(_FORGOTTEN)
+            self._connection.retire(FORGOTTEN)
+            raise NotDelivered(FORGOTTEN)
         elif _answers(body, request, status):
             self._connection.receive(body, request)
         else:
@@ -143,12 +143,18 @@ class Streamable:
                 while not response.content.at_eof():
                     if origin is not None and origin.reply.done() and linger is None:
                         linger = asyncio.get_running_loop().call_later(_LINGER, response.close)
-                    for kind, data in events.feed(await response.content.readany()):
-                        if kind == b"message":
-                            self._connection.receive(data, origin)
+                    if len(data := await response.content.readany()) > SHARE:
+                        await take_in_turns(data, partial(self._take_events, events, origin))
+                    else:
+                        self._take_events(events, origin, data)
         finally:
             if linger is not None:
                 linger.cancel()
+
+    def _take_events(self, events: Events, origin: Pending | None, data: bytes) -> None:
+        for kind, message in events.feed(data):
+            if kind == b"message":
+                self._connection.receive(message, origin)
 
     async def _open_stream(self, last_id: str | None) -> aiohttp.ClientResponse:
         base = {"Accept": STREAM, "Last-Event-ID": last_id} if last_id else {"Accept": STREAM}
@@ -174,7 +180,7 @@ class Streamable:
                     elif has_worked and self._has_forgotten(
                         response.status, await self._read_body(response), None
                     ):
-                        self._connection.retire(_FORGOTTEN)
+                        self._connection.retire(FORGOTTEN)
                         return
                     elif response.status < 500 and response.status not in (409, 429):
                         return

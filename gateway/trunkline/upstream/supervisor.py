@@ -144,8 +144,7 @@ class Supervisor:
         try:
             await self._open(link)
             began = monotonic()
-            hung_after = instance.site.config.limits.hung_after
-            watchers.start(end_when_hung(connection, hung_after, is_child=link.child is not None))
+            watchers.start(end_when_hung(connection, instance.site, is_child=link.child is not None))
             if await self._serve(connection, watchers.start(self._save_lists())):
                 reason = connection.ended.result()
             if reason is None or monotonic() - began > _STABLE:

@@ -1,6 +1,7 @@
 """HTTP requests to one server: proxies, certificates, redirects, logins, and failures put in words."""
 
 import ipaddress
+import socket
 import ssl
 import sys
 import urllib.request
@@ -23,6 +24,15 @@ _REDIRECTS = 5
 # Servers commonly close an idle connection after 5 s. A request that races with that close may or may
 # not have run, so connections are given up sooner.
 _KEEP_ALIVE = 3
+# aiohttp's own 8 KB is less than some sites' cookies and security policies.
+_LONGEST_HEADER = 2**16
+# A NAT or a host that went away drops a quiet stream without a word, so the kernel probes it.
+# macOS has its own name for the first of these.
+_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
+_CAUSES: dict[type[Exception], str] = {
+    aiohttp.ServerDisconnectedError: "it closed the connection without an answer",
+    aiohttp.ClientResponseError: "its answer is not valid HTTP; check its `url`",
+}
 
 
 class Rejected(ServerFailure):
@@ -30,11 +40,12 @@ class Rejected(ServerFailure):
 
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         text = f"it answered HTTP {response.status} {response.reason or ''}".rstrip()
-        if (wait := response.headers.get("Retry-After", "")).isdecimal():
-            text += f"; retry in {wait} s"
+        if wait := response.headers.get("Retry-After"):
+            text += f"; retry in {wait} s" if wait.isdecimal() else f"; retry after {wait}"
         elif response.status in (401, 403):
             text += "; check the credentials in its `headers`"
-        super().__init__(text)
+        # aiohttp hands over bytes that are not UTF-8 as surrogates, which JSON cannot hold.
+        super().__init__(text.encode(errors="replace").decode()[:300])
         self.status = response.status
 
 
@@ -44,6 +55,15 @@ def _certificates() -> ssl.SSLContext:
     if sys.platform == "linux":
         return ssl.create_default_context()
     return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    made = socket.socket(*address[:3])
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name, value in _PROBES.items():
+        with suppress(AttributeError, OSError):
+            made.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return made
 
 
 def _proxy_for(url: URL) -> str | None:
@@ -87,7 +107,10 @@ class Web:
         # Worked out once: aiohttp's own lookup costs a trip to a thread for every request.
         self._proxy = _proxy_for(self.url)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE),
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_KEEP_ALIVE, socket_factory=_probing_socket
+            ),
+            max_field_size=_LONGEST_HEADER,
             timeout=aiohttp.ClientTimeout(total=None),
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"User-Agent": f"trunkline/{__version__}"},
@@ -119,7 +142,7 @@ class Web:
     async def _follow(
         self, method: str, url: URL, headers: dict[str, str], body: bytes | None, token: str | None
     ) -> aiohttp.ClientResponse:
-        for _ in range(_REDIRECTS):
+        for _ in range(1 + _REDIRECTS):
             at_home = url is self.url or _origin(url) == _origin(self.url)
             sent = {**self._headers, **headers} if at_home else headers
             if token and at_home:
@@ -145,7 +168,8 @@ class Web:
                 raise NotDelivered(f"the proxy answered HTTP {error.status}; check HTTPS_PROXY") from None
             except (*BROKEN, ValueError) as error:
                 # The error's own text may hold the URL, and with it a secret.
-                raise ServerFailure(f"the HTTP request failed ({type(error).__name__})") from None
+                unnamed = f"the HTTP request failed ({type(error).__name__})"
+                raise ServerFailure(_CAUSES.get(type(error), unnamed)) from None
         raise NotDelivered(f"it redirects more than {_REDIRECTS} times; check its `url`")
 
     async def close(self) -> None:
