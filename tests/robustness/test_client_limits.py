@@ -38,6 +38,7 @@ NONSENSE = [
     (CALL % b'{"name":[]}', -32602, 7),
     (CALL % (b'{"name":"a__echo","arguments":%b%b}' % (b'{"a":[' * 50_000, b"]}" * 50_000)), -32600, 7),
     (b"[" * 500_000, -32600, None),
+    (b"[%b1]" % (b"1," * 500_000), -32600, None),
 ]
 
 
@@ -191,3 +192,16 @@ def test_a_stdio_client_that_reads_late_gets_one_answer_for_each_request(gateway
     assert sorted(reply["id"] for reply in replies) == list(range(62))
     refusals = [reply["error"]["message"] for reply in replies if "error" in reply]
     assert 0 < len(refusals) < 60 and all("limits.bufferMegabytes" in text for text in refusals)
+
+
+def test_a_cancellation_keeps_its_reason_and_gets_no_reply(gateways, record):
+    gateway = gateways.stdio(config(a=entry(record=str(record))))
+    gateway.send(HELLO)
+    gateway.receive()
+    gateway.send(call("a__wait", 1))
+    gateway.send(call("a__until", 2, event="waiting at never"))
+    assert gateway.receive()["id"] == 2
+    gateway.send({"method": "notifications/cancelled", "params": {"requestId": 1, "reason": "Pressed Esc"}})
+    gateway.send(call("a__until", 3, event="cancelled at never"))
+    assert gateway.receive()["id"] == 3
+    assert '"reason": "Pressed Esc"' in record.read_text()

@@ -117,10 +117,11 @@ async def test_a_crash_is_seen_though_a_grandchild_holds_the_pipes(gateways):
 async def test_a_child_on_http_is_restarted(gateways):
     program, *args = command(transport="http", port="${PORT}")
     child = {"command": program, "args": args, "url": "http://127.0.0.1:${PORT}/mcp"}
-    async with connect(gateways.stdio(config(a=child))) as client:
+    gateway = gateways.stdio(config(a=child))
+    async with connect(gateway) as client:
         pid = await pid_of(client, "a")
         await failure(client, "a__crash")
-        await ended(pid)
+        await logged(gateway, "its process exited")
         assert await pid_of(client, "a") != pid
 
 

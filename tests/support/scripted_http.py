@@ -142,11 +142,17 @@ class Handler(BaseHTTPRequestHandler):
         )
         if opening:
             self._chunk(opening)
+        events = b""
         while True:
             message = message or self._next(outbox)
             lines = b"".join(b"data: %b\n" % line for line in encode(message).splitlines())
-            self._chunk(b"event: message\n%b\n" % lines)
-            if until_reply and "method" not in message:
+            events += b"event: message\n%b\n" % lines
+            is_last = until_reply and "method" not in message
+            # Questions that were asked at once leave in one write, however busy the machine is.
+            if is_last or "id" not in message or "method" not in message or outbox.empty():
+                self._chunk(events)
+                events = b""
+            if is_last:
                 return self._chunk(b"")
             message = None
 

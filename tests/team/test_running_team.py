@@ -258,6 +258,15 @@ async def test_a_call_over_the_limit_in_flight_is_audited(gateways, tmp_path):
     assert (line["user"], line["name"], line["outcome"]) == ("ada", "a__echo", "limited")
 
 
+async def test_a_malformed_call_is_audited(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry()})
+    async with connect(gateways.http(team.path), headers=team.join("ada")) as ada:
+        with pytest.raises(Failure, match="only in case"):
+            await ada.request("tools/call", {"name": "a__echo", "Name": "a__crash"})
+    [line] = await team.audited(1)
+    assert (line["user"], line["name"], line["outcome"]) == ("ada", "a__echo", "error")
+
+
 async def test_a_request_to_a_hidden_server_is_audited(gateways, tmp_path):
     team = Team(tmp_path, {"a": entry(), "b": entry()}, roles={"dev": {"allow": ["a__*"]}})
     url = gateways.http(team.path).url.replace("/mcp", "/servers/b/mcp")

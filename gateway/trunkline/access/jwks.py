@@ -3,13 +3,13 @@
 import asyncio
 import logging
 import math
-import ssl
 import time
 from collections.abc import Callable
 
 import httpx
 import jwt
-import truststore
+
+from trunkline.config.network import system_certificates
 
 log = logging.getLogger("trunkline")
 
@@ -69,7 +69,7 @@ class SigningKeys:
         self._fetched_at = time.monotonic()
 
     async def _download(self) -> bytes:
-        async with httpx.AsyncClient(verify=truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)) as client:
+        async with httpx.AsyncClient(verify=system_certificates()) as client:
             return (await client.get(self._url)).raise_for_status().content
 
 

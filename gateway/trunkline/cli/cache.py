@@ -2,15 +2,14 @@
 
 import argparse
 import os
-import ssl
 import sys
 from urllib.parse import urljoin
 
 import httpx
-import truststore
 
 from trunkline.config.endpoints import gateway_endpoint
 from trunkline.config.errors import ConfigError
+from trunkline.config.network import system_certificates
 
 
 def run(args: argparse.Namespace) -> int:
@@ -23,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
             endpoint,
             params={} if args.server is None else {"server": args.server},
             headers={"Authorization": f"Bearer {key}"} if key else {},
-            verify=truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            verify=system_certificates(),
             timeout=30,
         )
     except (httpx.HTTPError, httpx.InvalidURL) as error:

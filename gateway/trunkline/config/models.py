@@ -102,6 +102,10 @@ class Limits(Section, frozen=True, kw_only=True):
     # Seconds that calls in flight get to finish at shutdown.
     drain: Seconds = 10
 
+    @property
+    def message_bytes(self) -> int:
+        return int(self.message_megabytes * 2**20)
+
 
 class Config(Section, frozen=True, kw_only=True):
     # The file that was read; None for the built-in default.

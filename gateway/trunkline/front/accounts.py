@@ -29,7 +29,7 @@ class Account:
 
     def adopt(self, limits: Limits) -> None:
         self._limits = limits
-        self.message_limit = int(limits.message_megabytes * 2**20)
+        self.message_limit = limits.message_bytes
         self.most_buffered = int(limits.buffer_megabytes * 2**20)
 
     def begin_call(self) -> None:

@@ -11,7 +11,7 @@ from trunkline.front.outlet import Outlet
 from trunkline.front.session import Jobs, Session
 from trunkline.observe.log import logger
 from trunkline.protocol import envelope, headers
-from trunkline.protocol.call import Call
+from trunkline.protocol.call import Call, Withdrawal
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import (
     INTERNAL_ERROR,
@@ -22,14 +22,13 @@ from trunkline.protocol.errors import (
     let_go,
 )
 from trunkline.protocol.params import refuse_lookalikes
-from trunkline.protocol.questions import MAY_NEED_INPUT
-from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.protocol.revisions import LAST_WITH_BATCHES
+from trunkline.protocol.wire import Fields, text_of, value_of
 from trunkline.routing.router import Router
 from trunkline.routing.viewer import Viewer
 
 SHUTTING_DOWN = "The gateway is shutting down."
 
-_LAST_WITH_BATCHES = "2025-03-26"
 # A reply this small goes out whatever else is buffered: refusing it would take as much room.
 _SMALL = 4096
 _MODERN_ONLY = ("server/discover", "subscriptions/listen")
@@ -72,7 +71,7 @@ class Desk:
         except asyncio.CancelledError as cancellation:
             task.uncancel()
             let_go(cancellation)
-            if not cancellation.args:
+            if not cancellation.args or isinstance(cancellation.args[0], Withdrawal):
                 return None, 0
             failure = RpcError(INTERNAL_ERROR, cancellation.args[0])
         except Exception:
@@ -86,10 +85,15 @@ class Desk:
         method, params = message.method or "", message.params or {}
         router, viewer, session, account = self.router, visit.viewer, visit.session, visit.account
         params.pop("_meta", None)
-        client = (
-            session.client if session else modern.client_of(method, params, meta, viewer.user, visit.headers)
-        )
-        refuse_lookalikes(params)
+        try:
+            if session:
+                client = session.client
+            else:
+                client = modern.client_of(method, params, meta, viewer.user, visit.headers)
+            refuse_lookalikes(params)
+        except RpcError:
+            router.dispatch.turned_away(viewer.user, method, params, "error")
+            raise
         call = Call(method, params, meta, client, visit.outlet)
         if session is None:
             if (sole := router.site.sole) and not sole.known.is_set():
@@ -101,10 +105,7 @@ class Desk:
         try:
             account.begin_call()
         except LimitReached:
-            if method in MAY_NEED_INPUT:
-                router.dispatch.record(
-                    call, text_of(params.get(headers.NAMED_BY[method])) or "", None, "limited", 0
-                )
+            router.dispatch.turned_away(viewer.user, method, params, "limited")
             raise
         try:
             if method in (_MODERN_ONLY if session else legacy.METHODS):
@@ -131,7 +132,8 @@ class Desk:
     def take(self, message: Message, visit: Visit) -> None:
         """Take a notification, or an answer to a question."""
         if message.method == "notifications/cancelled":
-            visit.jobs.cancel(value_of((message.params or {}).get("requestId")))
+            params = message.params or {}
+            visit.jobs.cancel(value_of(params.get("requestId")), text_of(params.get("reason")))
         elif visit.session is None:
             pass
         elif message.method is None:
@@ -141,8 +143,8 @@ class Desk:
 
     async def answer_batch(self, members: list[bytes], visit: Visit) -> tuple[bytes | None, int]:
         most = self.router.config.limits.calls_per_user
-        if visit.session is None or visit.session.client.revision > _LAST_WITH_BATCHES:
-            problem = f"Batches are for protocol {_LAST_WITH_BATCHES}, after initialize. Send them singly."
+        if visit.session is None or visit.session.client.revision > LAST_WITH_BATCHES:
+            problem = f"Batches are for protocol {LAST_WITH_BATCHES}, after initialize. Send them singly."
         elif not 0 < len(members) <= most:
             problem = f"A batch holds from 1 to {most} messages (limits.callsPerUser)."
         else:
@@ -160,7 +162,7 @@ class Desk:
                 message.id, RpcError(INVALID_REQUEST, "initialize cannot be part of a batch.")
             )
         if is_request(message):
-            return (await self.answer(message, meta_of(message), visit))[0]
+            return (await self.answer(message, envelope.meta_of(message.params or {}), visit))[0]
         self.take(message, visit)
         return None
 
@@ -175,10 +177,6 @@ class Desk:
 
 def is_request(message: Message) -> bool:
     return message.method is not None and message.id is not UNSET
-
-
-def meta_of(message: Message) -> Fields:
-    return fields_of(message.params["_meta"]) if message.params and "_meta" in message.params else {}
 
 
 def _mirrored(received: Mapping[bytes, bytes]) -> dict[str, str]:

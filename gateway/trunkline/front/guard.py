@@ -1,11 +1,11 @@
 """Which addresses the HTTP front answers at, and which web pages may call it."""
 
-import ipaddress
 import re
 from urllib.parse import urlsplit
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
+from trunkline.config.network import address_of, is_loopback
 from trunkline.front.web import Refusal
 
 _HOST = re.compile(rb"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?")
@@ -17,18 +17,6 @@ _ADD_AUTH = (
     'Add "auth": {"keys": "keys.json"} to the config, or "auth": "none" to let in anyone who can reach it.'
 )
 _HOSTS_REMEMBERED = 64
-
-
-def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
-    try:
-        return ipaddress.ip_address(host.strip("[]"))
-    except ValueError:
-        return None
-
-
-def is_loopback(host: str) -> bool:
-    address = _address(host)
-    return address.is_loopback if address else host == "localhost"
 
 
 def _origin_of(url: str) -> str:
@@ -67,7 +55,7 @@ class Guard:
         found = _HOST.fullmatch(header.lower())
         name = found[1].decode() if found else ""
         # DNS rebinding needs a name, so a bare address is safe wherever the gateway can be reached by one.
-        if not (is_loopback(name) or name in self._names or (_address(name) and not self._on_loopback)):
+        if not (is_loopback(name) or name in self._names or (address_of(name) and not self._on_loopback)):
             raise Refusal(
                 421, "The gateway does not answer to this host name. Set `publicUrl` in the config."
             )

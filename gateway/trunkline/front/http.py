@@ -5,12 +5,10 @@ import re
 from contextlib import suppress
 from http import HTTPStatus
 from time import monotonic
-from typing import Any
 
 from msgspec.structs import replace
 
 from trunkline.access.gate import Gate
-from trunkline.access.roles import Principal
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
 from trunkline.front import tls
@@ -38,19 +36,6 @@ _LONG_CALL, _QUIET_STREAM = 5.0, 15.0
 _REVOKED = "The credential has expired or been revoked."
 
 
-class _Watched(Connection):
-    """A legacy call outlives its connection, but must not outlive its credential."""
-
-    def __init__(self, orphans: set[Exchange], *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._orphans = orphans
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self.exchanges:
-            self._orphans.add(self.exchanges[0])
-        super().connection_lost(exc)
-
-
 class HttpFront:
     def __init__(self, desk: Desk, host: str, port: int) -> None:
         """Raises `ConfigError`."""
@@ -65,16 +50,15 @@ class HttpFront:
         self._operations = Operations(router, self._gate)
         self._tls = tls.Certificate(router.config.tls) if router.config.tls else None
         self._connections: set[Connection] = set()
-        self._tasks: set[asyncio.Task[None]] = set()
-        # Requests whose connection has gone.
-        self._orphans: set[Exchange] = set()
+        # The requests under way. A legacy call outlives its connection.
+        self._tasks: dict[asyncio.Task[None], Exchange] = {}
         self._sweepers = Background()
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def start(self) -> None:
         try:
             self._server = await asyncio.get_running_loop().create_server(
-                lambda: _Watched(self._orphans, self._handle, self._connections, self._tasks),
+                lambda: Connection(self._handle, self._connections, self._tasks),
                 self._host,
                 self._port,
                 ssl=self._tls.context if self._tls else None,
@@ -124,7 +108,8 @@ class HttpFront:
         finally:
             if exchange.account:
                 exchange.account.buffered -= exchange.reserved
-            self._tasks.discard(exchange.task)
+            assert exchange.task is not None
+            del self._tasks[exchange.task]
             exchange.task = None
         if not exchange.complete:
             exchange.keep_alive = False
@@ -169,31 +154,21 @@ class HttpFront:
                 self._tls.follow(self._router.config.tls)
             # Otherwise a withdrawn signing key would let in the first caller after a quiet night.
             self._gate.recheck()
-            for exchange in list(self._orphans):
-                if exchange.task is None:
-                    self._orphans.remove(exchange)
-                else:
-                    self._readmit(exchange)
             now = monotonic()
             for connection in list(self._connections):
                 connection.sweep(now)
-                if connection.exchanges:
-                    self._look_after(connection.exchanges[0], now)
+            for task, exchange in self._tasks.items():
+                if exchange.viewer:
+                    self._look_after(task, exchange, exchange.viewer, now)
 
-    def _readmit(self, exchange: Exchange) -> Principal | None:
+    def _look_after(self, task: asyncio.Task[None], exchange: Exchange, viewer: Viewer, now: float) -> None:
         """Give a request under way the rights that its credential has now, or end it."""
-        viewer = exchange.viewer
-        if viewer is None or exchange.task is None:
-            return None
         principal = self._gate.current(exchange.request.headers.get(b"authorization"))
         if principal is None or principal.name != viewer.user:
-            exchange.task.cancel(_REVOKED)
-            return None
+            task.cancel(_REVOKED)
+            return
         viewer.principal = principal
-        return principal
-
-    def _look_after(self, exchange: Exchange, now: float) -> None:
-        if (principal := self._readmit(exchange)) is None:
+        if exchange.finished:
             return
         if session := exchange.session:
             # A copy, since the viewer is also that of the latest request, which may hold a weaker key.

@@ -41,7 +41,7 @@ class _HugeHead(Exception):
 
 class Connection(asyncio.Protocol):
     def __init__(
-        self, handle: Handler, connections: "set[Connection]", tasks: set[asyncio.Task[None]]
+        self, handle: Handler, connections: "set[Connection]", tasks: dict[asyncio.Task[None], Exchange]
     ) -> None:
         # The first is being answered; any others were pipelined behind it.
         self.exchanges: deque[Exchange] = deque()
@@ -220,7 +220,7 @@ class Connection(asyncio.Protocol):
             exchange = self.exchanges[0]
             # Given a name, a task need not make one up.
             exchange.task = asyncio.Task(self._handle(exchange), loop=self._loop, name="request")
-            self._tasks.add(exchange.task)
+            self._tasks[exchange.task] = exchange
         if self._paused and len(self.exchanges) < 2:
             self.resume()
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from trunkline.front.outlet import Outlet
 from trunkline.protocol import envelope
-from trunkline.protocol.call import Client
+from trunkline.protocol.call import Client, Withdrawal
 from trunkline.protocol.envelope import Message
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from trunkline.protocol.revisions import LEGACY, NEWEST_LEGACY
@@ -27,11 +27,11 @@ class Jobs:
     def __init__(self) -> None:
         self.tasks: dict[asyncio.Task[Any], Any] = {}
 
-    def cancel(self, id: Any) -> None:
+    def cancel(self, id: Any, reason: str | None) -> None:
         """Cancel the latest request with this id. It gets no reply."""
         for task in reversed(self.tasks):
             if self.tasks[task] == id:
-                task.cancel()
+                task.cancel(Withdrawal(reason) if reason else None)
                 return
 
     def abort(self, reason: str) -> None:

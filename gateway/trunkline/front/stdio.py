@@ -3,7 +3,7 @@
 import asyncio
 
 from trunkline.config.models import Config
-from trunkline.front.desk import SHUTTING_DOWN, Desk, Visit, is_request, meta_of
+from trunkline.front.desk import SHUTTING_DOWN, Desk, Visit, is_request
 from trunkline.front.outlet import Outlet
 from trunkline.front.session import Jobs, Session
 from trunkline.front.standard_streams import StandardStreams
@@ -23,7 +23,7 @@ class StdioFront(Outlet):
         self._desk = desk
         self._loop = asyncio.get_running_loop()
         self._streams = StandardStreams(self._read, self._read_last)
-        self._lines = Lines(desk.router.site.message_limit)
+        self._lines = Lines(desk.router.config.limits.message_bytes)
         self._account = desk.accounts.of("")
         self._account.unread = self.unsent
         self._modern = Visit(local_viewer(), self._account, self, Jobs(), None, None)
@@ -42,7 +42,7 @@ class StdioFront(Outlet):
         """Any config suits this front."""
 
     def reconfigure(self, config: Config) -> None:
-        self._lines.limit = self._desk.router.site.message_limit
+        self._lines.limit = self._desk.router.config.limits.message_bytes
 
     def write(self, frame: bytes) -> bool:
         self._streams.write(frame)
@@ -112,7 +112,7 @@ class StdioFront(Outlet):
             self._tasks.discard(task)
 
     async def _answer(self, message: Message) -> bytes | None:
-        meta = meta_of(message)
+        meta = envelope.meta_of(message.params or {})
         if revisions.VERSION in meta and message.method != "initialize":
             return (await self._desk.answer(message, meta, self._modern))[0]
         if message.method == "initialize":

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from trunkline.front.desk import Desk, Visit, is_request, meta_of
+from trunkline.front.desk import Desk, Visit, is_request
 from trunkline.front.exchange import Exchange
 from trunkline.front.session import Jobs, Session
 from trunkline.front.sessions import Sessions
@@ -15,6 +15,7 @@ from trunkline.protocol.wire import Fields, is_object
 from trunkline.routing.viewer import Viewer
 
 _LEGACY = {revision.encode() for revision in revisions.LEGACY}
+_UNNAMED = revisions.LAST_UNNAMED.encode()
 # The modern era gives some errors a status of their own.
 _STATUS = {
     errors.PARSE_ERROR: 400,
@@ -89,7 +90,7 @@ class Streamable:
             visit = Visit(viewer, account, exchange, session.jobs, session, headers)
             frame, code = await self._desk.answer_batch(message, visit)
             return Response(400 if code else 200, frame) if frame else _ACCEPTED
-        meta = meta_of(message)
+        meta = envelope.meta_of(message.params or {})
         if not _names_legacy(headers) or (revisions.VERSION in meta and b"mcp-session-id" not in headers):
             visit = Visit(viewer, account, exchange, self.jobs, None, headers)
             return await self._modern(exchange, message, meta, visit)
@@ -146,5 +147,4 @@ class Streamable:
 
 
 def _names_legacy(headers: dict[bytes, bytes]) -> bool:
-    # The header is younger than this revision, which therefore goes without it.
-    return headers.get(b"mcp-protocol-version", b"2025-03-26") in _LEGACY
+    return headers.get(b"mcp-protocol-version", _UNNAMED) in _LEGACY

@@ -48,3 +48,7 @@ class Call(Struct, eq=False):
 
     def but(self, **changes: Any) -> "Call":
         return structs.replace(self, **changes)
+
+
+class Withdrawal(str):
+    """A client's reason for cancelling, as the message of the task's cancellation."""

@@ -40,6 +40,8 @@ _PLAIN_MEMBER = rb'\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*'
 _ID_FIRST = re.compile(rb"\s*\{(?:%b,)*\s*%b," % (_PLAIN_MEMBER, _ID))
 _ID_LAST = re.compile(rb",\s*%b(?:,%b)*\}\s*\Z" % (_ID, _PLAIN_MEMBER))
 _REPLY = re.compile(rb'\s*\{(?:(?:%b|\s*%b),)*\s*"(?:result|error)"' % (_PLAIN_MEMBER, _ID))
+# Splitting a batch takes a hundred times the size of a tiny member, so they are counted first.
+_LARGEST_BATCH = 250_000
 # How much of either end of a message is searched for its id.
 EDGE = 512
 # As numbers, since `in` finds those in bytes several times faster.
@@ -59,6 +61,9 @@ def parse(data: bytes, *, mend: bool = False) -> Message | list[bytes]:
         if not data.isascii():
             data = _as_utf8(data, mend)
         if data and data[0] != _BRACE and _BATCH.match(data):
+            if data.count(b",") > _LARGEST_BATCH:
+                text = f"A batch holds {_LARGEST_BATCH:,} values at most. Send its messages singly."
+                raise Unreadable(INVALID_REQUEST, text)
             return [encode(member) for member in decode(_batch, data)]
         message = decode(_message, data)
     except msgspec.ValidationError as error:
@@ -123,7 +128,7 @@ def error_of(fields: Fields) -> RpcError:
 
 
 def meta_of(fields: Fields) -> Fields:
-    return fields_of(fields.get("_meta"))
+    return fields_of(fields["_meta"]) if "_meta" in fields else {}
 
 
 def request(id: Id, method: str, params: Fields) -> bytes:

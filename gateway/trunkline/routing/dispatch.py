@@ -91,32 +91,21 @@ class Dispatch:
             outcome = "cancelled"
             raise
         finally:
-            self.record(call, trace.name, trace.server, outcome, monotonic() - began, arguments, result)
+            seconds, server = monotonic() - began, trace.server.name if trace.server else None
+            self._site.metrics.server(server or "").observe(outcome, seconds)
+            if self.audit:
+                user, hit = viewer.user, call.cache_hit
+                self.audit.record(
+                    user, call.method, trace.name, server, outcome, seconds, hit, arguments, result
+                )
 
-    def record(
-        self,
-        call: Call,
-        name: str,
-        server: Server | None,
-        outcome: str,
-        seconds: float,
-        arguments: object = None,
-        result: Fields | None = None,
-    ) -> None:
-        self._site.metrics.server(server.name if server else "").observe(outcome, seconds)
-        if self.audit:
-            where = server.name if server else None
-            self.audit.record(
-                call.client.user,
-                call.method,
-                name,
-                where,
-                outcome,
-                seconds,
-                call.cache_hit,
-                arguments,
-                result,
-            )
+    def turned_away(self, user: str, method: str, params: Fields, outcome: str) -> None:
+        """Record a call, get or read that did not get as far as `counted`."""
+        if method in self._steps:
+            self._site.metrics.server("").observe(outcome, 0)
+            if self.audit:
+                name = text_of(params.get(headers.NAMED_BY[method])) or ""
+                self.audit.record(user, method, name, None, outcome, 0, False)
 
     async def _entry(self, viewer: Viewer, kind: str, name: str) -> Entry:
         return self._catalog.table(viewer, kind).entries.get(name) or await look_again(

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from trunkline.protocol.names import name_start
-from trunkline.protocol.revisions import MODERN, TASKS_EXTENSION
+from trunkline.protocol.revisions import FIRST_WITH_TASKS, MODERN, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of
 from trunkline.routing.catalog import Catalog
 from trunkline.routing.viewer import Viewer
@@ -61,6 +61,6 @@ def _capabilities(greetings: list[Greeting], revision: str, *, all_known: bool) 
     else:
         capabilities.get("extensions", {}).pop(TASKS_EXTENSION, None)
         has_tasks = any("tasks" in each.capabilities and each.revision != MODERN for each in greetings)
-        if revision >= "2025-11-25" and (has_tasks or not all_known):
+        if revision >= FIRST_WITH_TASKS and (has_tasks or not all_known):
             capabilities["tasks"] = _LEGACY_TASKS
     return capabilities

@@ -18,6 +18,8 @@ async def read_all(instance: Instance, call: Call, key: str) -> list[Fields]:
     with suppress(RpcError, ServerFailure, TimeoutError):
         async with asyncio.timeout(_TIMEOUT):
             await walk(
-                lambda params: instance.request(call.but(params=params)), pages, instance.site.message_limit
+                lambda params: instance.request(call.but(params=params)),
+                pages,
+                instance.site.config.limits.message_bytes,
             )
     return [fields_of(item) for page in pages for item in items_of(page.get(key))]

@@ -105,8 +105,8 @@ class Connection:
     async def wait(self, request: Pending) -> Fields:
         try:
             return await request.reply
-        except asyncio.CancelledError:
-            self.forget(request, "The client cancelled the request.")
+        except asyncio.CancelledError as cancellation:
+            self.forget(request, str(cancellation) or "The client cancelled the request.")
             raise
 
     def forget(self, request: Pending, reason: str) -> None:

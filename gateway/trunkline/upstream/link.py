@@ -34,13 +34,15 @@ class Link:
         port = _free_port() if config.command and config.url else None
         self._launch: Launch = prepare(config, owner.user or None, owner.headers, port)
         self._closers = AsyncExitStack()
-        self.connection = Connection(config.name, listener, site.message_limit, self._launch.secrets)
+        self.connection = Connection(
+            config.name, listener, site.config.limits.message_bytes, self._launch.secrets
+        )
         self.child: Child | None = None
         self.probed = False
         self.closed = asyncio.Event()
 
     def follow_limits(self) -> None:
-        self.connection.limit = self._site.message_limit
+        self.connection.limit = self._site.config.limits.message_bytes
         if isinstance(self.child, Pipes):
             self.child.follow_limit()
 

@@ -31,6 +31,8 @@ Send = Callable[[Call], Awaitable[Fields]]
 _ELICIT = "elicitation/create"
 # A modern server decides for itself how long its state holds; this only bounds a token's life.
 _SERVER_STATE_LIFE = 7 * 86400
+# Questions that a server asks at once arrive one by one. This wait puts them in one round.
+_TOGETHER = 0.02
 
 
 class _Parked:
@@ -76,8 +78,8 @@ class _Parked:
                 if not answer.done():
                     answer.set_result(fields_of(response))
 
-    def drop(self) -> None:
-        self.task.cancel()
+    def drop(self, reason: str | None = None) -> None:
+        self.task.cancel(reason)
         for _, answer in self.questions.values():
             if not answer.done():
                 answer.set_exception(RpcError(INTERNAL_ERROR, "The client did not answer."))
@@ -118,8 +120,10 @@ class Parking:
             while not parked.task.done() and not parked.questions:
                 parked.stirred.clear()
                 await parked.stirred.wait()
-        except asyncio.CancelledError:
-            parked.drop()
+                if parked.questions:
+                    await asyncio.sleep(_TOGETHER)
+        except asyncio.CancelledError as cancellation:
+            parked.drop(str(cancellation))
             raise
         finally:
             parked.round = None

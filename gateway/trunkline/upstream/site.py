@@ -62,7 +62,3 @@ class Site:
     @property
     def default_timeout(self) -> float | None:
         return None if self.sole else _HTTP_TIMEOUT
-
-    @property
-    def message_limit(self) -> int:
-        return int(self.config.limits.message_megabytes * 2**20)

@@ -1,19 +1,15 @@
 """HTTP requests to one server: proxies, certificates, redirects, logins, and failures put in words."""
 
-import ipaddress
 import socket
-import ssl
-import sys
 import urllib.request
 from contextlib import suppress
-from functools import cache
 
 import aiohttp
-import truststore
 from yarl import URL
 
 from trunkline import __version__
 from trunkline.config.launch import Launch
+from trunkline.config.network import is_loopback, system_certificates
 from trunkline.observe.log import logger
 from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.upstream.oauth import Login
@@ -49,14 +45,6 @@ class Rejected(ServerFailure):
         self.status = response.status
 
 
-@cache
-def _certificates() -> ssl.SSLContext:
-    # On Linux, truststore reads every certificate again for each connection, which stalls all calls.
-    if sys.platform == "linux":
-        return ssl.create_default_context()
-    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-
-
 def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     made = socket.socket(*address[:3])
     made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -68,10 +56,7 @@ def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
 
 def _proxy_for(url: URL) -> str | None:
     host = url.host or ""
-    with suppress(ValueError):
-        if ipaddress.ip_address(host).is_loopback:
-            return None
-    if host == "localhost" or urllib.request.proxy_bypass(f"{host}:{url.port}"):
+    if is_loopback(host) or urllib.request.proxy_bypass(f"{host}:{url.port}"):
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
@@ -155,7 +140,7 @@ class Web:
                     data=body,
                     allow_redirects=False,
                     proxy=self._proxy if at_home else _proxy_for(url),
-                    ssl=_certificates() if url.scheme == "https" else True,
+                    ssl=system_certificates() if url.scheme == "https" else True,
                 )
                 if not _is_redirect(response):
                     return response

@@ -1,0 +1,28 @@
+"""What this machine takes for itself, and whom it trusts."""
+
+import ipaddress
+import ssl
+import sys
+from functools import cache
+
+
+def address_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return None
+
+
+def is_loopback(host: str) -> bool:
+    address = address_of(host)
+    return address.is_loopback if address else host == "localhost"
+
+
+@cache
+def system_certificates() -> ssl.SSLContext:
+    # On Linux, truststore reads every certificate again for each connection, which stalls all calls.
+    if sys.platform == "linux":
+        return ssl.create_default_context()
+    import truststore
+
+    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
