@@ -66,7 +66,7 @@ class Tools:
         write(b'{"jsonrpc":"2.0","id":%d}\n' % self.id)
 
     def nested(self):
-        write(self.reply({"value": "?"}).replace(b'"?"', b"[" * 100_000 + b"]" * 100_000))
+        write(self.reply({"value": "?"}).replace(b'"?"', b"[" * 500_000 + b"]" * 500_000))
         time.sleep(0.01)
 
     def huge(self, megabytes):

@@ -88,7 +88,8 @@ class Cache:
     async def read_resource(self, instance: Instance, call: Call, uri: str) -> Fields:
         seconds = policy.resource_seconds(instance.config, uri)
         # Only a modern server gives hints of its own.
-        if seconds == 0 or (seconds is None and not instance.modern) or is_personal(call):
+        is_hintless = seconds is None and instance.listing is not None and not instance.modern
+        if seconds == 0 or is_hintless or is_personal(call):
             result = await instance.request(call)
         else:
             query = Query.of_resource(instance, call, uri, seconds)

@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from time import monotonic
 
 from trunkline.access.shared import RedisDown
 from trunkline.front.records import ENDED, MISSING, Opening, Record, Records
@@ -28,6 +29,8 @@ class _Copy:
     known: Record
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     restoring: asyncio.Task[None] | None = None
+    # Until when the session's requests wait for that.
+    awaited_until: float = 0
 
 
 class Roaming:
@@ -74,7 +77,7 @@ class Roaming:
         stamp = await self._records.touch(session.id)
         if stamp is not None and (stamp != copy.known.stamp or stamp == MISSING):
             await self._exchange(session, copy)
-            await self._restored(copy)
+        await self._restored(copy)
 
     async def publish(self, session: Session) -> None:
         copy = self._copies[session]
@@ -151,17 +154,25 @@ class Roaming:
             self._follow_subscriptions(session, copy)
 
     def _follow_subscriptions(self, session: Session, copy: _Copy) -> None:
-        lacks_some = len(session.listener.topics) < len(session.subscriptions)
-        if lacks_some and (copy.restoring is None or copy.restoring.done()):
+        if _lacking(session) and (copy.restoring is None or copy.restoring.done()):
             copy.restoring = self._background.start(self._subscribe(session))
+            copy.awaited_until = monotonic() + _RESTORE_WAIT
 
     async def _subscribe(self, session: Session) -> None:
         audience = self._router.audience
-        for uri in list(session.subscriptions):
-            await audience.try_to_subscribe(session.listener, RESOURCES, uri)
-            if uri not in session.subscriptions:
-                audience.unsubscribe(session.listener, RESOURCES, uri)
+        tried: set[str] = set()
+        # More may arrive from other replicas meanwhile.
+        while untried := _lacking(session) - tried:
+            tried |= untried
+            for uri in untried:
+                await audience.try_to_subscribe(session.listener, RESOURCES, uri)
+                if uri not in session.subscriptions:
+                    audience.unsubscribe(session.listener, RESOURCES, uri)
 
     async def _restored(self, copy: _Copy) -> None:
-        if copy.restoring is not None:
-            await wait_for_all([copy.restoring], _RESTORE_WAIT)
+        if copy.restoring is not None and (left := copy.awaited_until - monotonic()) > 0:
+            await wait_for_all([copy.restoring], left)
+
+
+def _lacking(session: Session) -> set[str]:
+    return {uri for uri in session.subscriptions if (RESOURCES, uri) not in session.listener.topics}
