@@ -78,14 +78,18 @@ class Gate:
         if self._tokens is not None:
             await self._tokens.signing.close()
 
-    def _identify(self, authorization: bytes | None) -> Principal:
+    def remembered(self, authorization: bytes | None) -> Principal | None:
+        """Return whom a credential stands for, if that is known without verifying it."""
         if self._open:
             return EVERYONE
         if time.monotonic() >= self._recheck_at:
             self.recheck()
         known = self._known.get(authorization)
-        if known is not None and time.time() < known[1]:
-            return known[0]
+        return known[0] if known is not None and time.time() < known[1] else None
+
+    def _identify(self, authorization: bytes | None) -> Principal:
+        if principal := self.remembered(authorization):
+            return principal
         identity = self._verify(authorization or b"")
         principal = principal_of(identity.user, identity.roles, self._config)
         if len(self._known) >= MAX_REMEMBERED:

@@ -88,8 +88,6 @@ async def _follow(path: str, desk: Desk, front: Front) -> None:
                 front.check(config)
                 desk.router.reconfigure(config)
                 desk.accounts.reconfigure(config.limits)
-                for server in desk.router.catalog.servers.values():
-                    server.follow_limits()
                 front.reconfigure(config)
         except ConfigError as error:
             logger.error("Keeping the running config. %s", error)

@@ -47,7 +47,8 @@ class Query(Struct):
 
     @property
     def refresh(self) -> bool:
-        return value_of(self.call.meta.get(policy.REFRESH)) is True
+        meta = self.call.meta
+        return policy.REFRESH in meta and value_of(meta[policy.REFRESH]) is True
 
     def key_for(self, entry: Entry | None) -> str:
         public = entry is not None and text_of(entry.fields.get("cacheScope", "public")) == "public"

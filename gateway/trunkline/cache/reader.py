@@ -30,7 +30,7 @@ class Reader:
 
     async def read(self, query: Query, store: Store) -> Fields:
         found = await store.get(query.server, query.keys)
-        if query.call.meta and query.refresh:
+        if query.refresh:
             return await self._lead(query, store, found)
         if found.entry and query.remaining(found.entry, found.age) > 0:
             return self._hit(query, found.entry, found.age)

@@ -8,9 +8,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 from trunkline.app.advice import too_many_tools
 from trunkline.app.survey import Report
 from trunkline.cli.changes import confirm_and_apply, show_entry, show_servers
-from trunkline.cli.output import command_line, count
+from trunkline.cli.output import count
 from trunkline.config.clients import CLIENTS
 from trunkline.config.errors import ConfigError
+from trunkline.config.remedies import command_line
 from trunkline.install.installing import plan_install
 from trunkline.install.lookup import ENTRY_NAMES
 from trunkline.install.plans import Plan

@@ -5,8 +5,9 @@ import shutil
 
 from trunkline.app import loop
 from trunkline.app.trial import list_everything
-from trunkline.cli.output import command_line, complain, plain, say, say_json
+from trunkline.cli.output import complain, plain, say, say_json
 from trunkline.config.load import load_config
+from trunkline.config.remedies import command_line
 from trunkline.observe.log import printable, start_logging
 
 _SECTIONS = {

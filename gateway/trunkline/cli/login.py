@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from trunkline.cli.output import command_line
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch import caller_inputs, prepare
 from trunkline.config.load import load_config
 from trunkline.config.models import Config
 from trunkline.config.places import installed_clients
+from trunkline.config.remedies import command_line
 from trunkline.upstream.oauth import LoginFolder, has_own_credential
 from trunkline.upstream.oauth_client import OAuthClient, OAuthError, explain
 

@@ -1,7 +1,6 @@
 """Prints what servers wrote without letting it steer the terminal."""
 
 import json
-import shlex
 import sys
 from typing import Any
 
@@ -26,11 +25,6 @@ def say_json(value: Any) -> None:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def command_line(*words: str, config: str | None) -> str:
-    """Return a command that can be pasted into a shell."""
-    return shlex.join(["trunkline", *words, *(["--config", config] if config else [])])
 
 
 def complain(text: str) -> None:

@@ -5,9 +5,10 @@ from http import HTTPStatus
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from trunkline.access.refusal import Headers, Refusal
 from trunkline.front.accounts import Account
 from trunkline.front.outlet import Outlet
-from trunkline.front.web import Headers, Refusal, Request, Response
+from trunkline.front.web import Request, Response
 from trunkline.protocol import envelope, framing
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 import re
 from urllib.parse import urlsplit
 
+from trunkline.access.refusal import Refusal
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
 from trunkline.config.network import address_of, is_loopback
-from trunkline.front.web import Refusal
 
 _HOST = re.compile(rb"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?")
 _PROXY_HEADERS = frozenset(

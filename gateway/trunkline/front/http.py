@@ -9,6 +9,7 @@ from time import monotonic
 from msgspec.structs import replace
 
 from trunkline.access.gate import Gate
+from trunkline.access.refusal import Headers, Refusal
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
 from trunkline.front import tls
@@ -19,7 +20,7 @@ from trunkline.front.http1 import Connection
 from trunkline.front.operate import Operations
 from trunkline.front.sessions import Sessions
 from trunkline.front.streamable import Streamable
-from trunkline.front.web import Headers, Refusal, Request, Response
+from trunkline.front.web import Request, Response
 from trunkline.observe.log import logger
 from trunkline.protocol import envelope
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LimitReached, RpcError
@@ -129,7 +130,7 @@ class HttpFront:
                 return await self._operations.handle(request)
             only = found[1]
         credential = headers.get(b"authorization")
-        principal = self._gate.current(credential) or await self._gate.authenticate(
+        principal = self._gate.remembered(credential) or await self._gate.authenticate(
             credential, request.base_url, path
         )
         catalog, named = self._router.catalog, {}

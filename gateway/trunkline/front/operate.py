@@ -8,9 +8,10 @@ from urllib.parse import parse_qs
 
 from trunkline.access.challenges import METADATA_PATH, metadata
 from trunkline.access.gate import Gate
+from trunkline.access.refusal import Refusal
 from trunkline.config.models import AuthConfig
 from trunkline.front.status import Status, assets
-from trunkline.front.web import Refusal, Request, Response
+from trunkline.front.web import Request, Response
 from trunkline.protocol import wire
 from trunkline.protocol.errors import ServerFailure
 from trunkline.routing.router import Router

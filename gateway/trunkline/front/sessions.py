@@ -6,9 +6,9 @@ from itertools import takewhile
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from trunkline.access.refusal import Refusal
 from trunkline.front.desk import Desk
 from trunkline.front.session import Session
-from trunkline.front.web import Refusal
 from trunkline.protocol.wire import Fields
 from trunkline.routing.viewer import Viewer
 

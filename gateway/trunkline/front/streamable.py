@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from trunkline.access.refusal import Refusal
 from trunkline.front.desk import Desk, Visit, is_request
 from trunkline.front.exchange import Exchange
 from trunkline.front.session import Jobs, Session
 from trunkline.front.sessions import Sessions
-from trunkline.front.web import Refusal, Response
+from trunkline.front.web import Response
 from trunkline.protocol import envelope, errors, revisions
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import RpcError

@@ -2,9 +2,7 @@
 
 from msgspec import Struct
 
-from trunkline.access.refusal import Headers, Refusal
-
-__all__ = ["Headers", "Refusal", "Request", "Response"]
+from trunkline.access.refusal import Headers
 
 
 class Request(Struct, gc=False):

@@ -120,8 +120,7 @@ class Dispatch:
                 return await search.search_tools(self._catalog, viewer, call, self._site.config.search_model)
             if trace.name == search.CALL:
                 trace.name, sent_headers = search.unwrap(call), False
-        entry = self._catalog.table(viewer, "tools").entries.get(trace.name)
-        entry = entry or await look_again(self._catalog, viewer, "tools", trace.name)
+        entry = await self._entry(viewer, "tools", trace.name)
         server = trace.server = entry.server
         if entry.mirrors:
             _mirror(call, entry, check=sent_headers)

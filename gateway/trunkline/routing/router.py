@@ -39,17 +39,18 @@ Handler = Callable[[Call, Viewer], Awaitable[Fields]]
 
 # How the methods begin that only the gateway itself may send to a server.
 _STANDARD = (
-    *(
-        "tools/",
-        "prompts/",
-        "resources/",
-        "tasks/",
-        "completion/",
-        "logging/",
-        "subscriptions/",
-        "initialize",
-    ),
-    *(f"notifications/{name}" for name in ("initialized", "cancelled", "progress", "roots/")),
+    "tools/",
+    "prompts/",
+    "resources/",
+    "tasks/",
+    "completion/",
+    "logging/",
+    "subscriptions/",
+    "initialize",
+    "notifications/initialized",
+    "notifications/cancelled",
+    "notifications/progress",
+    "notifications/roots/",
 )
 
 
@@ -165,6 +166,8 @@ class Router:
             name: each for name, each in old.items() if same_users and config.servers.get(name) == each.config
         }
         self._adopt(config, kept)
+        for server in kept.values():
+            server.follow_limits()
         for name in old.keys() - kept.keys():
             self.cache.invalidate(name)
             self._retiring.start(old[name].close(after_calls=True))

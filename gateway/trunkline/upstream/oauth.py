@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import importlib
-import shlex
 import time
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -13,6 +12,7 @@ from trunkline.config.files import stamp_of
 from trunkline.config.launch import Launch, prepare
 from trunkline.config.models import ServerConfig
 from trunkline.config.places import state_dir
+from trunkline.config.remedies import command_line
 from trunkline.protocol.errors import NotDelivered
 from trunkline.upstream.site import Site
 
@@ -39,7 +39,7 @@ class Login:
 
     def __init__(self, server: str, url: str, config_path: str | None = None) -> None:
         self.url = url
-        self._command = ["trunkline", "login", server, *(["--config", config_path] if config_path else [])]
+        self._command = command_line("login", server, config=config_path)
         self._folder = LoginFolder(server, url)
         self._mark = str(self._folder.mark_of_success)
         self._stamp: object = None
@@ -83,7 +83,7 @@ class Login:
         return self._header
 
     def _needed(self, cause: str) -> NotDelivered:
-        return NotDelivered(f"{cause}; run `{shlex.join(self._command)}`")
+        return NotDelivered(f"{cause}; run `{self._command}`")
 
 
 def has_own_credential(launch: Launch) -> bool:

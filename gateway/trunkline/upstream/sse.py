@@ -13,7 +13,7 @@ from trunkline.upstream.background import Background, wait_for_all
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.notices import Notices
 from trunkline.upstream.streamable import FORGOTTEN, STREAM
-from trunkline.upstream.turns import SHARE, take_in_turns
+from trunkline.upstream.turns import take_in_turns
 from trunkline.upstream.web import BROKEN, Rejected, Web
 
 
@@ -45,10 +45,7 @@ class Sse:
                     raise ServerFailure(f"it answered with {response.content_type}, not MCP; check its `url`")
                 take = partial(self._take_events, Events(self._connection.limit), response.url)
                 async for data in response.content.iter_any():
-                    if len(data) > SHARE:
-                        await take_in_turns(data, take)
-                    else:
-                        take(data)
+                    await take_in_turns(data, take)
         except ServerFailure as failure:
             reason = str(failure)
         except (*BROKEN, ValueError):

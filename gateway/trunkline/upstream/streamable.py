@@ -14,7 +14,7 @@ from trunkline.protocol.revisions import MODERN
 from trunkline.upstream.background import Background
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.notices import Notices
-from trunkline.upstream.turns import SHARE, take_in_turns
+from trunkline.upstream.turns import take_in_turns
 from trunkline.upstream.web import BROKEN, Rejected, Web
 
 STREAM = "text/event-stream"
@@ -137,16 +137,13 @@ class Streamable:
     async def _read_events(
         self, response: aiohttp.ClientResponse, events: Events, origin: Pending | None
     ) -> None:
-        linger = None
+        linger, take = None, partial(self._take_events, events, origin)
         try:
             with suppress(*BROKEN):
                 while not response.content.at_eof():
                     if origin is not None and origin.reply.done() and linger is None:
                         linger = asyncio.get_running_loop().call_later(_LINGER, response.close)
-                    if len(data := await response.content.readany()) > SHARE:
-                        await take_in_turns(data, partial(self._take_events, events, origin))
-                    else:
-                        self._take_events(events, origin, data)
+                    await take_in_turns(await response.content.readany(), take)
         finally:
             if linger is not None:
                 linger.cancel()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import monotonic
 
 # However short its lines, this many bytes take only a few milliseconds.
-SHARE = 2048
+_SHARE = 2048
 # More lines than this in one read are a flood, on a pipe too.
 BURST = 256
 
@@ -16,12 +16,15 @@ def _is_flood(data: bytes) -> bool:
 
 
 async def take_in_turns(data: bytes, take: Callable[[bytes], None]) -> None:
+    if len(data) <= _SHARE:
+        take(data)
+        return
     if not _is_flood(data):
         take(data)
         # Reading what is buffered, or still compressed, does not give way by itself.
         await asyncio.sleep(0)
         return
-    for start in range(0, len(data), SHARE):
+    for start in range(0, len(data), _SHARE):
         began = monotonic()
-        take(data[start : start + SHARE])
+        take(data[start : start + _SHARE])
         await asyncio.sleep(monotonic() - began)
