@@ -1,6 +1,5 @@
 """A remote server, or a proxy, whose next answers a test decides."""
 
-import datetime
 import json
 import select
 import socket
@@ -8,11 +7,9 @@ import ssl
 import threading
 from collections import deque
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from tests.support.handler import QuietHandler
 
 RESULTS = {
     "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}},
@@ -22,13 +19,7 @@ RESULTS = {
 }
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class Handler(QuietHandler):
     def handle(self):
         with suppress(OSError):
             super().handle()
@@ -111,18 +102,3 @@ def remote(certificate=None):
             yield server
         finally:
             server.shutdown()
-
-
-def self_signed(path, host):
-    """Write a certificate and its key to one file."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
-    name, day = x509.Name.from_rfc4514_string(f"CN={host}"), datetime.timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(certificate.public_bytes(pem) + private)
-    return path

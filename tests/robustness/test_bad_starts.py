@@ -5,8 +5,9 @@ import re
 import pytest
 
 from tests.robustness.rogue import rogue
-from tests.robustness.watch import config, eventually, failure, logged, starts, works
+from tests.robustness.watch import config, failure, logged, starts, works
 from tests.support.clients import connect
+from tests.support.polling import eventually
 from tests.support.programs import free_port
 from tests.support.scripted import LEGACY, MODERN, entry
 

@@ -10,9 +10,10 @@ import pytest
 
 from tests.robustness.raw_http import HELLO, Wire, call
 from tests.robustness.rogue import rogue
-from tests.robustness.watch import calls, config, eventually, peak_megabytes, works
+from tests.robustness.watch import calls, config, peak_megabytes, works
 from tests.support.clients import MODERN, Failure, connect
 from tests.support.gateway import TRUNKLINE
+from tests.support.polling import eventually
 from tests.support.scripted import entry
 
 pytestmark = pytest.mark.anyio

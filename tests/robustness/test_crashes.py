@@ -8,8 +8,9 @@ from itertools import pairwise
 import pytest
 
 from tests.robustness.rogue import rogue
-from tests.robustness.watch import calls, config, ended, eventually, failure, logged, pid_of, value, works
+from tests.robustness.watch import calls, config, ended, failure, logged, pid_of, value, works
 from tests.support.clients import connect, text_of
+from tests.support.polling import eventually
 from tests.support.scripted import LEGACY, MODERN, command, entry, listening
 
 pytestmark = pytest.mark.anyio

@@ -9,14 +9,15 @@ import subprocess
 import psutil
 import pytest
 
+from tests.robustness.raw_http import HELLO
 from tests.robustness.rogue import rogue
-from tests.robustness.watch import config, ended, eventually, failure, logged, value
+from tests.robustness.watch import config, ended, failure, logged, value
 from tests.support.clients import Failure, connect
 from tests.support.gateway import TRUNKLINE
+from tests.support.polling import eventually
 from tests.support.scripted import entry
 
 pytestmark = pytest.mark.anyio
-HELLO = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": {"protocolVersion": "2025-11-25"}}
 
 
 def lines(*messages):

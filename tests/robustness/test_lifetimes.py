@@ -7,8 +7,9 @@ import os
 import pytest
 
 from tests.robustness.raw_http import Wire, call
-from tests.robustness.watch import config, ended, eventually, is_running, pid_of, starts, works
+from tests.robustness.watch import config, ended, is_running, pid_of, starts, works
 from tests.support.clients import Failure, connect
+from tests.support.polling import eventually
 from tests.support.scripted import MODERN, entry
 from trunkline.upstream.listing import Snapshot, load_snapshot, save_snapshot
 

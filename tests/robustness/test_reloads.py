@@ -9,7 +9,6 @@ from tests.robustness.rogue import rogue
 from tests.robustness.watch import (
     config,
     ended,
-    eventually,
     failure,
     is_running,
     logged,
@@ -18,6 +17,7 @@ from tests.robustness.watch import (
     works,
 )
 from tests.support.clients import Failure, connect
+from tests.support.polling import eventually
 from tests.support.scripted import LEGACY, MODERN, entry
 
 pytestmark = pytest.mark.anyio

@@ -9,9 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.robustness.remote import remote, self_signed
-from tests.robustness.watch import config, eventually, failure, logged, peak_megabytes, pid_of, works
+from tests.robustness.remote import remote
+from tests.robustness.watch import config, failure, logged, peak_megabytes, pid_of, works
+from tests.support.certificates import self_signed
 from tests.support.clients import connect
+from tests.support.polling import eventually
 from tests.support.programs import free_port
 from tests.support.scripted import LEGACY, MODERN, entry, listening
 
@@ -206,7 +208,8 @@ async def test_the_proxy_is_used_except_for_loopback(gateways):
 
 
 async def test_tls_through_a_proxy_needs_a_trusted_certificate_for_the_right_name(gateways, tmp_path):
-    certificate = self_signed(tmp_path / "server.pem", "mcp.test")
+    certificate = tmp_path / "server.pem"
+    certificate.write_text("".join(self_signed("mcp.test")))
     servers = config(
         far={"url": "https://mcp.test/mcp", "headers": {"X-Api-Key": "secret-two"}},
         misnamed={"url": "https://other.test/mcp"},

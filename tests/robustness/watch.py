@@ -1,26 +1,14 @@
 """Ways to see what a gateway and its servers are doing."""
 
 import asyncio
-import inspect
 import json
 import re
-import time
 from pathlib import Path
 
 import psutil
 
 from tests.support.clients import text_of
-
-
-async def eventually(condition, timeout=30):
-    """Wait for something that sends no event, such as the end of another process's child."""
-    deadline = time.monotonic() + timeout
-    while True:
-        found = condition()
-        if found := await found if inspect.isawaitable(found) else found:
-            return found
-        assert time.monotonic() < deadline, "it never happened"
-        await asyncio.sleep(0.02)
+from tests.support.polling import eventually
 
 
 async def logged(gateway, pattern):

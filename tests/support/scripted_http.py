@@ -5,8 +5,9 @@ import os
 import queue
 import select
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 
+from tests.support.handler import QuietHandler
 from tests.support.scripted_headers import mirrored
 from tests.support.scripted_request import META, MODERN, Peer
 from tests.support.scripted_server import encode
@@ -21,13 +22,7 @@ class Session(Peer):
         super().__init__(self.outbox.put)
 
 
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def log_message(self, *_):
-        pass
-
+class Handler(QuietHandler):
     def handle(self):
         self.mcp, self.sessions = self.server.mcp, self.server.sessions
         self.old = self.mcp.options.transport == "sse"

@@ -1,36 +1,20 @@
 """Real nginx on the config that ships, with only its addresses and files changed."""
 
-import ipaddress
 import socket
 import ssl
 import subprocess
 import time
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
 
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-
+from tests.support.certificates import self_signed
 from tests.support.programs import ROOT, need
 
 
 def certify(folder):
     """Write cert.pem and key.pem for 127.0.0.1, and return a context that trusts them."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=test")
-    day = timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
-        )
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
-    (folder / "cert.pem").write_bytes(certificate.public_bytes(pem))
-    plain = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (folder / "key.pem").write_bytes(plain)
+    certificate, key = self_signed("127.0.0.1")
+    (folder / "cert.pem").write_text(certificate)
+    (folder / "key.pem").write_text(key)
     return ssl.create_default_context(cafile=folder / "cert.pem")
 
 

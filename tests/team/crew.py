@@ -1,9 +1,8 @@
 """A team's config and its users' keys."""
 
-import asyncio
 import json
-import time
 
+from tests.support.polling import eventually
 from trunkline.access.keysmith import add_key, revoke_keys
 from trunkline.config.load import load_config
 
@@ -48,11 +47,3 @@ class Team:
         """Return the audit trail once it has so many lines."""
         await eventually(lambda: self.audit_path.read_bytes().count(b"\n") >= count)
         return [json.loads(line) for line in self.audit_path.read_bytes().splitlines()]
-
-
-async def eventually(condition, seconds=30):
-    """Poll for something that sends no event."""
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        await asyncio.sleep(0.02)

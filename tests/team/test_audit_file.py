@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 import pytest
 from msgspec import Raw
 
-from tests.team.crew import Team, eventually
+from tests.support.polling import eventually
+from tests.team.crew import Team
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuditConfig
 from trunkline.observe import audit as audit_module

@@ -11,10 +11,11 @@ import psutil
 import pytest
 
 from tests.support.clients import LEGACY, MODERN, Failure, connect
+from tests.support.polling import eventually
 from tests.support.programs import free_port
 from tests.support.scripted import entry
 from tests.team.balancer import certify, nginx
-from tests.team.crew import Team, bearer, eventually
+from tests.team.crew import Team, bearer
 
 pytestmark = pytest.mark.anyio
 

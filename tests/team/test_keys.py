@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.gateway import trunkline
-from tests.team.crew import Team, eventually
+from tests.support.polling import eventually
+from tests.team.crew import Team
 from trunkline.access.gate import Gate
 from trunkline.access.keys import read_keys
 from trunkline.access.refusal import Refusal

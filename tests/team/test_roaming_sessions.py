@@ -7,8 +7,9 @@ import pytest
 
 from tests.support.clients import LEGACY, META, MODERN, Client, Failure, connect
 from tests.support.clients_transports import Http
+from tests.support.polling import eventually
 from tests.support.scripted import entry, listening
-from tests.team.crew import Team, eventually
+from tests.team.crew import Team
 
 pytestmark = pytest.mark.anyio
 

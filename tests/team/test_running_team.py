@@ -12,8 +12,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.clients import LEGACY, MODERN, Failure, connect
 from tests.support.gateway import trunkline
+from tests.support.polling import eventually
 from tests.support.scripted import entry, listening
-from tests.team.crew import ROLES, Team, bearer, eventually
+from tests.team.crew import ROLES, Team, bearer
 
 pytestmark = pytest.mark.anyio
 eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])

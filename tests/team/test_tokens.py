@@ -7,7 +7,8 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from tests.team.crew import Team, eventually
+from tests.support.polling import eventually
+from tests.team.crew import Team
 from trunkline.access import jwks
 from trunkline.access.gate import Gate
 from trunkline.access.refusal import Refusal
