@@ -8,11 +8,10 @@ from msgspec import Raw
 
 from trunkline.cache.cache import Cache
 from trunkline.config.models import CacheConfig, Config, ServerConfig
+from trunkline.core.call import Call, Client
+from trunkline.core.listing import Listing, ServerInfo
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol import wire
-from trunkline.protocol.call import Call, Client
-from trunkline.upstream.handshake import Greeting
-from trunkline.upstream.listing import Listing
 
 AGE = "trunkline/cacheAgeMs"
 _fields = msgspec.json.Decoder(dict[str, Raw])
@@ -69,7 +68,7 @@ class Server:
         self.key = f"{config.name}/{owner}"
         self.modern = modern
         self.listing = Listing(
-            Greeting(revision="2025-11-25", capabilities={"resources": {"subscribe": True}}), {}
+            ServerInfo(revision="2025-11-25", capabilities={"resources": {"subscribe": True}}), {}
         )
         self.subscriptions = Subscriptions()
         self.questions = self.open_questions = self.calls = 0

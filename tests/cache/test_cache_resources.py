@@ -12,7 +12,7 @@ from mcp import Client
 from tests.cache.stage import AGE, Server, is_hit
 from tests.cache.test_cache_gateway import Stdio, shop
 from tests.support.gateway import DEADLINE
-from trunkline.cache import updates
+from trunkline.cache import resource_watcher
 from trunkline.protocol.errors import RpcError
 
 pytestmark = pytest.mark.anyio
@@ -77,7 +77,7 @@ async def test_a_server_that_refuses_subscriptions_is_cached_and_not_pestered(st
     "settings", [{"cache_resources": {"*": 0.01}}, {"cache_resources": ALL, "idle": 0.01}]
 )
 async def test_a_subscription_ends_with_its_entry_or_to_let_the_server_idle(stages, settings, monkeypatch):
-    monkeypatch.setattr(updates, "_GRACE", 0)
+    monkeypatch.setattr(resource_watcher, "_GRACE", 0)
     stage = stages(**settings)
     await stage.read()
     assert await asyncio.wait_for(stage.server.subscriptions.ended.get(), DEADLINE) == "doc://a"
@@ -86,9 +86,9 @@ async def test_a_subscription_ends_with_its_entry_or_to_let_the_server_idle(stag
 async def test_subscriptions_are_bounded_and_keep_no_instance_alive(stages):
     stage = stages(cache_resources=ALL)
     server = Server(stage.settings)
-    for n in range(updates.MOST + 1):
+    for n in range(resource_watcher.MOST + 1):
         await stage.read(f"doc://{n}", server=server)
-    assert len(server.subscriptions.asked) == updates.MOST
+    assert len(server.subscriptions.asked) == resource_watcher.MOST
     gone = weakref.ref(server)
     del server
     await stage.settle()

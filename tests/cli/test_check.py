@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.gateway import trunkline
 from tests.support.scripted import LEGACY, MODERN, entry, listening
-from trunkline.config.files import write_atomically
 from trunkline.config.places import client_config
+from trunkline.util.files import write_atomically
 
 
 def failing(code, *args, **settings):

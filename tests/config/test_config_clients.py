@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from trunkline.config.clients.permissions import tools_matched
 from trunkline.config.errors import ConfigError
-from trunkline.config.files import write_atomically
-from trunkline.config.launch import prepare
-from trunkline.config.switches import tools_matched
+from trunkline.config.launch.prepare import prepare
+from trunkline.util.files import write_atomically
 
 URL = "https://mcp.example.com/mcp"
 X = {"command": "x"}

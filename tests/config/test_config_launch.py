@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trunkline.config import commands
 from trunkline.config.errors import ConfigError
-from trunkline.config.launch import caller_inputs, fingerprint, prepare, problems
+from trunkline.config.launch import commands
+from trunkline.config.launch.prepare import caller_inputs, fingerprint, prepare, problems
 from trunkline.config.models import ServerConfig
 from trunkline.config.variables import escape
 

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.files import write_atomically
 from trunkline.config.load import load_config
 from trunkline.config.places import client_config, config_dir
 from trunkline.config.rates import parse_rate
+from trunkline.util.files import write_atomically
 
 AUTH = {"auth": {"keys": "keys.json"}}
 

@@ -11,7 +11,7 @@ import tomlkit
 
 from tests.support.clients import connect
 from tests.support.scripted import command
-from trunkline.config.clients import CLIENTS
+from trunkline.config.clients.formats import CLIENTS
 from trunkline.config.places import user_files
 from trunkline.install.installing import plan_install
 from trunkline.install.restoring import plan_uninstall

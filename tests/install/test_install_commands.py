@@ -11,7 +11,7 @@ from tests.install.stand_in import VARIABLES, install, launched, load, save, scr
 from tests.support.gateway import trunkline
 from tests.support.programs import need, tools_path
 from tests.support.scripted import command, entry
-from trunkline.config.clients import CLIENTS
+from trunkline.config.clients.formats import CLIENTS
 
 pytestmark = pytest.mark.anyio
 

@@ -9,11 +9,11 @@ import pytest
 
 from tests.install.stand_in import install, load, save, servers_in, uninstall
 from trunkline.config.errors import ConfigError
-from trunkline.config.files import write_atomically
 from trunkline.config.load import load_config
 from trunkline.config.places import client_config, state_dir
 from trunkline.install.installing import plan_install
 from trunkline.install.targets import Target
+from trunkline.util.files import write_atomically
 
 X, Y = {"command": "x"}, {"command": "y"}
 LOCAL = {"type": "local", "command": ["x"]}

@@ -4,9 +4,9 @@ import stat
 import pytest
 
 from tests.support.identity import Identity
-from trunkline.config.files import write_atomically
 from trunkline.config.places import client_config
-from trunkline.upstream.oauth import LoginFolder
+from trunkline.upstream.oauth.login import LoginFolder
+from trunkline.util.files import write_atomically
 
 
 def test_a_login_is_stored_privately_and_no_token_is_printed(identity, config, log_in):

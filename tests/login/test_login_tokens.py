@@ -7,7 +7,7 @@ import time
 import pytest
 
 from trunkline.protocol.errors import NotDelivered
-from trunkline.upstream.oauth import Login, LoginFolder
+from trunkline.upstream.oauth.login import Login, LoginFolder
 
 pytestmark = pytest.mark.anyio
 
@@ -28,7 +28,7 @@ def pass_time(monkeypatch):
 def test_without_a_login_the_sdk_is_not_imported():
     code = """
 import asyncio, sys
-from trunkline.upstream.oauth import Login
+from trunkline.upstream.oauth.login import Login
 print(asyncio.run(Login("docs", "http://127.0.0.1/mcp").authorization()), "mcp" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None False\n"

@@ -11,7 +11,7 @@ from tests.robustness.watch import config, ended, is_running, pid_of, starts, wo
 from tests.support.clients import Failure, connect
 from tests.support.polling import eventually
 from tests.support.scripted import MODERN, entry
-from trunkline.upstream.listing import Snapshot, load_snapshot, save_snapshot
+from trunkline.upstream.snapshots import Snapshot, load_snapshot, save_snapshot
 
 pytestmark = pytest.mark.anyio
 

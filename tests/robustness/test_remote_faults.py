@@ -238,7 +238,7 @@ async def test_a_socks_proxy_is_refused_by_name(gateways):
 def test_no_proxy_exempts_a_host(monkeypatch):
     from yarl import URL
 
-    from trunkline.upstream.web import _proxy_for
+    from trunkline.upstream.transports.http_client import _proxy_for
 
     monkeypatch.setenv("https_proxy", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", ".inside.test")

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from benchmarks.search.model import MODEL
-from trunkline.routing.search.ranking import ToolIndex
+from trunkline.providers.search.ranking import ToolIndex
 
 ZONE = {"properties": {"options": {"properties": {"unit": {"enum": ["celsius"], "description": "A scale"}}}}}
 TOOLS = [

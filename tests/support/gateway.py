@@ -9,7 +9,8 @@ import subprocess
 import sys
 import threading
 
-TRUNKLINE = [sys.executable, "-m", "trunkline"]
+# The variable names the Python of another copy, such as a release, to see whether a test fails there.
+TRUNKLINE = [os.environ.get("TRUNKLINE_UNDER_TEST", sys.executable), "-m", "trunkline"]
 DEADLINE = 60
 
 

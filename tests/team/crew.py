@@ -3,7 +3,7 @@
 import json
 
 from tests.support.polling import eventually
-from trunkline.access.keysmith import add_key, revoke_keys
+from trunkline.access.key_admin import add_key, revoke_keys
 from trunkline.config.load import load_config
 
 ROLES = {"dev": {"allow": ["*"]}, "ops": {"allow": ["*"], "admin": True}}

@@ -3,11 +3,11 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from trunkline.access import shared
 from trunkline.access.rates import Rates
-from trunkline.access.roles import Principal
 from trunkline.config.models import Config, RoleConfig
+from trunkline.core.caller import Principal
 from trunkline.protocol.errors import LimitReached
+from trunkline.util import redis as redis_connection
 
 pytestmark = pytest.mark.anyio
 
@@ -68,7 +68,7 @@ async def test_replicas_share_one_count_in_few_round_trips(redis):
 
 @pytest.mark.parametrize("fault", ["stop", "pause"])
 async def test_without_redis_each_replica_counts_on_alone(redis, fault, monkeypatch):
-    monkeypatch.setattr(shared, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(redis_connection, "PAUSE_SECONDS", 0)
     async with replica(redis) as one, replica(redis) as two:
         ada, bob = user("ada", 10), user("bob", 10)
         assert await admitted(two.admit(ada) for _ in range(3)) == 3

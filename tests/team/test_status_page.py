@@ -10,9 +10,9 @@ from tests.support.clients import connect
 from tests.support.scripted import entry
 from tests.team.browser import chromium
 from tests.team.crew import Team
-from trunkline.config.clients import CLIENTS
+from trunkline.config.clients.formats import CLIENTS
 from trunkline.config.load import load_config
-from trunkline.front.snippets import snippets
+from trunkline.front.console.snippets import snippets
 
 pytestmark = pytest.mark.anyio
 

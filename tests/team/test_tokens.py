@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from tests.support.polling import eventually
 from tests.team.crew import Team
 from trunkline.access import jwks
-from trunkline.access.gate import Gate
-from trunkline.access.refusal import Refusal
+from trunkline.access.authenticator import Authenticator
+from trunkline.core.http import HTTPError
 
 pytestmark = pytest.mark.anyio
 
@@ -24,7 +24,7 @@ def team(tmp_path, provider):
 @pytest.fixture
 async def gate(team, monkeypatch):
     monkeypatch.setattr(jwks, "SPACING_SECONDS", 0)
-    gate = Gate(team.config)
+    gate = Authenticator(team.config)
     yield gate
     await gate.close()
 
@@ -38,7 +38,7 @@ async def sign_in(gate, token):
 
 
 async def refusal(gate, token):
-    with pytest.raises(Refusal) as denied:
+    with pytest.raises(HTTPError) as denied:
         await sign_in(gate, token)
     assert token not in str(denied.value) + str(denied.value.headers)
     return denied.value

@@ -3,13 +3,13 @@
 from typing import Any
 from urllib.parse import quote
 
-from trunkline.access.refusal import Refusal
 from trunkline.config.models import JwtConfig
+from trunkline.core.http import HTTPError
 
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 
 
-def challenge(jwt: JwtConfig | None, base_url: str, path: str, rejection: str | None) -> Refusal:
+def challenge(jwt: JwtConfig | None, base_url: str, path: str, rejection: str | None) -> HTTPError:
     """Return the 401 for a credential that was rejected for some reason, or for none at all."""
     fields = {"realm": "trunkline"}
     if rejection is not None:
@@ -20,7 +20,7 @@ def challenge(jwt: JwtConfig | None, base_url: str, path: str, rejection: str | 
             fields["scope"] = " ".join(jwt.scopes)
     header = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items())
     text = rejection or "This gateway needs a credential. Send it as `Authorization: Bearer KEY-OR-TOKEN`."
-    return Refusal(401, text, [(b"www-authenticate", header.encode())])
+    return HTTPError(401, text, [(b"www-authenticate", header.encode())])
 
 
 def metadata(jwt: JwtConfig, base_url: str, path: str) -> dict[str, Any]:

@@ -11,9 +11,9 @@ class Identity(NamedTuple):
     expires: float = math.inf
 
 
-class Rejected(Exception):
+class InvalidCredential(Exception):
     """A credential is not good. The text says why, and quotes nothing that the caller sent."""
 
 
-class UnknownKey(Rejected):
+class UnknownKey(InvalidCredential):
     """No signing key in hand fits a token, though a newly published one might."""

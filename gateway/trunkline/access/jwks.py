@@ -9,7 +9,7 @@ from collections.abc import Callable
 import httpx
 import jwt
 
-from trunkline.config.network import system_certificates
+from trunkline.util.network import system_certificates
 
 log = logging.getLogger("trunkline")
 

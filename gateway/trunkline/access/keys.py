@@ -9,7 +9,7 @@ import msgspec
 
 from trunkline.access.roles import is_user_name
 from trunkline.config.errors import ConfigError
-from trunkline.config.files import stamp_of
+from trunkline.util.files import stamp_of
 
 log = logging.getLogger("trunkline")
 

@@ -10,12 +10,12 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from trunkline.access.roles import Principal
 from trunkline.config.models import Config
+from trunkline.core.caller import Principal
 from trunkline.protocol.errors import LimitReached
 
 if TYPE_CHECKING:
-    from trunkline.access.tally import Tally
+    from trunkline.access.redis_rates import RedisRateCounter
 
 _SMALLEST_SWEEP = 1024
 
@@ -30,15 +30,15 @@ class Rates:
     def __init__(self, config: Config) -> None:
         self._windows: dict[tuple[str, float], _Window] = {}
         self._sweep_at = _SMALLEST_SWEEP
-        self._tally: Tally | None = None
+        self._counter: RedisRateCounter | None = None
         self.reconfigure(config)
 
     def reconfigure(self, config: Config) -> None:
         # Only the HTTP front has rates, and it refuses a change of `redis`.
-        if self._tally is None and config.redis and any(role.rate for role in config.roles.values()):
-            from trunkline.access.tally import Tally
+        if self._counter is None and config.redis and any(role.rate for role in config.roles.values()):
+            from trunkline.access.redis_rates import RedisRateCounter
 
-            self._tally = Tally(config.redis)
+            self._counter = RedisRateCounter(config.redis)
 
     async def admit(self, principal: Principal) -> None:
         """Count one call, or raise `LimitReached`."""
@@ -50,8 +50,8 @@ class Rates:
         if window is None or window.ends <= now:
             window = self._open(principal.name, period, now)
         window.used = place = window.used + 1
-        if self._tally is not None and place <= limit:
-            shared = await self._tally.count(principal.name, period)
+        if self._counter is not None and place <= limit:
+            shared = await self._counter.count(principal.name, period)
             if shared is not None:
                 now = time.monotonic()
                 place, ms_left = shared
@@ -67,8 +67,8 @@ class Rates:
             )
 
     async def close(self) -> None:
-        if self._tally is not None:
-            await self._tally.close()
+        if self._counter is not None:
+            await self._counter.close()
 
     def _open(self, user: str, period: float, now: float) -> _Window:
         if len(self._windows) >= self._sweep_at:

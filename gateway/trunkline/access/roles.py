@@ -1,30 +1,14 @@
 """From a user's role names to what that user may do."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 
 from trunkline.access.rules import Rules
 from trunkline.config.models import Config
 from trunkline.config.rates import parse_rate
-
-__all__ = ["EVERYONE", "Principal", "Rules", "is_user_name", "misspelled_rules", "principal_of"]
+from trunkline.core.caller import Principal
 
 MAX_USER_LENGTH = 256
-
-
-@dataclass(frozen=True, slots=True)
-class Principal:
-    name: str
-    # None means unrestricted.
-    rules: Rules | None
-    admin: bool
-    # So many calls in so many seconds. None means unlimited.
-    rate: tuple[int, float] | None = None
-
-
-# The one user of a gateway without `auth`.
-EVERYONE = Principal("", None, admin=True)
 
 
 def is_user_name(name: str) -> bool:

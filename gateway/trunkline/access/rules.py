@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from trunkline.access.spellings import plain, readings, strays, without_query
+from trunkline.access.uri_variants import plain, readings, strays, without_query
 
 # Longer than any URL that web servers take. It bounds the work of one decision.
 MAX_NAME_LENGTH = 8192

@@ -6,7 +6,7 @@ from typing import Any
 
 import jwt
 
-from trunkline.access.identity import Identity, Rejected, UnknownKey
+from trunkline.access.identity import Identity, InvalidCredential, UnknownKey
 from trunkline.access.jwks import SigningKeys
 from trunkline.access.roles import is_user_name
 from trunkline.config.models import JwtConfig
@@ -30,26 +30,26 @@ _REASONS: dict[type[Exception], str] = {
 }
 
 
-class Tokens:
+class JwtVerifier:
     def __init__(self, config: JwtConfig, keys_changed: Callable[[], None]) -> None:
         self.config = config
         self.signing = SigningKeys(config.jwks_url, keys_changed)
 
     def verify(self, token: bytes) -> Identity:
-        """Check a token against the signing keys in hand. Raises `Rejected`."""
+        """Check a token against the signing keys in hand. Raises `InvalidCredential`."""
         try:
             claims = self._claims(token)
             expires = float(claims["exp"])
         except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
             # The library's own texts can quote the token.
-            raise Rejected(_REASONS.get(type(error), "The token is not valid.")) from None
+            raise InvalidCredential(_REASONS.get(type(error), "The token is not valid.")) from None
         if expires <= time.time():
-            raise Rejected(_EXPIRED)
+            raise InvalidCredential(_EXPIRED)
         user = _claim(claims, self.config.user_claim)
         if not isinstance(user, str) or not is_user_name(user):
-            raise Rejected("The token names no usable user.")
+            raise InvalidCredential("The token names no usable user.")
         if self.config.user_claim == "email" and claims.get("email_verified") in (False, "false"):
-            raise Rejected("The token's email address is not verified.")
+            raise InvalidCredential("The token's email address is not verified.")
         return Identity(user, self._roles(claims), expires)
 
     def _claims(self, token: bytes) -> dict[str, Any]:

@@ -6,14 +6,14 @@ from typing import Protocol
 
 from trunkline.app.memory import manage_memory
 from trunkline.config.errors import ConfigError
-from trunkline.config.files import stamp_of
 from trunkline.config.load import load_config
 from trunkline.config.models import Config
-from trunkline.front.desk import Desk
+from trunkline.front.handler import RequestHandler
+from trunkline.gateway import Gateway
 from trunkline.observe.log import logger
-from trunkline.routing.router import Router
-from trunkline.upstream.background import Background
-from trunkline.upstream.site import SoleClient
+from trunkline.upstream.runtime import SoleClient
+from trunkline.util.files import stamp_of
+from trunkline.util.tasks import BackgroundTasks
 
 _LOOK_EVERY = 0.25
 # When piped input ends, its requests may still be waiting for a server's first start.
@@ -38,39 +38,39 @@ async def serve(config: Config, address: tuple[str, int] | None) -> None:
     signals: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: loop.call_soon_threadsafe(signals.put_nowait, number))
-    router, tasks = Router(config, None if address else SoleClient()), Background()
+    gateway, tasks = Gateway(config, None if address else SoleClient()), BackgroundTasks()
     try:
-        desk = Desk(router)
-        front = _front(desk, address)
+        handler = RequestHandler(gateway)
+        front = _front(handler, address)
         await front.start()
         if config.path:
-            tasks.start(_follow(config.path, desk, front))
+            tasks.start(_follow(config.path, handler, front))
         tasks.start(manage_memory())
         signalled = tasks.start(signals.get())
         either: list[asyncio.Future[None] | asyncio.Future[int]] = [front.ended, signalled]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        router.draining = True
-        drain = router.config.limits.drain * (1 if signalled.done() else _DRAIN_AFTER_INPUT)
+        gateway.draining = True
+        drain = gateway.config.limits.drain * (1 if signalled.done() else _DRAIN_AFTER_INPUT)
         stopping = tasks.start(front.stop(drain))
         # A signal now means that whoever sent it will not wait.
         impatience = tasks.start(signals.get()) if signalled.done() else signalled
         await asyncio.wait([stopping, impatience], return_when=asyncio.FIRST_COMPLETED)
     finally:
         await tasks.close()
-        await router.close()
+        await gateway.close()
 
 
-def _front(desk: Desk, address: tuple[str, int] | None) -> Front:
+def _front(handler: RequestHandler, address: tuple[str, int] | None) -> Front:
     if address is None:
         from trunkline.front.stdio import StdioFront
 
-        return StdioFront(desk)
-    from trunkline.front.http import HttpFront
+        return StdioFront(handler)
+    from trunkline.front.http.front import HttpFront
 
-    return HttpFront(desk, *address)
+    return HttpFront(handler, *address)
 
 
-async def _follow(path: str, desk: Desk, front: Front) -> None:
+async def _follow(path: str, handler: RequestHandler, front: Front) -> None:
     """Polling sees every way of saving: in place, by rename, through a link, on a network disk."""
     # The file may have changed since it was read, so the first look always reads it.
     applied: object = object()
@@ -84,10 +84,10 @@ async def _follow(path: str, desk: Desk, front: Front) -> None:
         applied = seen
         try:
             config = await asyncio.to_thread(load_config, path)
-            if config != desk.router.config:
+            if config != handler.gateway.config:
                 front.check(config)
-                desk.router.reconfigure(config)
-                desk.accounts.reconfigure(config.limits)
+                handler.gateway.reconfigure(config)
+                handler.quotas.reconfigure(config.limits)
                 front.reconfigure(config)
         except ConfigError as error:
             logger.error("Keeping the running config. %s", error)

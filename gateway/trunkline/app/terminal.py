@@ -4,14 +4,14 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from trunkline.config.models import Config
-from trunkline.protocol.call import Call, Client
+from trunkline.core.call import Call, Client
+from trunkline.core.caller import local_caller
+from trunkline.gateway import Gateway
 from trunkline.protocol.errors import METHOD_NOT_FOUND, RpcError
 from trunkline.protocol.questions import USUAL_OFFER
 from trunkline.protocol.revisions import NEWEST_LEGACY
 from trunkline.protocol.wire import Fields
-from trunkline.routing.router import Router
-from trunkline.routing.viewer import local_viewer
-from trunkline.upstream.site import SoleClient
+from trunkline.upstream.runtime import SoleClient
 
 
 class _Unattended:
@@ -28,15 +28,15 @@ _CLIENT = Client("", "terminal", NEWEST_LEGACY, False, USUAL_OFFER, sink=_SINK)
 
 
 @asynccontextmanager
-async def terminal_router(config: Config) -> AsyncIterator[Router]:
+async def terminal_gateway(config: Config) -> AsyncIterator[Gateway]:
     sole = SoleClient(follow_era=False)
     sole.introduce(_CLIENT)
-    router = Router(config, sole)
+    gateway = Gateway(config, sole)
     try:
-        yield router
+        yield gateway
     finally:
-        await router.close()
+        await gateway.close()
 
 
-async def request(router: Router, method: str, params: Fields) -> Fields:
-    return await router.handle(Call(method, params, {}, _CLIENT, _SINK), local_viewer())
+async def request(gateway: Gateway, method: str, params: Fields) -> Fields:
+    return await gateway.handle(Call(method, params, {}, _CLIENT, _SINK), local_caller())

@@ -7,16 +7,16 @@ from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
 from trunkline.cache import policy
-from trunkline.cache.flights import Flights
 from trunkline.cache.memory import MemoryStore
 from trunkline.cache.query import Query, is_personal
-from trunkline.cache.reader import Reader
+from trunkline.cache.read_through import ReadThrough
+from trunkline.cache.resource_watcher import ResourceWatcher
+from trunkline.cache.single_flight import Flights
 from trunkline.cache.store import Store
-from trunkline.cache.updates import Updates
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
+from trunkline.core.call import Call
 from trunkline.observe.metrics import Metrics
-from trunkline.protocol.call import Call
 from trunkline.protocol.errors import ServerFailure
 from trunkline.protocol.wire import Fields
 
@@ -32,8 +32,8 @@ class Cache:
     def __init__(self, config: Config, metrics: Metrics) -> None:
         self._flights = Flights()
         self._memory = MemoryStore(metrics)
-        self._updates = Updates()
-        self._reader = Reader(self._flights, self._updates, metrics)
+        self._watcher = ResourceWatcher()
+        self._reader = ReadThrough(self._flights, self._watcher, metrics)
         self._redis = _open_redis(config.redis)
         self._retired: list[asyncio.Task[None]] = []
         self._adopt(config)
@@ -63,7 +63,7 @@ class Cache:
         }
 
     async def close(self) -> None:
-        await asyncio.gather(self._updates.close(), *self._retired)
+        await asyncio.gather(self._watcher.close(), *self._retired)
         if self._redis:
             await self._redis.link.close()
 

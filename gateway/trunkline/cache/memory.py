@@ -4,7 +4,7 @@ import time
 from collections import OrderedDict
 from typing import NamedTuple
 
-from trunkline.cache.store import Entry, Found
+from trunkline.cache.store import CacheEntry, Found
 from trunkline.observe.metrics import Metrics
 
 _NOTHING = Found(b"")
@@ -12,7 +12,7 @@ _NOTHING = Found(b"")
 
 class _Kept(NamedTuple):
     server: str
-    entry: Entry
+    entry: CacheEntry
     size: int
     # By the wall clock: the monotonic one stands still while a laptop sleeps.
     since: float
@@ -42,7 +42,13 @@ class MemoryStore:
         return _NOTHING
 
     async def put(
-        self, server: str, keys: tuple[str, ...], key: str, entry: Entry | None, keep: float, after: Found
+        self,
+        server: str,
+        keys: tuple[str, ...],
+        key: str,
+        entry: CacheEntry | None,
+        keep: float,
+        after: Found,
     ) -> None:
         for old in keys:
             self._remove(old)
@@ -51,7 +57,9 @@ class MemoryStore:
         # A `Raw` is a view, and would keep alive the whole frame that it came in.
         fields = {name: value.copy() for name, value in entry.fields.items()}
         meta = {name: value.copy() for name, value in entry.meta.items()}
-        kept = _Kept(server, Entry(fields, meta, entry.lifetime, entry.cost), entry.size(), time.time(), keep)
+        kept = _Kept(
+            server, CacheEntry(fields, meta, entry.lifetime, entry.cost), entry.size(), time.time(), keep
+        )
         self._kept[key] = kept
         self._keys_by_server.setdefault(server, set()).add(key)
         self._used += kept.size

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from trunkline.cache import policy
 from trunkline.cache.keys import key_of
-from trunkline.cache.store import Entry
-from trunkline.protocol.call import Call
+from trunkline.cache.store import CacheEntry
+from trunkline.core.call import Call
 from trunkline.protocol.wire import Fields, text_of, value_of
 
 if TYPE_CHECKING:
@@ -50,16 +50,16 @@ class Query(Struct):
         meta = self.call.meta
         return policy.REFRESH in meta and value_of(meta[policy.REFRESH]) is True
 
-    def key_for(self, entry: Entry | None) -> str:
+    def key_for(self, entry: CacheEntry | None) -> str:
         public = entry is not None and text_of(entry.fields.get("cacheScope", "public")) == "public"
         return self.keys[-1 if public else 0]
 
-    def remaining(self, entry: Entry, age: float) -> float:
+    def remaining(self, entry: CacheEntry, age: float) -> float:
         """Return the seconds for which an entry is still fresh; less than 0 once it has expired."""
         # An entry in Redis may come from a config that allowed more.
         return (entry.lifetime if self.seconds is None else min(entry.lifetime, self.seconds)) - age
 
-    def hit(self, entry: Entry, age: float) -> Fields:
+    def hit(self, entry: CacheEntry, age: float) -> Fields:
         self.call.cache_hit = True
         age_ms = int(age * 1000)
         if policy.AGE in entry.meta and type(earlier := value_of(entry.meta[policy.AGE])) is int:
@@ -67,7 +67,7 @@ class Query(Struct):
         result: Fields = {**entry.fields, "_meta": {**entry.meta, policy.AGE: age_ms}}
         return self.hinted(result, entry, age)
 
-    def hinted(self, result: Fields, entry: Entry, age: float) -> Fields:
+    def hinted(self, result: Fields, entry: CacheEntry, age: float) -> Fields:
         """Tell the caches further on how long a resource has left."""
         if self.uri is not None:
             # The config's seconds are safe only here, where writes drop entries. A client's cache sees none.

@@ -8,7 +8,7 @@ import msgspec
 from redis.exceptions import RedisError
 
 from trunkline.cache.redis_link import GENERATIONS, PREFIX, RedisLink
-from trunkline.cache.store import Entry, Found
+from trunkline.cache.store import CacheEntry, Found
 from trunkline.config.errors import ConfigError
 from trunkline.config.places import state_dir
 from trunkline.protocol import wire
@@ -46,7 +46,7 @@ return 1
 # Seconds for which even an expired or empty entry stays, to refuse older calls still in flight elsewhere.
 _LEAST_KEPT = 300
 
-_entry = msgspec.json.Decoder(Entry)
+_entry = msgspec.json.Decoder(CacheEntry)
 
 
 class RedisStore:
@@ -68,7 +68,13 @@ class RedisStore:
         return Found(generation, _parse(value) if age >= 0 else None, age / 1e6, now, answered)
 
     async def put(
-        self, server: str, keys: tuple[str, ...], key: str, entry: Entry | None, keep: float, after: Found
+        self,
+        server: str,
+        keys: tuple[str, ...],
+        key: str,
+        entry: CacheEntry | None,
+        keep: float,
+        after: Found,
     ) -> None:
         assert after.generation is not None
         names = _names(server, key, *(other for other in keys if other != key))
@@ -85,7 +91,7 @@ def _names(server: str, *keys: str) -> list[str]:
     return [GENERATIONS, *(f"{PREFIX}{server}:{key}" for key in keys)]
 
 
-def _parse(value: bytes) -> Entry | None:
+def _parse(value: bytes) -> CacheEntry | None:
     try:
         return wire.decode(_entry, value) if value else None
     except (msgspec.DecodeError, RecursionError):

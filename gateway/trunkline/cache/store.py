@@ -7,7 +7,7 @@ from msgspec import Raw, Struct
 from trunkline.protocol.wire import Fields, fields_of, freeze
 
 
-class Entry(Struct, frozen=True, gc=False):
+class CacheEntry(Struct, frozen=True, gc=False):
     # The server's own result. `_meta` is kept open, since every hit adds to it.
     fields: dict[str, Raw]
     meta: dict[str, Raw]
@@ -17,7 +17,7 @@ class Entry(Struct, frozen=True, gc=False):
     cost: float
 
     @classmethod
-    def of(cls, result: Fields, lifetime: float, cost: float) -> "Entry":
+    def of(cls, result: Fields, lifetime: float, cost: float) -> "CacheEntry":
         fields = _frozen(result)
         return cls(fields, _frozen(fields_of(fields.pop("_meta", None))), lifetime, cost)
 
@@ -36,7 +36,7 @@ class Found(Struct, frozen=True, gc=False):
 
     # In Redis, changes when any gateway invalidates the server. None if the store did not answer.
     generation: bytes | None
-    entry: Entry | None = None
+    entry: CacheEntry | None = None
     age: float = 0
     # The time of the look-up by Redis's clock, which orders the calls of different gateways.
     asked: int = 0
@@ -53,7 +53,13 @@ class Store(Protocol):
         """Return the entry under the first key that has one, fresh or not."""
 
     async def put(
-        self, server: str, keys: tuple[str, ...], key: str, entry: Entry | None, keep: float, after: Found
+        self,
+        server: str,
+        keys: tuple[str, ...],
+        key: str,
+        entry: CacheEntry | None,
+        keep: float,
+        after: Found,
     ) -> None:
         """Replace what `keys` hold by an entry under `key`, to be kept for `keep` seconds, or by nothing.
 

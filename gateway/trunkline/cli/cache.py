@@ -7,9 +7,9 @@ from urllib.parse import urljoin
 
 import httpx
 
-from trunkline.config.endpoints import gateway_endpoint
 from trunkline.config.errors import ConfigError
-from trunkline.config.network import system_certificates
+from trunkline.config.gateway_url import gateway_endpoint
+from trunkline.util.network import system_certificates
 
 
 def run(args: argparse.Namespace) -> int:

@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 
 from trunkline.app import loop
-from trunkline.app.trial import call_tool
+from trunkline.app.commands import call_tool
 from trunkline.cli.output import complain, plain, say, say_json
+from trunkline.config.clients.permissions import texts
 from trunkline.config.documents import dig
 from trunkline.config.load import load_config
-from trunkline.config.switches import texts
 from trunkline.observe.log import start_logging
 from trunkline.protocol.errors import RpcError
 from trunkline.protocol.wire import Fields

@@ -7,11 +7,11 @@ import msgspec
 
 from trunkline.access.roles import misspelled_rules
 from trunkline.app import loop
-from trunkline.app.advice import missing_files, too_many_tools
-from trunkline.app.survey import Report, survey
+from trunkline.app.check import Report, check_servers
+from trunkline.app.diagnostics import missing_files, too_many_tools
 from trunkline.cli.output import count, say, say_json
-from trunkline.config.clients import CLIENTS
-from trunkline.config.launch import problems
+from trunkline.config.clients.formats import CLIENTS
+from trunkline.config.launch.prepare import problems
 from trunkline.config.load import load_config
 from trunkline.config.models import ServerConfig
 from trunkline.config.places import installed_clients
@@ -23,7 +23,7 @@ _NOUNS = {"prompts": "prompt", "resources": "resource", "resourceTemplates": "te
 def run(args: argparse.Namespace) -> int:
     start_logging("error")
     config = load_config(args.config)
-    reports = {} if args.no_start else {report.name: report for report in loop.run(survey(config))}
+    reports = {} if args.no_start else {report.name: report for report in loop.run(check_servers(config))}
     tools = sum(report.tools for report in reports.values())
     warnings = [*config.notes, *missing_files(config), *misspelled_rules(config)]
     warnings += too_many_tools(config, tools, CLIENTS.values())

@@ -5,11 +5,11 @@ import argparse
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
-from trunkline.app.advice import too_many_tools
-from trunkline.app.survey import Report
+from trunkline.app.check import Report
+from trunkline.app.diagnostics import too_many_tools
 from trunkline.cli.changes import confirm_and_apply, show_entry, show_servers
 from trunkline.cli.output import count
-from trunkline.config.clients import CLIENTS
+from trunkline.config.clients.formats import CLIENTS
 from trunkline.config.errors import ConfigError
 from trunkline.config.remedies import command_line
 from trunkline.install.installing import plan_install

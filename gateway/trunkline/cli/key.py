@@ -3,8 +3,8 @@
 import argparse
 import sys
 
+from trunkline.access.key_admin import add_key, key_file, revoke_keys
 from trunkline.access.keys import read_keys
-from trunkline.access.keysmith import add_key, key_file, revoke_keys
 from trunkline.config.load import load_config
 
 

@@ -4,7 +4,7 @@ import argparse
 import shutil
 
 from trunkline.app import loop
-from trunkline.app.trial import list_everything
+from trunkline.app.commands import list_everything
 from trunkline.cli.output import complain, plain, say, say_json
 from trunkline.config.load import load_config
 from trunkline.config.remedies import command_line

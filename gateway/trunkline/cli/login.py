@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.launch import caller_inputs, prepare
+from trunkline.config.launch.prepare import caller_inputs, prepare
 from trunkline.config.load import load_config
 from trunkline.config.models import Config
 from trunkline.config.places import installed_clients
 from trunkline.config.remedies import command_line
-from trunkline.upstream.oauth import LoginFolder, has_own_credential
-from trunkline.upstream.oauth_client import OAuthClient, OAuthError, explain
+from trunkline.upstream.oauth.client import OAuthClient, OAuthError, explain
+from trunkline.upstream.oauth.login import LoginFolder, has_own_credential
 
 
 def run(args: argparse.Namespace) -> int:

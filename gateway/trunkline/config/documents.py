@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.spelling import RESTRICTING
+from trunkline.config.typos import RESTRICTING
 
 Document = dict[str, Any]
 

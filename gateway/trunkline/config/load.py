@@ -7,17 +7,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from trunkline.config.bundled import DEFAULT_SERVERS
-from trunkline.config.clients import TRUNKLINE
+from trunkline.config.clients.formats import TRUNKLINE
+from trunkline.config.clients.permissions import ClientPermissions, members, texts
+from trunkline.config.clients.source import Source, identify
+from trunkline.config.clients.translation import translate
+from trunkline.config.conversion import convert
 from trunkline.config.documents import Document, dig, read_document
-from trunkline.config.entries import translate
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config, ServerConfig
 from trunkline.config.places import client_config, config_dir, installed_clients
 from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server, note_unknown
 from trunkline.config.settings import read_settings
-from trunkline.config.shapes import convert
-from trunkline.config.source import Source, identify
-from trunkline.config.switches import Switches, members, texts
 
 
 def load_config(argument: str | None) -> Config:
@@ -59,13 +59,13 @@ def _servers(source: Source, auth: bool, notes: list[str]) -> dict[str, ServerCo
     defaults = _defaults(source.document.get("defaults") if source.key else None, notes)
     entries, switched_off = _entries(source, notes)
     facts = {"folder": str(source.path.parent), "workspace": source.project and str(source.project)}
-    switches = Switches(source)
+    permissions = ClientPermissions(source)
     servers = {}
     for name, written in entries.items():
         where = ".".join((*source.key, name))
         if not name.strip():
             raise ConfigError(f"{where}: a server needs a name. Give it one.")
-        entry = switches.apply(name, translate(where, written, source.client))
+        entry = permissions.apply(name, translate(where, written, source.client))
         note_unknown(where, entry, SERVER_KEYS, notes)
         if not entry.keys() & {"command", "url", "bundled"} and (
             entry.get("disabled") or source.client.name == "zed"

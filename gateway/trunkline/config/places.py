@@ -7,7 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
-from trunkline.config.clients import Client
+from trunkline.config.clients.formats import ClientFormat
 
 
 def state_dir() -> Path:
@@ -28,7 +28,7 @@ def installed_clients() -> list[str]:
     return sorted(file.stem for file in client_config("any").parent.glob("*.json"))
 
 
-def user_files(client: Client) -> list[Path]:
+def user_files(client: ClientFormat) -> list[Path]:
     """Return the files of a client's user-level settings that exist, or else the likeliest one."""
     home = Path.home()
     config = os.environ.get("APPDATA" if sys.platform == "win32" else "XDG_CONFIG_HOME") or home / ".config"

@@ -3,12 +3,12 @@
 import re
 
 from trunkline.config.bundled import unbundle
+from trunkline.config.clients.translation import SPELLINGS
+from trunkline.config.conversion import convert, keys_of
 from trunkline.config.documents import Document
-from trunkline.config.entries import SPELLINGS
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import ServerConfig
-from trunkline.config.shapes import convert, keys_of
-from trunkline.config.spelling import RESTRICTING, unknown_keys
+from trunkline.config.typos import RESTRICTING, unknown_keys
 from trunkline.config.variables import caller_inputs, names_caller
 
 SERVER_KEYS = keys_of(ServerConfig) - {"name", "folder", "workspace", "unsupported"}

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from trunkline.config import models
+from trunkline.config.clients.permissions import members
+from trunkline.config.clients.source import Source
+from trunkline.config.conversion import convert, keys_of
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
 from trunkline.config.rates import parse_rate
-from trunkline.config.shapes import convert, keys_of
-from trunkline.config.source import Source
-from trunkline.config.spelling import RESTRICTING, unknown_keys
-from trunkline.config.switches import members
+from trunkline.config.typos import RESTRICTING, unknown_keys
 from trunkline.config.variables import look_up, substitute
 
 CONFIG_VERSION = 1

@@ -4,8 +4,13 @@ import asyncio
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
 
+from trunkline.catalog.capabilities import describe_gateway
+from trunkline.catalog.subscriptions import MOST_TOPICS, Listener
+from trunkline.catalog.tasks import require_extension
+from trunkline.core.call import Call, Client
+from trunkline.core.caller import Caller
+from trunkline.gateway import Gateway
 from trunkline.protocol import envelope, headers, revisions
-from trunkline.protocol.call import Call, Client
 from trunkline.protocol.envelope import Id
 from trunkline.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
 from trunkline.protocol.revisions import (
@@ -18,11 +23,6 @@ from trunkline.protocol.revisions import (
     UNCACHED,
 )
 from trunkline.protocol.wire import Fields, fields_of, freeze, is_object, items_of, text_of, value_of
-from trunkline.routing.audience import MOST_TOPICS, Listener
-from trunkline.routing.overview import overview
-from trunkline.routing.router import Router
-from trunkline.routing.tasks import require_extension
-from trunkline.routing.viewer import Viewer
 from trunkline.upstream.subscriptions import FAMILIES, RESOURCES, TASKS
 
 _SUPPORTED = [MODERN, *LEGACY]
@@ -73,12 +73,12 @@ def finish_error(error: RpcError) -> RpcError:
     return error.but(code=INVALID_PARAMS) if error.code == RESOURCE_NOT_FOUND else error
 
 
-async def discover(router: Router, viewer: Viewer) -> Fields:
-    said = await overview(router.catalog, viewer, MODERN)
+async def discover(gateway: Gateway, caller: Caller) -> Fields:
+    said = await describe_gateway(gateway.catalog, caller, MODERN)
     return {"supportedVersions": _SUPPORTED, **said, **UNCACHED}
 
 
-async def listen(router: Router, call: Call, viewer: Viewer, id: Id, closing: asyncio.Event) -> Fields:
+async def listen(gateway: Gateway, call: Call, caller: Caller, id: Id, closing: asyncio.Event) -> Fields:
     if not is_object(call.params.get("notifications")):
         raise RpcError(INVALID_PARAMS, 'subscriptions/listen needs "notifications", an object.')
     wanted = fields_of(call.params["notifications"])
@@ -94,11 +94,11 @@ async def listen(router: Router, call: Call, viewer: Viewer, id: Id, closing: as
             early.append((method, params))
 
     families = tuple(family for family in FAMILIES if value_of(wanted.get(f"{family}ListChanged")) is True)
-    listener = Listener(viewer, notify, families)
-    router.audience.join(listener)
+    listener = Listener(caller, notify, families)
+    gateway.subscriptions.join(listener)
     try:
         accepted: Fields = {f"{family}ListChanged": True for family in families}
-        accepted |= await _subscribe(router, listener, wanted)
+        accepted |= await _subscribe(gateway, listener, wanted)
         waiting, early = early or [], None
         for method, params in [
             ("notifications/subscriptions/acknowledged", {"notifications": accepted}),
@@ -108,17 +108,17 @@ async def listen(router: Router, call: Call, viewer: Viewer, id: Id, closing: as
         await closing.wait()
         return {"_meta": {SUBSCRIPTION_ID: id}}
     finally:
-        router.audience.leave(listener)
+        gateway.subscriptions.leave(listener)
 
 
-async def _subscribe(router: Router, listener: Listener, wanted: Fields) -> Fields:
+async def _subscribe(gateway: Gateway, listener: Listener, wanted: Fields) -> Fields:
     asked = {
         kind: [name for name in map(text_of, items_of(wanted[kind])[:MOST_TOPICS]) if name is not None]
         for kind in (RESOURCES, TASKS)
         if kind in wanted
     }
     attempts = [
-        router.audience.try_to_subscribe(listener, kind, name) for kind in asked for name in asked[kind]
+        gateway.subscriptions.try_to_subscribe(listener, kind, name) for kind in asked for name in asked[kind]
     ]
     with suppress(TimeoutError):
         await asyncio.wait_for(asyncio.gather(*attempts), _SUBSCRIBING)

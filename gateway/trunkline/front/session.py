@@ -5,15 +5,15 @@ import secrets
 from time import monotonic
 from typing import Any
 
-from trunkline.front.outlet import Outlet
+from trunkline.catalog.subscriptions import Listener
+from trunkline.core.call import CancelReason, Client
+from trunkline.core.caller import Caller
+from trunkline.front.channel import ClientChannel
 from trunkline.protocol import envelope
-from trunkline.protocol.call import Client, Withdrawal
 from trunkline.protocol.envelope import Message
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from trunkline.protocol.revisions import LEGACY, NEWEST_LEGACY
 from trunkline.protocol.wire import Fields, encode, text_of, value_of
-from trunkline.routing.audience import Listener
-from trunkline.routing.viewer import Viewer
 from trunkline.upstream.subscriptions import FAMILIES
 
 # A session is kept for long, so what it keeps is small.
@@ -21,7 +21,7 @@ _LARGEST_INTRODUCTION = 32 * 1024
 _HELD, _LARGEST_HELD = 16, 1024
 
 
-class Jobs:
+class InFlightRequests:
     """The requests of one client that are being worked on. A client may use one id for several."""
 
     def __init__(self) -> None:
@@ -31,7 +31,7 @@ class Jobs:
         """Cancel the latest request with this id. It gets no reply."""
         for task in reversed(self.tasks):
             if self.tasks[task] == id:
-                task.cancel(Withdrawal(reason) if reason else None)
+                task.cancel(CancelReason(reason) if reason else None)
                 return
 
     def abort(self, reason: str) -> None:
@@ -42,24 +42,24 @@ class Jobs:
 
 class Session:
     def __init__(
-        self, id: str, viewer: Viewer, revision: str, capabilities: dict[str, Any], info: Any
+        self, id: str, caller: Caller, revision: str, capabilities: dict[str, Any], info: Any
     ) -> None:
         self.id = id
-        self.user = viewer.user
-        self.only = viewer.only
-        self.client = Client(viewer.user, id, revision, False, capabilities, info, sink=self)
-        self.listener = Listener(viewer, self.notify, FAMILIES)
+        self.user = caller.user
+        self.endpoint = caller.endpoint
+        self.client = Client(caller.user, id, revision, False, capabilities, info, sink=self)
+        self.listener = Listener(caller, self.notify, FAMILIES)
         # The URIs that the client has subscribed to, which another replica would have to restore.
         self.subscriptions: set[str] = set()
-        self.jobs = Jobs()
+        self.in_flight = InFlightRequests()
         # The way for what belongs to no request.
-        self.stream: Outlet | None = None
+        self.stream: ClientChannel | None = None
         self.last_used = monotonic()
         self._held: list[bytes] = []
-        self._questions: dict[Any, tuple[asyncio.Future[Fields], Outlet]] = {}
+        self._questions: dict[Any, tuple[asyncio.Future[Fields], ClientChannel]] = {}
 
     @classmethod
-    def initialize(cls, id: str, viewer: Viewer, params: Fields) -> "Session":
+    def initialize(cls, id: str, caller: Caller, params: Fields) -> "Session":
         wanted, capabilities = text_of(params.get("protocolVersion")), params.get("capabilities")
         if wanted is None:
             raise RpcError(INVALID_PARAMS, f'initialize needs "protocolVersion", such as "{NEWEST_LEGACY}".')
@@ -68,24 +68,24 @@ class Session:
         capabilities = value_of(capabilities)
         return cls(
             id,
-            viewer,
+            caller,
             wanted if wanted in LEGACY else NEWEST_LEGACY,
             capabilities if isinstance(capabilities, dict) else {},
             value_of(params.get("clientInfo")),
         )
 
-    def attach(self, stream: Outlet) -> None:
+    def attach(self, stream: ClientChannel) -> None:
         self.stream, stream.session = stream, self
         for frame in self._held:
             stream.write(frame)
         self._held.clear()
 
-    def detach(self, outlet: Outlet) -> None:
+    def detach(self, channel: ClientChannel) -> None:
         """A way to the client has broken, so the questions sent by it will get no answer."""
-        if self.stream is outlet:
+        if self.stream is channel:
             self.stream = None
         for answer, way in self._questions.values():
-            if way is outlet and not answer.done():
+            if way is channel and not answer.done():
                 answer.set_exception(RpcError(INTERNAL_ERROR, "The client has gone."))
 
     def notify(self, method: str, params: Fields) -> None:
@@ -97,7 +97,7 @@ class Session:
             if len(frame) <= _LARGEST_HELD and frame not in self._held:
                 self._held.append(frame)
 
-    async def ask(self, method: str, params: Fields, by: Outlet | None = None) -> Fields:
+    async def ask(self, method: str, params: Fields, by: ClientChannel | None = None) -> Fields:
         # Random, so that an answer that strays to another replica of the session fits nothing there.
         id = secrets.randbits(31)
         frame = envelope.request(id, method, params)
@@ -124,7 +124,7 @@ class Session:
             answer.set_result(message.result or {})
 
     def end(self, reason: str) -> None:
-        self.jobs.abort(reason)
+        self.in_flight.abort(reason)
         for _, way in list(self._questions.values()):
             self.detach(way)
         # Both point back here, and would keep the session in memory until a full collection.

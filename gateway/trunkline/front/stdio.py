@@ -3,30 +3,30 @@
 import asyncio
 
 from trunkline.config.models import Config
-from trunkline.front.desk import SHUTTING_DOWN, Desk, Visit, is_request
-from trunkline.front.outlet import Outlet
-from trunkline.front.session import Jobs, Session
+from trunkline.core.caller import local_caller
+from trunkline.front.channel import ClientChannel
+from trunkline.front.handler import SHUTTING_DOWN, RequestContext, RequestHandler, is_request
+from trunkline.front.session import InFlightRequests, Session
 from trunkline.front.standard_streams import StandardStreams
 from trunkline.protocol import envelope, revisions
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import INTERNAL_ERROR, RpcError
 from trunkline.protocol.framing import Lines, Oversize
 from trunkline.protocol.wire import Fields
-from trunkline.routing.viewer import local_viewer
-from trunkline.upstream.background import wait_for_all
+from trunkline.util.tasks import wait_for_all
 
 _ID = "stdio"
 
 
-class StdioFront(Outlet):
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
+class StdioFront(ClientChannel):
+    def __init__(self, handler: RequestHandler) -> None:
+        self._handler = handler
         self._loop = asyncio.get_running_loop()
         self._streams = StandardStreams(self._read, self._read_last)
-        self._lines = Lines(desk.router.config.limits.message_bytes)
-        self._account = desk.accounts.of("")
-        self._account.unread = self.unsent
-        self._modern = Visit(local_viewer(), self._account, self, Jobs(), None, None)
+        self._lines = Lines(handler.gateway.config.limits.message_bytes)
+        self._quota = handler.quotas.of("")
+        self._quota.unread = self.unsent
+        self._modern = RequestContext(local_caller(), self._quota, self, InFlightRequests(), None, None)
         self._legacy = self._modern
         self._tasks: set[asyncio.Task[None]] = set()
         self._initializing: asyncio.Task[None] | None = None
@@ -42,7 +42,7 @@ class StdioFront(Outlet):
         """Any config suits this front."""
 
     def reconfigure(self, config: Config) -> None:
-        self._lines.limit = self._desk.router.config.limits.message_bytes
+        self._lines.limit = self._handler.gateway.config.limits.message_bytes
 
     def write(self, frame: bytes) -> bool:
         self._streams.write(frame)
@@ -59,7 +59,7 @@ class StdioFront(Outlet):
     def _read(self, data: bytes) -> None:
         for line in self._lines.feed(data):
             self._take(line)
-        if self.unsent() > self._account.most_buffered:
+        if self.unsent() > self._quota.most_buffered:
             self._streams.pause()
 
     def _read_last(self) -> None:
@@ -81,11 +81,11 @@ class StdioFront(Outlet):
             if isinstance(message, Message) and not is_request(message):
                 notice = message
                 # After the requests before it have begun, since it may cancel one of them.
-                self._loop.call_soon(lambda: self._desk.take(notice, self._legacy))
+                self._loop.call_soon(lambda: self._handler.take(notice, self._legacy))
                 return
             if not self._accepting:
                 raise RpcError(INTERNAL_ERROR, SHUTTING_DOWN)
-            self._account.reserve(len(line))
+            self._quota.reserve(len(line))
         except Unreadable as problem:
             self.write(envelope.refusal(None if problem.is_reply else problem.id, problem))
         except RpcError as error:
@@ -97,7 +97,7 @@ class StdioFront(Outlet):
         task = asyncio.current_task()
         try:
             if isinstance(message, list):
-                frame = (await self._desk.answer_batch(message, self._legacy))[0]
+                frame = (await self._handler.answer_batch(message, self._legacy))[0]
             else:
                 frame = await self._answer(message)
             # Lines that were piped in behind `initialize` are answered after it.
@@ -108,41 +108,43 @@ class StdioFront(Outlet):
             if frame:
                 self.write(frame)
         finally:
-            self._account.buffered -= size
+            self._quota.buffered -= size
             self._tasks.discard(task)
 
     async def _answer(self, message: Message) -> bytes | None:
         meta = envelope.meta_of(message.params or {})
         if revisions.VERSION in meta and message.method != "initialize":
-            return (await self._desk.answer(message, meta, self._modern))[0]
+            return (await self._handler.answer(message, meta, self._modern))[0]
         if message.method == "initialize":
             try:
-                self._begin(Session.initialize(_ID, self._modern.viewer, message.params or {}))
+                self._begin(Session.initialize(_ID, self._modern.caller, message.params or {}))
             except RpcError as error:
                 return envelope.refusal(message.id, error)
         elif self.session is None and message.method == "ping":
             return envelope.reply(message.id, {})
-        return (await self._desk.answer(message, meta, self._legacy))[0]
+        return (await self._handler.answer(message, meta, self._legacy))[0]
 
     def _begin(self, session: Session) -> None:
         if self.session:
-            self._desk.close(self.session, "The client has initialized again.")
+            self._handler.close(self.session, "The client has initialized again.")
         session.attach(self)
-        self._desk.open(session)
-        self._legacy = Visit(self._modern.viewer, self._account, self, self._modern.jobs, session, None)
+        self._handler.open(session)
+        self._legacy = RequestContext(
+            self._modern.caller, self._quota, self, self._modern.in_flight, session, None
+        )
         self._initializing = asyncio.current_task()
-        assert self._desk.router.site.sole is not None
-        self._desk.router.site.sole.introduce(session.client)
+        assert self._handler.gateway.runtime.sole is not None
+        self._handler.gateway.runtime.sole.introduce(session.client)
 
     async def stop(self, drain: float) -> None:
         """Give the requests under way `drain` seconds, and see their replies out."""
         self._accepting = False
-        self._desk.closing.set()
+        self._handler.closing.set()
         if self.session and self.ended.done():
             self.session.detach(self)
         if not self._streams.closed.done():
             await wait_for_all(self._tasks, drain)
-        self._modern.jobs.abort(SHUTTING_DOWN)
+        self._modern.in_flight.abort(SHUTTING_DOWN)
         await wait_for_all(self._tasks, 1)
         self._streams.close()
         await wait_for_all([self._streams.closed], drain)

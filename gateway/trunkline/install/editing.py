@@ -5,7 +5,7 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-from trunkline.config.clients import CLIENTS
+from trunkline.config.clients.formats import CLIENTS
 from trunkline.config.documents import Document, dig, is_toml, parse
 from trunkline.config.errors import ConfigError
 from trunkline.install import jsonc, toml

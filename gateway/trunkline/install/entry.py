@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trunkline.config.clients import Client
+from trunkline.config.clients.formats import ClientFormat
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import ServerConfig
@@ -15,7 +15,7 @@ from trunkline.config.places import state_dir
 from trunkline.config.variables import Reference, escape, references_of
 
 
-def gateway_entry(client: Client, config: Path, servers: Iterable[ServerConfig]) -> Document:
+def gateway_entry(client: ClientFormat, config: Path, servers: Iterable[ServerConfig]) -> Document:
     """Return the entry, in Trunkline's spelling, that serves a config to a client."""
     _refuse_a_passing_home()
     servers = [server for server in servers if not server.disabled]

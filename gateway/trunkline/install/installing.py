@@ -5,12 +5,12 @@ import json
 import msgspec
 from msgspec.structs import replace
 
+from trunkline.config.clients.permissions import ClientPermissions, members, texts
+from trunkline.config.clients.source import identify
 from trunkline.config.documents import Document, dig, read_bytes
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import build_config
 from trunkline.config.settings import CONFIG_VERSION
-from trunkline.config.source import identify
-from trunkline.config.switches import Switches, members, texts
 from trunkline.install.editing import Draft
 from trunkline.install.entry import gateway_entry, references_needed
 from trunkline.install.lookup import find_record
@@ -18,7 +18,7 @@ from trunkline.install.moving import Stays, folders_needed, move
 from trunkline.install.placing import ALLOWED, write_entry
 from trunkline.install.plans import Plan
 from trunkline.install.protections import general_warnings
-from trunkline.install.records import Moved, Record, digest
+from trunkline.install.records import InstallRecord, Moved, digest
 from trunkline.install.remote import remote_entry
 from trunkline.install.rendering import render
 from trunkline.install.restoring import free_name
@@ -60,14 +60,16 @@ def plan_install(target: Target, url: str | None = None) -> Plan:
     return plan
 
 
-def _with_way_back(record: Record, target: Target, after: bytes | None, has_entry: bool) -> Record:
+def _with_way_back(
+    record: InstallRecord, target: Target, after: bytes | None, has_entry: bool
+) -> InstallRecord:
     if not has_entry:
         return replace(record, before=target.data, after=digest(after))
     # Once the file has been edited, its old bytes are no way back.
     return replace(record, after=digest(after) if digest(target.data) == record.after else "")
 
 
-def _refuse_conflicts(target: Target, record: Record, url: str | None, installed: bool) -> None:
+def _refuse_conflicts(target: Target, record: InstallRecord, url: str | None, installed: bool) -> None:
     if target.data is None and not url:
         raise ConfigError(
             f"{target.path}: no such file. Add a server in {target.client.title}, or name its file."
@@ -88,13 +90,15 @@ def _refuse_conflicts(target: Target, record: Record, url: str | None, installed
         )
 
 
-def _move_servers(plan: Plan, record: Record, file: Draft, config: Draft, has_entry: bool) -> Record:
+def _move_servers(
+    plan: Plan, record: InstallRecord, file: Draft, config: Draft, has_entry: bool
+) -> InstallRecord:
     source = plan.target.source
-    switches = Switches(source)
+    permissions = ClientPermissions(source)
     moved = dict(record.moved)
     behind = build_config(identify(record.config, config.document)).servers.values()
     carried = {reference.carrier: reference.name for reference in references_needed(behind)}
-    refused = _gateway_is_denied(switches, record.entry)
+    refused = _gateway_is_denied(permissions, record.entry)
     for name, original in source.entries.items():
         if has_entry and name == record.entry:
             continue
@@ -103,7 +107,7 @@ def _move_servers(plan: Plan, record: Record, file: Draft, config: Draft, has_en
                 raise Stays(
                     f'{source.client.title} would deny the "{record.entry}" entry; allow that name first'
                 )
-            entry, remarks = move(source, switches, name, record.entry, carried)
+            entry, remarks = move(source, permissions, name, record.entry, carried)
         except Stays as reason:
             if name == record.entry:
                 raise ConfigError(
@@ -131,10 +135,10 @@ def _move_servers(plan: Plan, record: Record, file: Draft, config: Draft, has_en
     return replace(record, moved=moved)
 
 
-def _gateway_is_denied(switches: Switches, name: str) -> bool:
+def _gateway_is_denied(permissions: ClientPermissions, name: str) -> bool:
     # A list of allowed servers in the file itself is about to get the name.
-    return bool(switches.apply(name, {}).get("disabled")) and not any(
-        texts(dig(settings, *ALLOWED)) for settings in switches.settings[1:2]
+    return bool(permissions.apply(name, {}).get("disabled")) and not any(
+        texts(dig(settings, *ALLOWED)) for settings in permissions.settings[1:2]
     )
 
 

@@ -6,17 +6,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from trunkline.config.clients.permissions import members, texts
 from trunkline.config.documents import dig
 from trunkline.config.places import client_config
-from trunkline.config.switches import members, texts
-from trunkline.install.records import Record, all_records, digest
+from trunkline.install.records import InstallRecord, all_records, digest
 from trunkline.install.targets import Target
 
 # A project's entry hides a user-level one of the same name, so a client that has both needs two names.
 ENTRY_NAMES = ("trunkline", "trunkline2", "trunkline3")
 
 
-def find_record(target: Target) -> tuple[Record, Path | None]:
+def find_record(target: Target) -> tuple[InstallRecord, Path | None]:
     """Return a file's record, new if need be, and the config that its servers are in now, if any."""
     if record := target.record:
         return record, record.config if record.config.exists() else None
@@ -24,7 +24,7 @@ def find_record(target: Target) -> tuple[Record, Path | None]:
     file = str(target.path.resolve())
     in_project = target.source.project is not None
     taken = {r.entry for r in records if r.client == target.client.name and r.in_project != in_project}
-    record = Record(
+    record = InstallRecord(
         name=_free_name(target, file, {record.name for record in records}),
         file=file,
         client=target.client.name,

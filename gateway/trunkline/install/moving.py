@@ -5,14 +5,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trunkline.config.commands import find_command, runs_a_shell
+from trunkline.config.clients.permissions import ClientPermissions, members, texts
+from trunkline.config.clients.source import Source
+from trunkline.config.clients.translation import map_templates, translate
 from trunkline.config.documents import Document
-from trunkline.config.entries import map_templates, translate
 from trunkline.config.errors import ConfigError
+from trunkline.config.launch.commands import find_command, runs_a_shell
 from trunkline.config.load import serves_same_file
 from trunkline.config.servers import SERVER_KEYS, build_server, note_unknown
-from trunkline.config.source import Source
-from trunkline.config.switches import Switches, members, texts
 from trunkline.config.variables import Reference, env_file_path, escape, rewrite
 from trunkline.install.entry import references_needed
 from trunkline.install.protections import what_is_dropped, why_it_stays
@@ -23,15 +23,15 @@ class Stays(Exception):
 
 
 def move(
-    source: Source, switches: Switches, name: str, gateway: str, carried: dict[str, str]
+    source: Source, permissions: ClientPermissions, name: str, gateway: str, carried: dict[str, str]
 ) -> tuple[Document, list[str]]:
     """Return a server's entry for Trunkline's config, and remarks on what changes for it.
 
     `carried` maps the variables of the gateway's entry to what they stand for, and gets this server's.
     """
     try:
-        entry = switches.apply(name, translate(name, _as_the_client_reads(source, name), source.client))
-        if reason := why_it_stays(source, switches, name, entry, gateway):
+        entry = permissions.apply(name, translate(name, _as_the_client_reads(source, name), source.client))
+        if reason := why_it_stays(source, permissions, name, entry, gateway):
             raise Stays(reason)
         if not entry.keys() & {"command", "url", "bundled"}:
             raise Stays(f"it has no command or URL, so only {source.client.title} can start it")

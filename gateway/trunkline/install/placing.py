@@ -6,19 +6,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trunkline.config.clients import KeyPath
+from trunkline.config.clients.formats import KeyPath
+from trunkline.config.clients.permissions import members, texts
 from trunkline.config.documents import Document, dig
-from trunkline.config.switches import members, texts
 from trunkline.install.editing import Draft
 from trunkline.install.plans import Plan
-from trunkline.install.records import Record
+from trunkline.install.records import InstallRecord
 
 # Gemini CLI starts no server that this list leaves out.
 ALLOWED = ("mcp", "allowed")
 _CODEX_STARTUP = 10
 
 
-def write_entry(plan: Plan, record: Record, file: Draft, entry: Document, has_entry: bool) -> Record:
+def write_entry(
+    plan: Plan, record: InstallRecord, file: Draft, entry: Document, has_entry: bool
+) -> InstallRecord:
     keys = (*plan.target.source.key, record.entry)
     startup = max((_startup(moved.original) for moved in record.moved.values()), default=0)
     if startup > _CODEX_STARTUP:
@@ -35,7 +37,7 @@ def write_entry(plan: Plan, record: Record, file: Draft, entry: Document, has_en
     return replace(record, allowed=True)
 
 
-def remove_entry(file: Draft, key: KeyPath, record: Record) -> None:
+def remove_entry(file: Draft, key: KeyPath, record: InstallRecord) -> None:
     file.remove((*key, record.entry))
     others = [name for name in texts(dig(file.document, *ALLOWED)) if name != record.entry]
     # An empty list would allow every server.

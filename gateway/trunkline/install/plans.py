@@ -7,9 +7,9 @@ from pathlib import Path
 
 from trunkline.config.documents import Document, read_bytes
 from trunkline.config.errors import ConfigError
-from trunkline.config.files import write_atomically
 from trunkline.config.places import state_dir
 from trunkline.install.targets import Target
+from trunkline.util.files import write_atomically
 
 
 @dataclass

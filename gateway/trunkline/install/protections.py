@@ -3,9 +3,16 @@
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from trunkline.config.clients.permissions import (
+    ClientPermissions,
+    Rule,
+    claude_rules,
+    claude_settings,
+    members,
+    opencode_rules,
+)
+from trunkline.config.clients.source import Source
 from trunkline.config.documents import Document, dig
-from trunkline.config.source import Source
-from trunkline.config.switches import Rule, Switches, claude_rules, claude_settings, members, opencode_rules
 
 # Keys with which the client itself signs in to a server.
 _SIGN_IN = (
@@ -22,7 +29,9 @@ _HARMLESS = ("description", "name", "source", "settings", "startup_timeout_sec",
 _BY_NAME = "by the server's name, which stops matching behind a gateway"
 
 
-def why_it_stays(source: Source, switches: Switches, name: str, entry: Document, gateway: str) -> str | None:
+def why_it_stays(
+    source: Source, permissions: ClientPermissions, name: str, entry: Document, gateway: str
+) -> str | None:
     """Return why a translated entry cannot move safely. `gateway` is the name of Trunkline's own entry."""
     title = source.client.title
     if key := next((key for key in _SIGN_IN if entry.get(key)), None):
@@ -36,12 +45,12 @@ def why_it_stays(source: Source, switches: Switches, name: str, entry: Document,
         return 'its "tools" may be a filter; write that list as "include" instead'
     if entry.get("remote") or entry.get("experimental_environment"):
         return f"{title} runs it on another machine"
-    rules = _particular(switches.rules(name), switches.rules(gateway))
+    rules = _particular(permissions.rules(name), permissions.rules(gateway))
     if any(verdict not in ("allow", "deny") for _, verdict in rules):
         return f"{title} asks before some of its tools run, {_BY_NAME}"
     if _has_exception(rules):
         return f"{title} denies some of its tools with exceptions, which `exclude` cannot express"
-    if place := _narrower_rule(source, switches, name, gateway):
+    if place := _narrower_rule(source, permissions, name, gateway):
         return f"{place} restricts it {_BY_NAME}"
     return None
 
@@ -92,7 +101,7 @@ def _has_exception(rules: list[Rule]) -> bool:
     )
 
 
-def _narrower_rule(source: Source, switches: Switches, name: str, gateway: str) -> str | None:
+def _narrower_rule(source: Source, permissions: ClientPermissions, name: str, gateway: str) -> str | None:
     """Return the project, agent or profile that has a rule of its own for a server."""
     if source.client.name == "claude-code":
         for folder, project in members(source.document.get("projects")).items():
@@ -103,7 +112,7 @@ def _narrower_rule(source: Source, switches: Switches, name: str, gateway: str) 
                     return f"the project {folder}"
             if name in members(dig(project, "mcpServers")):
                 return f"the project {folder}, which has a server of its own in its place,"
-    for settings in switches.settings:
+    for settings in permissions.settings:
         if source.client.name == "opencode":
             for agent, own in members(settings.get("agent")).items():
                 if _particular(opencode_rules(own, name), opencode_rules(own, gateway)):

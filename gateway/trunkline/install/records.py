@@ -24,7 +24,7 @@ class Moved(Struct, frozen=True):
     translated: dict[str, Any]
 
 
-class Record(Struct, frozen=True, kw_only=True):
+class InstallRecord(Struct, frozen=True, kw_only=True):
     version: int = VERSION
     # Of the record, and of the client's Trunkline config.
     name: str
@@ -57,13 +57,13 @@ def digest(data: bytes | None) -> str:
     return hashlib.sha256(data or b"").hexdigest()
 
 
-def all_records() -> list[Record]:
+def all_records() -> list[InstallRecord]:
     return [_read(path) for path in sorted((state_dir() / "installs").glob("*.json"))]
 
 
-def _read(path: Path) -> Record:
+def _read(path: Path) -> InstallRecord:
     try:
-        record = msgspec.json.decode(read_bytes(path), type=Record)
+        record = msgspec.json.decode(read_bytes(path), type=InstallRecord)
     except msgspec.DecodeError:
         raise ConfigError(
             f"{path}: is damaged. Remove it; `uninstall` then works from the client's Trunkline config."

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from trunkline.config.documents import Document
-from trunkline.config.endpoints import gateway_endpoint
+from trunkline.config.gateway_url import gateway_endpoint
 from trunkline.config.variables import escape
 from trunkline.install.editing import Draft
 from trunkline.install.entry import gateway_entry

@@ -3,14 +3,14 @@
 import re
 
 from trunkline.config.bundled import unbundle
-from trunkline.config.clients import Client
+from trunkline.config.clients.formats import ClientFormat
+from trunkline.config.clients.permissions import texts
+from trunkline.config.clients.translation import map_templates
 from trunkline.config.documents import Document
-from trunkline.config.entries import map_templates
-from trunkline.config.switches import texts
 from trunkline.config.variables import Reference, substitute
 
 
-def render(client: Client, entry: Document) -> Document:
+def render(client: ClientFormat, entry: Document) -> Document:
     """Return as much of an entry as the client can express."""
     if "bundled" in entry:
         entry = unbundle("", entry | {"transport": "stdio"})
@@ -24,7 +24,7 @@ def render(client: Client, entry: Document) -> Document:
     return result | client.off if entry.get("disabled") else result
 
 
-def why_inexpressible(client: Client, entry: Document) -> str | None:
+def why_inexpressible(client: ClientFormat, entry: Document) -> str | None:
     """Return why an entry would not work at all in a client's file."""
     if "url" not in entry:
         return None
@@ -33,7 +33,7 @@ def why_inexpressible(client: Client, entry: Document) -> str | None:
     return None if client.url_key else f"{client.title} takes no remote server in this file"
 
 
-def spell(client: Client, reference: Reference) -> str:
+def spell(client: ClientFormat, reference: Reference) -> str:
     if client.variable == "{env:NAME}" and reference.kind == "file":
         return f"{{file:{reference.name}}}"
     if reference.is_workspace:
@@ -43,7 +43,7 @@ def spell(client: Client, reference: Reference) -> str:
     return client.variable.replace("$NAME", "${NAME}").replace("NAME", reference.name)
 
 
-def _child(client: Client, entry: Document) -> Document:
+def _child(client: ClientFormat, entry: Document) -> Document:
     words = [entry["command"], *entry.get("args", ())]
     result = client.stdio_fields | (
         {"command": words} if client.command_array else {"command": words[0], "args": words[1:]}
@@ -54,7 +54,7 @@ def _child(client: Client, entry: Document) -> Document:
     return result | {key: value for key, value in optional.items() if value}
 
 
-def _remote(client: Client, entry: Document) -> Document:
+def _remote(client: ClientFormat, entry: Document) -> Document:
     result = client.url_fields | {client.url_key or "url": entry["url"]}
     if entry.get("transport") == "sse" and not client.command_array and not client.forward_key:
         result = {"type": "sse", "url": entry["url"]}

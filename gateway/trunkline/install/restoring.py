@@ -5,13 +5,13 @@ import json
 from collections.abc import Container
 from pathlib import Path
 
-from trunkline.config.clients import TRUNKLINE
+from trunkline.config.clients.formats import TRUNKLINE
+from trunkline.config.clients.permissions import members
+from trunkline.config.clients.source import identify
+from trunkline.config.clients.translation import translate
 from trunkline.config.documents import Document, dig, read_document
-from trunkline.config.entries import translate
 from trunkline.config.load import build_config
 from trunkline.config.servers import SERVER_KEYS, with_defaults
-from trunkline.config.source import identify
-from trunkline.config.switches import members
 from trunkline.config.variables import references
 from trunkline.install.editing import Draft
 from trunkline.install.lookup import find_record

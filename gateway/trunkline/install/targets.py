@@ -4,11 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from trunkline.config.clients import CLIENTS, TRUNKLINE, Client
+from trunkline.config.clients.formats import CLIENTS, TRUNKLINE, ClientFormat
+from trunkline.config.clients.source import Source, identify
 from trunkline.config.documents import read_bytes
 from trunkline.config.errors import ConfigError
 from trunkline.config.places import client_config, config_dir, user_files
-from trunkline.config.source import Source, identify
 from trunkline.install.editing import Draft
 from trunkline.install.records import all_records
 
@@ -16,7 +16,7 @@ from trunkline.install.records import all_records
 class Target:
     """A client's file as it is now. `data` is None if there is none yet."""
 
-    def __init__(self, path: Path, client: Client | None = None) -> None:
+    def __init__(self, path: Path, client: ClientFormat | None = None) -> None:
         self.path = path
         self.data = read_bytes(path) if os.path.lexists(path) else None
         file = str(path.resolve())
@@ -47,7 +47,7 @@ def resolve(argument: str) -> list[Target]:
     return [Target(path)]
 
 
-def files_found() -> list[tuple[Client, Path, str]]:
+def files_found() -> list[tuple[ClientFormat, Path, str]]:
     """Return the clients' files here: the user's, then the working directory's, each with its argument."""
     found = [(client, path, client.name) for client in CLIENTS.values() for path in user_files(client)]
     known = {path for _, path, _ in found}

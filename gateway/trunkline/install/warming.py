@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from trunkline.app.check import Report, check_servers
 from trunkline.app.loop import run
-from trunkline.app.survey import Report, survey
-from trunkline.config.environment import is_basic
+from trunkline.config.launch.environment import is_basic
 from trunkline.config.load import load_config
 from trunkline.config.models import Config
 from trunkline.install.entry import references_needed
@@ -38,7 +38,7 @@ def start_once(config: Config, folder: Path | None, on_done: Callable[[Report], 
             if not is_basic(reference.name) and not _is_inherited(config, reference.name):
                 del os.environ[reference.name]
     with chdir(folder or Path.cwd()):
-        return run(survey(config, on_done))
+        return run(check_servers(config, on_done))
 
 
 def _is_inherited(config: Config, name: str) -> bool:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from trunkline.protocol.call import Client
 from trunkline.protocol.errors import METHOD_NOT_FOUND, MISSING_CAPABILITY, RpcError
 from trunkline.protocol.wire import Fields, fields_of, text_of
 
@@ -18,8 +17,8 @@ CAPABILITY_FOR = {
 USUAL_OFFER: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}}
 
 
-def can_be_asked(client: Client) -> bool:
-    return not client.capabilities.keys().isdisjoint(CAPABILITY_FOR.values())
+def can_be_asked(capabilities: dict[str, Any]) -> bool:
+    return not capabilities.keys().isdisjoint(CAPABILITY_FOR.values())
 
 
 class Lack(RpcError):

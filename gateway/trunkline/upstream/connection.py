@@ -9,9 +9,9 @@ from typing import Any, Protocol
 
 from msgspec import Raw, Struct
 
+from trunkline.core.call import Call
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol import envelope
-from trunkline.protocol.call import Call
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.protocol.framing import Oversize
@@ -51,7 +51,7 @@ class Transport(Protocol):
     async def close(self) -> None: ...
 
 
-class Listener(Protocol):
+class MessageHandler(Protocol):
     def hear(self, connection: "Connection", message: Message, origin: Pending | None) -> None:
         """Take a server's request or notification."""
 
@@ -59,7 +59,7 @@ class Listener(Protocol):
 class Connection:
     transport: Transport
 
-    def __init__(self, name: str, listener: Listener, limit: int, secrets: tuple[str, ...]) -> None:
+    def __init__(self, name: str, listener: MessageHandler, limit: int, secrets: tuple[str, ...]) -> None:
         self.name = name
         self.limit = limit
         self.secrets = secrets

@@ -4,31 +4,19 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-import msgspec
-
+from trunkline.core.listing import ServerInfo
 from trunkline.protocol import envelope, revisions
 from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
 from trunkline.protocol.revisions import LEGACY, MODERN, NEWEST_LEGACY, TRUNKLINE
 from trunkline.protocol.wire import Fields, text_of, value_of
-from trunkline.upstream.background import wait_for_all
 from trunkline.upstream.connection import Connection
+from trunkline.util.tasks import wait_for_all
 
 # Silence may mean "I ignore that" or "I am still starting". So the first request stays open when the
 # other era's is sent after it, and whichever succeeds decides. Few servers ignore `initialize`, while
 # some die of a `server/discover`, hence the difference.
 _PATIENCE = {"modern": 0.3, "legacy": 20.0}
 _OVER_HTTP = 5.0
-
-
-class Greeting(msgspec.Struct, frozen=True):
-    revision: str
-    capabilities: dict[str, Any]
-    instructions: str | None = None
-    info: dict[str, Any] = {}
-
-    def offers(self, capability: str, feature: str) -> bool:
-        features = self.capabilities.get(capability)
-        return isinstance(features, dict) and bool(features.get(feature))
 
 
 def own_meta(connection: Connection) -> Fields:
@@ -46,13 +34,13 @@ def modern_meta(capabilities: Any, info: Any = None) -> Fields:
 
 async def shake_hands(
     connection: Connection, eras: tuple[str, ...], offer: dict[str, Any], info: Any
-) -> Greeting:
+) -> ServerInfo:
     """Try the eras in order. `offer` and `info` are what the server is told of its client."""
-    openers: dict[str, Callable[[], Coroutine[Any, Any, Greeting]]] = {
+    openers: dict[str, Callable[[], Coroutine[Any, Any, ServerInfo]]] = {
         "modern": lambda: _discover(connection, offer, info),
         "legacy": lambda: _initialize(connection, offer, info),
     }
-    attempts: dict[str, asyncio.Task[Greeting]] = {}
+    attempts: dict[str, asyncio.Task[ServerInfo]] = {}
     try:
         for era in eras:
             attempt = attempts[era] = asyncio.create_task(openers[era]())
@@ -62,19 +50,19 @@ async def shake_hands(
                 )
                 if attempt.done() and isinstance(attempt.exception(), NotDelivered | None):
                     break
-        greeting = await _decide(connection, attempts)
+        server_info = await _decide(connection, attempts)
     finally:
         for attempt in attempts.values():
             attempt.cancel()
         await asyncio.gather(*attempts.values(), return_exceptions=True)
-    connection.settle(greeting.revision)
+    connection.settle(server_info.revision)
     if not connection.modern:
         connection.post(envelope.notification("notifications/initialized", {}))
         await connection.transport.flush()
-    return greeting
+    return server_info
 
 
-async def _decide(connection: Connection, attempts: dict[str, asyncio.Task[Greeting]]) -> Greeting:
+async def _decide(connection: Connection, attempts: dict[str, asyncio.Task[ServerInfo]]) -> ServerInfo:
     def succeeded(era: str) -> bool:
         return era in attempts and attempts[era].done() and attempts[era].exception() is None
 
@@ -92,21 +80,21 @@ async def _decide(connection: Connection, attempts: dict[str, asyncio.Task[Greet
     return attempts["legacy" if succeeded("legacy") else "modern"].result()
 
 
-async def _discover(connection: Connection, offer: dict[str, Any], info: Any) -> Greeting:
+async def _discover(connection: Connection, offer: dict[str, Any], info: Any) -> ServerInfo:
     result = await _open(connection, "server/discover", {}, modern_meta(offer, info))
     versions = value_of(result.get("supportedVersions"))
     if not isinstance(versions, list) or MODERN not in versions:
         raise ServerFailure(f"it does not list protocol revision {MODERN}")
-    return _greeting(MODERN, result, envelope.meta_of(result).get(revisions.SERVER_INFO))
+    return _server_info(MODERN, result, envelope.meta_of(result).get(revisions.SERVER_INFO))
 
 
-async def _initialize(connection: Connection, offer: dict[str, Any], info: Any) -> Greeting:
+async def _initialize(connection: Connection, offer: dict[str, Any], info: Any) -> ServerInfo:
     params = {"protocolVersion": NEWEST_LEGACY, "capabilities": offer, "clientInfo": info or TRUNKLINE}
     result = await _open(connection, "initialize", params, {})
     revision = text_of(result.get("protocolVersion"))
     if revision not in LEGACY:
         raise ServerFailure(f"it speaks protocol revision {revision!r}, which Trunkline does not know")
-    return _greeting(revision, result, result.get("serverInfo"))
+    return _server_info(revision, result, result.get("serverInfo"))
 
 
 async def _open(connection: Connection, method: str, params: Fields, meta: Fields) -> Fields:
@@ -116,11 +104,11 @@ async def _open(connection: Connection, method: str, params: Fields, meta: Field
         raise ServerFailure(f"it refused {method}: {error}") from None
 
 
-def _greeting(revision: str, result: Fields, info: Any) -> Greeting:
+def _server_info(revision: str, result: Fields, info: Any) -> ServerInfo:
     def as_dict(raw: Any) -> dict[str, Any]:
         value = value_of(raw)
         return value if isinstance(value, dict) else {}
 
-    return Greeting(
+    return ServerInfo(
         revision, as_dict(result.get("capabilities")), text_of(result.get("instructions")), as_dict(info)
     )

@@ -4,16 +4,16 @@ import asyncio
 from contextlib import suppress
 
 from trunkline.protocol.errors import RpcError, ServerFailure
-from trunkline.upstream.background import wait_for_all
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.handshake import own_meta
-from trunkline.upstream.site import Site
+from trunkline.upstream.runtime import Runtime
+from trunkline.util.tasks import wait_for_all
 
 # A blocking call that is made within this share of a ping's time may have got ahead of its answer.
 _OVERTAKING = 0.1
 
 
-async def end_when_hung(connection: Connection, site: Site, *, is_child: bool) -> None:
+async def end_when_hung(connection: Connection, runtime: Runtime, *, is_child: bool) -> None:
     """Ping after a call went unanswered, and a child after any long silence too.
 
     A remote server gets no routine pings, since its requests may be metered.
@@ -22,11 +22,11 @@ async def end_when_hung(connection: Connection, site: Site, *, is_child: bool) -
         heard = connection.replies_heard
         with suppress(TimeoutError):
             await asyncio.wait_for(
-                connection.doubt.wait(), site.config.limits.hung_after if is_child else None
+                connection.doubt.wait(), runtime.config.limits.hung_after if is_child else None
             )
         if connection.doubt.is_set() or connection.replies_heard == heard:
             connection.doubt.clear()
-            hung_after = site.config.limits.hung_after
+            hung_after = runtime.config.limits.hung_after
             if await _is_hung(connection, hung_after):
                 connection.end(f"it left a ping unanswered for {hung_after:g} s")
             await asyncio.sleep(min(hung_after, 1))

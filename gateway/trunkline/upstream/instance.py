@@ -7,8 +7,10 @@ from time import monotonic
 from typing import Any
 
 from trunkline.config.models import ServerConfig
+from trunkline.core.call import Call, Client
+from trunkline.core.caller import Caller
+from trunkline.core.listing import Listing
 from trunkline.protocol import envelope, revisions
-from trunkline.protocol.call import Call, Client
 from trunkline.protocol.errors import (
     METHOD_NOT_FOUND,
     URL_ELICITATION_REQUIRED,
@@ -27,22 +29,22 @@ from trunkline.protocol.questions import (
 )
 from trunkline.protocol.revisions import MODERN, SEVERITY, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of
-from trunkline.upstream.attribution import Stay
-from trunkline.upstream.caller import Caller, instance_key
+from trunkline.upstream.bridge.attribution import CallState
+from trunkline.upstream.bridge.elicitations import Elicitations
+from trunkline.upstream.bridge.inbox import Inbox
+from trunkline.upstream.bridge.rounds import in_rounds, needs_input
+from trunkline.upstream.bridge.suspended_calls import SuspendedCalls
+from trunkline.upstream.bridge.tasks import Tasks
 from trunkline.upstream.connection import Connection
-from trunkline.upstream.elicitations import Elicitations
 from trunkline.upstream.handshake import modern_meta
-from trunkline.upstream.inbox import Inbox
-from trunkline.upstream.link import Link
-from trunkline.upstream.listing import Listing, Snapshot, load_snapshot, save_snapshot
-from trunkline.upstream.lists import Lists
-from trunkline.upstream.oauth import login_for
-from trunkline.upstream.parking import Parking
-from trunkline.upstream.rounds import in_rounds, needs_input
-from trunkline.upstream.site import Site
+from trunkline.upstream.instance_key import instance_key
+from trunkline.upstream.lifecycle import Lifecycle
+from trunkline.upstream.list_sync import ListSync
+from trunkline.upstream.oauth.login import login_for
+from trunkline.upstream.runtime import Runtime
+from trunkline.upstream.server_run import ServerRun
+from trunkline.upstream.snapshots import Snapshot, load_snapshot, save_snapshot
 from trunkline.upstream.subscriptions import Subscriptions
-from trunkline.upstream.supervisor import Supervisor
-from trunkline.upstream.tasks import Tasks
 
 # How long a list waits for a server on its very first start, which may be a download, and on later ones.
 _FIRST_START, _LATER_START = 8.0, 3.0
@@ -50,35 +52,41 @@ _FIRST_START, _LATER_START = 8.0, 3.0
 
 class Instance:
     def __init__(
-        self, config: ServerConfig, site: Site, owner: Caller, *, on_demand: bool, model: "Instance | None"
+        self,
+        config: ServerConfig,
+        runtime: Runtime,
+        owner: Caller,
+        *,
+        on_demand: bool,
+        template: "Instance | None",
     ) -> None:
-        """`model` is the fresh instance whose listing stands in for this one's until it has run."""
+        """`template` is the fresh instance whose listing stands in for this one's until it has run."""
         self.config = config
-        self.site = site
+        self.runtime = runtime
         self.owner = owner
-        self.login = login_for(config, site)
+        self.login = login_for(config, runtime)
         self._key = instance_key(config, owner)
         self.on_demand = on_demand
-        self.model = model
-        self.is_common = site.has_users and config.scope == "shared"
-        self.calls: dict[Call, Stay] = {}
+        self.template = template
+        self.is_common = runtime.has_users and config.scope == "shared"
+        self.calls: dict[Call, CallState] = {}
         self.last_used = monotonic()
         self.questions = self.open_questions = 0
-        self.lists = Lists(config, site.events.listing_replaced, self._announce)
+        self.lists = ListSync(config, runtime.events.listing_replaced, self._announce)
         self.subscriptions = Subscriptions(self._missed_notices)
-        self.tasks = Tasks(config.name, site.sealer, self.outdate_results)
+        self.tasks = Tasks(config.name, runtime.sealer, self.outdate_results)
         self.elicitations = Elicitations(tag_of(config.prefix))
         self.inbox = Inbox(self)
-        self.supervisor = Supervisor(self)
-        self._parking = Parking(config.name, site, self._deliver, self.outdate_results)
-        self.timeout = config.timeout or site.default_timeout
+        self.lifecycle = Lifecycle(self)
+        self._suspended = SuspendedCalls(config.name, runtime, self._deliver, self.outdate_results)
+        self.timeout = config.timeout or runtime.default_timeout
         self._last_client: Client | None = None
         self._log_level: str | None = None
         self._only_listing = False
         self._start_wait = 0.0
         # `install` starts a server from a terminal, and its snapshot must serve the client's own start.
         self._snapshot_key = instance_key(config, owner, ambient=False)
-        self._keeps_snapshot = model is None and owner.session is None
+        self._keeps_snapshot = template is None and owner.session is None
         self._saved = load_snapshot(self._with_login(self._snapshot_key)) if self._keeps_snapshot else None
         self._initialize_first = bool(self._saved and self._saved.initialize_first)
         self.lists.listing = self._saved.listing if self._saved else None
@@ -92,12 +100,12 @@ class Instance:
 
     @property
     def listing(self) -> Listing | None:
-        return self.lists.listing or (self.model.listing if self.model else None)
+        return self.lists.listing or (self.template.listing if self.template else None)
 
     @property
     def revision(self) -> str:
         listing = self.lists.listing or self.listing
-        return listing.greeting.revision if listing else revisions.NEWEST_LEGACY
+        return listing.server_info.revision if listing else revisions.NEWEST_LEGACY
 
     @property
     def modern(self) -> bool:
@@ -108,39 +116,39 @@ class Instance:
         self._only_listing = only_to_list
         self._start_wait = _LATER_START if self._saved else _FIRST_START
         self.lists.expect(self._start_wait)
-        self.supervisor.start()
+        self.lifecycle.start()
 
     # Calls
 
     def request(self, call: Call) -> Awaitable[Fields]:
         """Raises `RpcError` for the server's own errors, and `ServerFailure` when it gives no answer."""
         if call.client.modern and call.method in MAY_NEED_INPUT:
-            connection = self.supervisor.connection
-            may_be_asked = not (connection and connection.modern) and can_be_asked(call.client)
-            return self._parking.request(call, may_be_asked=may_be_asked)
+            connection = self.lifecycle.connection
+            may_be_asked = not (connection and connection.modern) and can_be_asked(call.client.capabilities)
+            return self._suspended.request(call, may_be_asked=may_be_asked)
         return self._deliver(call)
 
     async def _deliver(self, call: Call) -> Fields:
-        stay = self.calls[call] = Stay(monotonic())
+        state = self.calls[call] = CallState(monotonic())
         self._last_client, self._only_listing = call.client, False
         answered = False
         try:
-            connection = self.supervisor.connection or await self.supervisor.ready(self.timeout)
+            connection = self.lifecycle.connection or await self.lifecycle.ready(self.timeout)
             try:
                 result = await self._send(connection, call)
             except NotDelivered as failure:
                 if not connection.ended.done():
                     raise
                 let_go(failure)
-                result = await self._send(await self.supervisor.ready(self.timeout), call)
+                result = await self._send(await self.lifecycle.ready(self.timeout), call)
             answered = True
             return result
         except RpcError as error:
             answered = True
             if error.code == URL_ELICITATION_REQUIRED:
                 raise self.elicitations.expose_error(error, call.client) from None
-            if stay.lacked and call.client.modern:
-                raise missing_capability(str(error), stay.lacked, {"cause": error.fields}) from None
+            if state.lacked and call.client.modern:
+                raise missing_capability(str(error), state.lacked, {"cause": error.fields}) from None
             raise
         finally:
             del self.calls[call]
@@ -181,7 +189,7 @@ class Instance:
 
     def notify(self, method: str, params: Fields) -> bool:
         """Send a notification, and tell whether it went: only a running legacy server takes any."""
-        connection = self.supervisor.connection
+        connection = self.lifecycle.connection
         if connection is None or connection.modern:
             return False
         connection.post(envelope.notification(method, params))
@@ -189,7 +197,7 @@ class Instance:
 
     def passed_on(self, capabilities: dict[str, Any], *, tasks: bool = True) -> dict[str, Any]:
         """Return the part of a client's capabilities that this server may use."""
-        if "roots" in capabilities and self.site.sole is None and not self.config.roots:
+        if "roots" in capabilities and self.runtime.sole is None and not self.config.roots:
             capabilities = {key: value for key, value in capabilities.items() if key != "roots"}
         if not tasks and TASKS_EXTENSION in (extensions := fields_of(capabilities.get("extensions"))):
             del extensions[TASKS_EXTENSION]
@@ -206,12 +214,12 @@ class Instance:
         if level is None or level == self._log_level:
             return
         is_lower = self._log_level is None or SEVERITY[level] < SEVERITY[self._log_level]
-        if is_lower or (self.site.sole is not None and not client.modern):
+        if is_lower or (self.runtime.sole is not None and not client.modern):
             if client.log_level is None and self._log_level is None:
                 return
             self._log_level = level
-            if self.supervisor.connection:
-                await self._set_log_level(self.supervisor.connection)
+            if self.lifecycle.connection:
+                await self._set_log_level(self.lifecycle.connection)
 
     async def _set_log_level(self, connection: Connection) -> None:
         listing = self.lists.listing
@@ -219,19 +227,19 @@ class Instance:
             self._log_level
             and not connection.modern
             and listing
-            and "logging" in listing.greeting.capabilities
+            and "logging" in listing.server_info.capabilities
         ):
             with suppress(RpcError, ServerFailure):
                 await connection.wait(connection.send("logging/setLevel", {"level": self._log_level}, {}, 1))
 
-    def patron(self) -> Client | None:
+    def default_client(self) -> Client | None:
         """Return the client that gets what the server says outside any call."""
-        if sole := self.site.sole:
+        if sole := self.runtime.sole:
             return sole.client if sole.known.is_set() else None
         return None if self.is_common else self._last_client
 
     def outdate_results(self) -> None:
-        self.site.events.results_outdated(self.config.name)
+        self.runtime.events.results_outdated(self.config.name)
 
     def _missed_notices(self, families: list[str]) -> None:
         self.outdate_results()
@@ -239,48 +247,48 @@ class Instance:
             self.lists.changed(family)
 
     def _announce(self, family: str) -> None:
-        self.site.events.list_changed(self, family)
+        self.runtime.events.list_changed(self, family)
 
     # What the supervisor needs
 
     async def await_client(self) -> None:
-        if (sole := self.site.sole) and not sole.known.is_set():
+        if (sole := self.runtime.sole) and not sole.known.is_set():
             await sole.known.wait()
             self.lists.expect(self._start_wait)
 
     def _eras(self) -> tuple[str, ...]:
         if self.config.protocol:
             return (self.config.protocol,)
-        sole = self.site.sole
+        sole = self.runtime.sole
         if self._initialize_first or (sole and sole.follow_era and not sole.client.modern):
             return "legacy", "modern"
         return "modern", "legacy"
 
     def fall_back_on_initialize(self) -> bool:
         """After a failed start, tell whether the era probe may have been the cause, and leave it out."""
-        link = self.supervisor.link
-        if link is None or not link.probed or self.config.url is not None or self._initialize_first:
+        run = self.lifecycle.run
+        if run is None or not run.probed or self.config.url is not None or self._initialize_first:
             return False
         self._initialize_first = True
         return True
 
     def _offer(self) -> tuple[dict[str, Any], Any]:
-        if sole := self.site.sole:
+        if sole := self.runtime.sole:
             return self.passed_on(sole.client.capabilities, tasks=False), sole.client.info
         if self.is_common and (self.config.url is None or self.config.transport == "sse"):
             return {}, None
         return {**USUAL_OFFER, "roots": {"listChanged": True}} if self.config.roots else USUAL_OFFER, None
 
-    async def attach(self, link: Link) -> None:
+    async def attach(self, run: ServerRun) -> None:
         if self._keeps_snapshot and self._saved is None:
             await self.save_snapshot()
         offer = self._offer()
-        greeting = await link.greet(self._eras(), *offer)
-        await self.subscriptions.attach(link.connection, greeting)
+        server_info = await run.greet(self._eras(), *offer)
+        await self.subscriptions.attach(run.connection, server_info)
         # A server may list some things only for clients that can use them, such as apps.
-        meta = modern_meta(*offer) if link.connection.modern else {}
-        self.lists.attach(link.connection, greeting, self.listing, meta)
-        await self._set_log_level(link.connection)
+        meta = modern_meta(*offer) if run.connection.modern else {}
+        self.lists.attach(run.connection, server_info, self.listing, meta)
+        await self._set_log_level(run.connection)
 
     async def detach(self) -> None:
         self.tasks.detach()
@@ -306,8 +314,8 @@ class Instance:
         return self.last_used + idle - monotonic()
 
     async def close(self) -> None:
-        self._parking.close()
-        await self.supervisor.close()
+        self._suspended.close()
+        await self.lifecycle.close()
         await self.save_snapshot()
 
 

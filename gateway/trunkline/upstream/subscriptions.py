@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from trunkline.core.listing import ServerInfo
 from trunkline.protocol.errors import INVALID_PARAMS, RpcError, ServerFailure
 from trunkline.protocol.revisions import SUBSCRIPTION_ID, WITH_TASKS
 from trunkline.protocol.wire import Fields, fields_of, items_of, text_of, value_of
-from trunkline.upstream.background import Background, wait_for_all
 from trunkline.upstream.connection import Connection, Pending
-from trunkline.upstream.handshake import Greeting, modern_meta
+from trunkline.upstream.handshake import modern_meta
+from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 Subscriber = Callable[[str, Fields], None]
 
@@ -28,7 +29,7 @@ class Subscriptions:
         self._on_gap = on_gap
         self._connection: Connection | None = None
         self._families: list[str] = []
-        self._tasks = Background()
+        self._tasks = BackgroundTasks()
         self._turn = asyncio.Lock()
         self._listen: Pending | None = None
         self._acknowledgements: dict[int, asyncio.Future[Fields]] = {}
@@ -38,9 +39,9 @@ class Subscriptions:
     def __bool__(self) -> bool:
         return any(self._topics.values())
 
-    async def attach(self, connection: Connection, greeting: Greeting) -> None:
+    async def attach(self, connection: Connection, server_info: ServerInfo) -> None:
         self._connection = connection
-        self._families = [family for family in FAMILIES if greeting.offers(family, "listChanged")]
+        self._families = [family for family in FAMILIES if server_info.offers(family, "listChanged")]
         if connection.modern:
             with suppress(RpcError, ServerFailure):
                 await self._listen_anew()

@@ -1,0 +1,65 @@
+"""Changes to the key file."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock
+
+from trunkline.access.keys import FORMAT_VERSION, PREFIX, Key, KeyFile, digest, read_keys
+from trunkline.access.roles import is_user_name
+from trunkline.config.errors import ConfigError
+from trunkline.config.models import AuthConfig, Config
+from trunkline.util.files import write_atomically
+
+
+def key_file(config: Config) -> str:
+    if not isinstance(config.auth, AuthConfig) or not config.auth.keys:
+        raise ConfigError(
+            f"{config.path or 'The built-in config'} names no key file. "
+            'Add "auth": {"keys": "keys.json"} to a config, and pass that config with --config.'
+        )
+    return config.auth.keys
+
+
+def add_key(config: Config, user: str, roles: list[str]) -> str:
+    """Store the hash of a new key, beside any that the user already has, and return the key."""
+    path = key_file(config)
+    if not is_user_name(user):
+        raise ConfigError("A user's name must be 1 to 256 printable characters, with no space around them.")
+    if unknown := [role for role in roles if role not in config.roles]:
+        known = f"Choose from {', '.join(config.roles)}, or define" if config.roles else "Define"
+        raise ConfigError(f'There is no role {unknown[0]!r}. {known} one under "roles" in {config.path}.')
+    secret = PREFIX + secrets.token_hex(32)
+    with _editing(path) as keys:
+        now = datetime.now(UTC).replace(microsecond=0)
+        keys.append(Key(user, tuple(dict.fromkeys(roles)), digest(secret.encode()), now))
+    return secret
+
+
+def revoke_keys(config: Config, user: str) -> int:
+    """Remove all of a user's keys, and return how many there were."""
+    with _editing(key_file(config)) as keys:
+        count = sum(key.user == user for key in keys)
+        if not count:
+            raise ConfigError(f"{user!r} has no key. `trunkline key list` shows who has.")
+        keys[:] = [key for key in keys if key.user != user]
+    return count
+
+
+@contextmanager
+def _editing(path: str) -> Iterator[list[Key]]:
+    try:
+        # Without the lock, an `add` running beside a `revoke` could write the revoked key back.
+        with FileLock(f"{Path(path).resolve()}.lock"):
+            keys = read_keys(path)
+            yield keys
+            text = msgspec.json.format(msgspec.json.encode(KeyFile(FORMAT_VERSION, keys)))
+            write_atomically(Path(path), text + b"\n")
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write the key file {path}: {error.strerror}. Run this as the user who owns its folder."
+        ) from None

@@ -1,0 +1,123 @@
+"""Starts each server once and reports on it."""
+
+import asyncio
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from trunkline.app.diagnostics import misnamed_tools, remedy
+from trunkline.app.terminal import terminal_gateway
+from trunkline.cache.policy import skipped_by_wildcard
+from trunkline.config.launch.prepare import caller_inputs
+from trunkline.config.models import Config
+from trunkline.core.caller import local_caller
+from trunkline.core.listing import KINDS
+from trunkline.gateway import Gateway
+from trunkline.protocol.wire import fields_of, text_of
+from trunkline.upstream.instance import Instance
+from trunkline.upstream.pool import InstancePool
+
+_PATIENCE = 60.0
+_SHORTEST_PATIENCE = 5.0
+_BYTES_PER_TOKEN = 4
+
+
+class Report(msgspec.Struct, rename="camel"):
+    name: str
+    # "ready", "failed", or "skipped" when it can only start for a caller.
+    state: str = "skipped"
+    error: str | None = None
+    stderr: list[str] = []
+    remedy: str | None = None
+    protocol: str | None = None
+    start_seconds: float | None = None
+    tools: int = 0
+    prompts: int = 0
+    resources: int = 0
+    resource_templates: int = 0
+    tokens: int = 0
+    not_cached: list[str] = []
+    warnings: list[str] = []
+
+
+async def check_servers(config: Config, on_done: Callable[[Report], object] = id) -> list[Report]:
+    """Start every enabled server, lazy ones too, which also writes their snapshots."""
+    personal = [
+        name for name, each in config.servers.items() if not each.disabled and any(caller_inputs(each))
+    ]
+    eager = {
+        name: replace(each, lazy=False, idle=None)
+        for name, each in config.servers.items()
+        if name not in personal
+    }
+
+    offered: dict[str, list[str]] = {}
+
+    async def examine(gateway: Gateway, server: InstancePool) -> Report:
+        report = await _examine(gateway, server)
+        if report.state == "ready":
+            offered[server.name] = _own_tool_names(server)
+        on_done(report)
+        return report
+
+    async with terminal_gateway(replace(config, servers=eager, audit=None)) as gateway:
+        examined = await asyncio.gather(
+            *(examine(gateway, server) for server in gateway.catalog.servers.values())
+        )
+        reports = {report.name: report for report in examined}
+        for kind in KINDS:
+            for server, collision in gateway.catalog.table(local_caller(), kind).collisions:
+                reports[server].warnings.append(collision)
+    for server, warning in misnamed_tools(config, offered):
+        reports[server].warnings.append(warning)
+    reports |= {name: Report(name) for name in personal}
+    return [reports[name] for name in config.servers if name in reports]
+
+
+async def await_start(instance: Instance) -> str | None:
+    """Wait for a server's lists, and return what went wrong if they do not come."""
+    patience = max(instance.config.timeout or _PATIENCE, _SHORTEST_PATIENCE)
+    try:
+        await asyncio.wait_for(instance.lifecycle.settled(), patience)
+    except TimeoutError:
+        return (
+            f"it did not answer within {patience:g} s; check that it is an MCP server, or raise its `timeout`"
+        )
+    return instance.lifecycle.error or instance.lists.problems.get("tools")
+
+
+def _own_tool_names(server: InstancePool) -> list[str]:
+    listing = server.instance_for(local_caller()).listing
+    tools = listing.items["tools"].raws if listing and "tools" in listing.items else []
+    return [text_of(fields_of(tool).get("name")) or "" for tool in tools]
+
+
+async def _examine(gateway: Gateway, server: InstancePool) -> Report:
+    instance = server.instance_for(local_caller())
+    error = await await_start(instance)
+    if error or instance.listing is None:
+        return Report(server.name, "failed", error, instance.lifecycle.stderr(), remedy(error or ""))
+    server_catalogs = {
+        kind: gateway.catalog.server_catalog(server, kind, items)
+        for kind, items in instance.listing.items.items()
+    }
+    tools, prompts, resources, templates = (
+        server_catalogs[kind].entries if kind in server_catalogs else [] for kind in KINDS
+    )
+    return Report(
+        server.name,
+        "ready",
+        protocol=instance.revision,
+        start_seconds=round(instance.lifecycle.start_seconds or 0, 3),
+        tools=len(tools),
+        prompts=len(prompts),
+        resources=len(resources),
+        resource_templates=len(templates),
+        tokens=sum(len(tool.modern) for tool in tools) // _BYTES_PER_TOKEN,
+        not_cached=skipped_by_wildcard(server.config, {tool.original: tool.read_only for tool in tools}),
+        warnings=[
+            *instance.lists.problems.values(),
+            *(each for server_catalog in server_catalogs.values() for each in server_catalog.problems),
+        ],
+    )

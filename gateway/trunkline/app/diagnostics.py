@@ -1,0 +1,61 @@
+"""What `check` and `install` point out, beyond what the servers themselves report."""
+
+import difflib
+import os
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from trunkline.config.clients.formats import ClientFormat
+from trunkline.config.models import Config, ServerConfig
+
+
+def remedy(error: str) -> str | None:
+    """Most causes name their own remedy. These cannot."""
+    if error.startswith("its process"):
+        return "Run its command in a terminal. If it works there, it may need `env` or `inheritEnv`."
+    if error.startswith(("cannot connect", "it answered HTTP 5", "the HTTP request")):
+        return "Check its `url`, that the server is up, and any proxy variables."
+    return None
+
+
+def too_many_tools(config: Config, tools: int, clients: Iterable[ClientFormat]) -> Iterator[str]:
+    exceeded = [f"{c.title} ({c.max_tools})" for c in clients if c.max_tools and tools > c.max_tools]
+    if exceeded and config.discovery == "list":
+        yield (
+            f"{tools} tools exceed the limit of {', '.join(exceeded)}."
+            f' Use "include", "exclude" or "discovery": "search" in {config.path}'
+        )
+
+
+def missing_files(config: Config) -> Iterator[str]:
+    """Name the paths in the top-level settings that `serve` would not find."""
+    paths = {
+        "tls.cert": config.tls and config.tls.cert,
+        "tls.key": config.tls and config.tls.key,
+        "searchModel": config.search_model,
+        "audit": config.audit and os.path.dirname(config.audit.path),
+    }
+    for key, path in paths.items():
+        if path and not os.path.exists(path):
+            yield f"{key}: {path} does not exist. Create it, or correct the path."
+
+
+def misnamed_tools(config: Config, offered: Mapping[str, Collection[str]]) -> Iterator[tuple[str, str]]:
+    """Yield a server and a warning for each tool that its settings name in vain.
+
+    `offered` holds each running server's own tool names, hidden ones too.
+    """
+    named = [(server, *rule) for server in offered for rule in _tools_named(config.servers[server])]
+    # A rule from `defaults` is meant for whichever server has that tool.
+    useful = {(key, tool) for server, key, tool in named if tool in offered[server]}
+    for server, key, tool in named:
+        if (key, tool) not in useful:
+            nearest = difflib.get_close_matches(tool.rpartition("__")[2], offered[server], n=1)
+            guess = f" Did you mean {nearest[0]}?" if nearest else ""
+            yield server, f"`{key}` names {tool}, which is none of this server's own tool names.{guess}"
+
+
+def _tools_named(server: ServerConfig) -> list[tuple[str, str]]:
+    rules = {key: getattr(server, key) or () for key in ("include", "exclude", "rename", "cache")}
+    # A glob that matches nothing today may be there for tomorrow's tools.
+    return [(key, tool) for key, tools in rules.items() for tool in tools if not re.search(r"[*?[]", tool)]

@@ -1,0 +1,1 @@
+"""The merged catalog: what each caller sees, and where each name and URI leads."""

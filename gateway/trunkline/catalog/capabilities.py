@@ -1,0 +1,66 @@
+"""What the gateway says of itself at `initialize` and `server/discover`."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from trunkline.catalog.catalog import Catalog
+from trunkline.core.caller import Caller
+from trunkline.core.listing import ServerInfo
+from trunkline.protocol.names import name_start
+from trunkline.protocol.revisions import FIRST_WITH_TASKS, MODERN, TASKS_EXTENSION
+from trunkline.protocol.wire import Fields, fields_of
+
+_WAIT = 1.0
+# Declared whatever the servers have now, since one may start late or be added.
+_ALWAYS: dict[str, Any] = {
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "completions": {},
+    "logging": {},
+}
+_LEGACY_TASKS: dict[str, Any] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
+
+
+async def describe_gateway(catalog: Catalog, caller: Caller, revision: str) -> Fields:
+    """Return `capabilities`, and `instructions` if there are any."""
+    shown = [(server, server.shown_to(caller)) for server in catalog.visible(caller)]
+    if waits := [
+        instance.lists.settled("tools") for _, instance in shown if instance and not instance.listing
+    ]:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(*waits), _WAIT)
+    known = [
+        (server, instance.listing.server_info) for server, instance in shown if instance and instance.listing
+    ]
+    infos = [server_info for _, server_info in known]
+    result: Fields = {"capabilities": _capabilities(infos, revision, all_known=len(known) == len(shown))}
+    sections = []
+    for server, server_info in known:
+        if server_info.instructions:
+            prefix = caller.endpoint.shown(server.config.prefix)
+            start = name_start(prefix, catalog.name_limit)
+            heading = f"## {prefix} (names start with {start})\n\n" if prefix else ""
+            sections.append(heading + server_info.instructions)
+    if sections:
+        result["instructions"] = "\n\n".join(sections)
+    return result
+
+
+def _capabilities(infos: list[ServerInfo], revision: str, *, all_known: bool) -> dict[str, Any]:
+    capabilities = dict(_ALWAYS)
+    for server_info in infos:
+        for group in ("extensions", "experimental"):
+            for name, settings in fields_of(server_info.capabilities.get(group)).items():
+                merged = capabilities.setdefault(group, {})
+                merged[name] = {**fields_of(settings), **merged.get(name, {})}
+    if revision == MODERN:
+        if not all_known:
+            capabilities.setdefault("extensions", {}).setdefault(TASKS_EXTENSION, {})
+    else:
+        capabilities.get("extensions", {}).pop(TASKS_EXTENSION, None)
+        has_tasks = any("tasks" in each.capabilities and each.revision != MODERN for each in infos)
+        if revision >= FIRST_WITH_TASKS and (has_tasks or not all_known):
+            capabilities["tasks"] = _LEGACY_TASKS
+    return capabilities

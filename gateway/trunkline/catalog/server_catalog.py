@@ -1,0 +1,103 @@
+"""One list of one server, filtered and under the names that clients see."""
+
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import msgspec
+from msgspec import Raw
+
+from trunkline.catalog.item_shapes import SHAPES, Tool, conform
+from trunkline.config.models import ServerConfig
+from trunkline.core.listing import Items
+from trunkline.observe.log import logger
+from trunkline.protocol.downgrade import downgrade_tool
+from trunkline.protocol.headers import Mirrors, find_mirrors
+from trunkline.protocol.links import rewrite_app
+from trunkline.protocol.names import expose_name, expose_uri
+from trunkline.protocol.wire import Fields, fields_of, freeze, mentions, text_of, value_of
+from trunkline.upstream.pool import InstancePool
+
+
+@dataclass(slots=True)
+class CatalogEntry:
+    server: InstancePool
+    original: str
+    # Its name or URI in the merged catalog, which roles match at every endpoint.
+    merged: str
+    exposed: str
+    # The item as a modern and as a legacy client gets it.
+    modern: Raw
+    legacy: Raw
+    read_only: bool = False
+    needs_task: bool = False
+    mirrors: Mirrors = field(default_factory=dict)
+
+
+@dataclass
+class ServerCatalog:
+    entries: list[CatalogEntry] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    @cached_property
+    def summaries(self) -> list[dict[str, str]]:
+        return [
+            {"name": entry.exposed, "description": text_of(fields_of(entry.modern).get("description")) or ""}
+            for entry in self.entries
+        ]
+
+
+def build_server_catalog(
+    server: InstancePool, kind: str, items: Items, name_limit: int, *, untouched: bool
+) -> ServerCatalog:
+    key, shape = SHAPES[kind]
+    config, server_catalog = server.config, ServerCatalog()
+    for raw in items.raws:
+        original = text_of(fields_of(raw).get(key)) or ""
+        if kind == "tools" and _is_hidden(config, original):
+            continue
+        try:
+            item, checked, lost = conform(raw, shape)
+        except (msgspec.DecodeError, RecursionError) as error:
+            server_catalog.problems.append(f"left out the malformed item {original!r} of its {kind}: {error}")
+            continue
+        if lost:
+            server_catalog.problems.append(
+                f"left out the malformed {', '.join(lost)} of {original!r} in its {kind}"
+            )
+        if key == "name":
+            renamed = config.rename.get(original, original) if kind == "tools" else original
+            merged = expose_name(config.prefix, renamed, name_limit)
+        else:
+            merged = expose_uri(server.tag, original)
+        item[key] = exposed = original if untouched else merged
+        if isinstance(checked, Tool):
+            _mend_schema(item, checked)
+            rewrite_app(item, lambda uri: expose_uri("" if untouched else server.tag, uri))
+        entry = CatalogEntry(server, original, merged, exposed, frozen := freeze(item), frozen)
+        if isinstance(checked, Tool):
+            _describe_tool(entry, item, checked)
+        server_catalog.entries.append(entry)
+    for problem in server_catalog.problems[:10]:
+        logger.warning("%s: %s", server.name, problem)
+    return server_catalog
+
+
+def _is_hidden(config: ServerConfig, name: str) -> bool:
+    if config.include is not None and not any(fnmatchcase(name, glob) for glob in config.include):
+        return True
+    return any(fnmatchcase(name, glob) for glob in config.exclude)
+
+
+def _mend_schema(item: Fields, tool: Tool) -> None:
+    if tool.input_schema.type is None:
+        item["inputSchema"] = {**fields_of(item.get("inputSchema")), "type": "object"}
+
+
+def _describe_tool(entry: CatalogEntry, item: Fields, tool: Tool) -> None:
+    entry.read_only = tool.annotations.read_only_hint
+    entry.needs_task = tool.execution.task_support == "required"
+    if mentions(item["inputSchema"], b"x-mcp-header"):
+        entry.mirrors = find_mirrors(value_of(item["inputSchema"]))
+    if (downgraded := downgrade_tool(item)) is not item:
+        entry.legacy = freeze(downgraded)

@@ -1,0 +1,1 @@
+"""MCP clients' own files: their formats, and the permissions that they hold."""

@@ -1,0 +1,1 @@
+"""From a server's settings to the command, environment or URL of one instance."""

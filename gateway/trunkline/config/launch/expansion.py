@@ -1,0 +1,93 @@
+"""Fills in the variables of one server's settings, for one caller."""
+
+import io
+import os
+from collections.abc import Mapping
+
+from trunkline.config.errors import ConfigError
+from trunkline.config.launch.caller_values import Place, as_data
+from trunkline.config.launch.commands import WINDOWS, runs_a_shell
+from trunkline.config.launch.environment import is_basic
+from trunkline.config.models import ServerConfig
+from trunkline.config.variables import Reference, env_file_path, look_up, names_caller, read_text, substitute
+
+
+class Expansion:
+    """The expanded settings. What could not be filled in is in `problems`, and what was, in `values`."""
+
+    def __init__(
+        self, server: ServerConfig, user: str | None, headers: Mapping[str, str], port: int | None
+    ) -> None:
+        self._server, self._user, self._headers, self._port = server, user, headers, port
+        self.problems: list[str] = []
+        self.values: list[str] = []
+        self.env: dict[str, str] = {}
+        if server.env_file:
+            self._read_env_file(server.env_file)
+        self.env |= {name: self._fill(f"env.{name}", value, "env") for name, value in server.env.items()}
+        # On Windows npx and its kind are batch files, whose arguments cmd.exe reads.
+        scripted = WINDOWS or runs_a_shell(server.command, server.args)
+        self.command = server.command and self._fill("command", server.command, "path")
+        self.args = tuple(
+            self._fill("args", arg, "script" if scripted else "argument") for arg in server.args
+        )
+        self.cwd = server.cwd and os.path.abspath(os.path.expanduser(self._fill("cwd", server.cwd, "path")))
+        self.url = server.url and self._fill("url", server.url, "url").strip()
+        self.headers = {
+            name: self._fill(f"headers.{name}", value, "header").strip()
+            for name, value in server.headers.items()
+        }
+
+    def _read_env_file(self, template: str) -> None:
+        from dotenv import dotenv_values
+
+        path = env_file_path(
+            self._fill("envFile", template, "path"), self._server.folder, self._server.workspace
+        )
+        if self.problems:
+            return
+        try:
+            values = dotenv_values(stream=io.StringIO(read_text(path, "envFile")), interpolate=False)
+        except ConfigError as error:
+            self.problems.append(str(error))
+        else:
+            self.env = {name: value for name, value in values.items() if value is not None}
+
+    def _fill(self, key: str, template: str, place: Place) -> str:
+        def value_of(reference: Reference) -> str:
+            try:
+                return self._value(reference, place, template)
+            except ConfigError as error:
+                self.problems.append(f"{key}: {error}")
+                return ""
+
+        return substitute(template, value_of)
+
+    def _value(self, reference: Reference, place: Place, template: str) -> str:
+        server = self._server
+        if reference.from_caller:
+            return self._from_caller(reference, place, template)
+        if (reference.kind, reference.name) == ("env", "PORT") and server.command and server.url:
+            return str(self._port or 0)
+        # Only what the operator wrote: a caller's value must not reach another place unchecked.
+        own = {name: value for name, value in self.env.items() if not names_caller(server.env.get(name, ""))}
+        value = look_up(reference, server.folder, server.workspace, own)
+        if reference.kind != "built-in" and not is_basic(reference.name) and value != reference.default:
+            self.values.append(value)
+        return value
+
+    def _from_caller(self, reference: Reference, place: Place, template: str) -> str:
+        if reference.kind != "header":
+            if not self._user:
+                raise ConfigError("${user} needs a caller who has signed in. Call it through `serve --http`.")
+            return as_data(self._user, reference, place, template)
+        value = self._headers.get(reference.name.lower())
+        if not value:
+            if reference.default is not None:
+                return reference.default
+            raise ConfigError(
+                f"the request has no {reference.name} header. Add it to the gateway's entry in your client."
+            )
+        data = as_data(value, reference, place, template)
+        self.values += (value, data)
+        return data

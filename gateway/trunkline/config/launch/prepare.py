@@ -1,0 +1,141 @@
+"""What it takes to start or reach one instance of a server."""
+
+import hashlib
+import json
+import os
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trunkline.config.errors import ConfigError
+from trunkline.config.launch.commands import WINDOWS, find_command
+from trunkline.config.launch.environment import basics, inherited
+from trunkline.config.launch.expansion import Expansion
+from trunkline.config.launch.redaction import find_secrets, is_secret_name
+from trunkline.config.models import ServerConfig
+from trunkline.config.variables import caller_inputs, names_caller
+
+__all__ = ["Launch", "caller_inputs", "fingerprint", "prepare", "problems"]
+
+# Of a whole inherited environment, these choose an account or a place. Most others change with every login.
+_CHOOSES = re.compile(
+    r"(^|_)(PROFILE|ACCOUNT|PROJECT|TENANT|REGION|CONTEXT|URL|URI|ENDPOINT)(_ID)?$|HOST$|CONFIG$|^PG"
+)
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    command: str | None
+    args: tuple[str, ...]
+    # The child's whole environment.
+    env: dict[str, str]
+    cwd: str | None
+    url: str | None
+    headers: dict[str, str]
+    # To be blanked from logs and errors, longest first.
+    secrets: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return f"Launch(command={self.command!r}, …)"
+
+
+def prepare(
+    server: ServerConfig, user: str | None = None, headers: Mapping[str, str] = {}, port: int | None = None
+) -> Launch:
+    """Return a server's settings as they are for this caller, whose header names are in lower case."""
+    return _launch(server, _expand(server, user, headers, port))
+
+
+def fingerprint(
+    server: ServerConfig, user: str | None = None, headers: Mapping[str, str] = {}, *, ambient: bool = True
+) -> str:
+    """Return a hash of the settings that decide which server, account and data are reached.
+
+    Without `ambient` it leaves out what depends on who started the gateway: the working directory and the
+    inherited variables. That is enough to recognise a list of tools, and not enough to share results.
+    """
+    expanded = _expand(server, user, headers, None)
+    env, cwd = expanded.env, expanded.cwd
+    if ambient and server.command:
+        everything = server.inherit_env is True
+        passed = inherited(server.inherit_env).items()
+        env = {n: v for n, v in passed if not everything or is_secret_name(n) or _CHOOSES.search(n)} | env
+        # The workspace server is the one bundled server that looks at its directory.
+        if server.bundled in (None, "workspace"):
+            cwd = cwd or os.getcwd()
+    program = server.bundled or expanded.command
+    settings = [program, expanded.args, env, cwd, expanded.url, expanded.headers]
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def problems(server: ServerConfig) -> list[str]:
+    """Return what would keep a server from starting, without starting it."""
+    # What a caller supplies is not known yet, and neither are the files that it names.
+    known = replace(
+        server,
+        cwd=None if names_caller(server.cwd or "") else server.cwd,
+        env_file=None if names_caller(server.env_file or "") else server.env_file,
+    )
+    expanded = Expansion(known, "someone", dict.fromkeys(caller_inputs(server)[1], "something"), 1)
+    found = list(dict.fromkeys(expanded.problems))
+    if not any(problem.startswith(("command:", "url:")) for problem in found):
+        try:
+            _launch(known, expanded)
+        except ConfigError as error:
+            found.append(str(error))
+    return found
+
+
+def _expand(
+    server: ServerConfig, user: str | None, headers: Mapping[str, str], port: int | None
+) -> Expansion:
+    expanded = Expansion(server, user, headers, port)
+    if expanded.problems:
+        raise ConfigError(" ".join(dict.fromkeys(expanded.problems)))
+    return expanded
+
+
+def _launch(server: ServerConfig, expanded: Expansion) -> Launch:
+    if server.unsupported:
+        raise ConfigError(f"{server.unsupported}. Keep this server in the client's own config.")
+    _check_texts(expanded)
+    command, args, env = None, expanded.args, {}
+    if expanded.command is not None:
+        own = {name.upper() if WINDOWS else name: value for name, value in expanded.env.items()}
+        env = basics() | inherited(server.inherit_env) | own
+        if expanded.cwd and not os.path.isdir(expanded.cwd):
+            raise ConfigError(f"cwd: {expanded.cwd} is not a folder. Create it, or correct the path.")
+        (command, *words), env["PATH"] = find_command(expanded.command, env, expanded.cwd, server.search_path)
+        args = (*words, *args)
+    # Inherited variables count by name and shape too, but a folder with a long name is no secret.
+    private = {
+        name: value for name, value in env.items() if is_secret_name(name) or "://" in value
+    } | expanded.env
+    secrets = find_secrets(expanded.values, args, private, expanded.url, expanded.headers)
+    return Launch(
+        command=command,
+        args=args,
+        env=env,
+        cwd=expanded.cwd,
+        url=expanded.url,
+        headers=expanded.headers,
+        secrets=secrets,
+    )
+
+
+def _check_texts(expanded: Expansion) -> None:
+    if expanded.url is not None and not re.match(r"https?://[^\s/?#]+([/?#]|$)", expanded.url, re.I):
+        raise ConfigError('url: is not a web address. Write it as in "https://example.com/mcp".')
+    for name, value in expanded.headers.items():
+        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+            raise ConfigError('headers: a name holds a space, colon or the like. Write {"X-Name": "value"}.')
+        if re.search(r"[\r\n\0]", value):
+            raise ConfigError(f"headers.{name}: holds a line break. Remove it.")
+    if any(not name or "=" in name for name in expanded.env):
+        raise ConfigError('env: a name is empty or holds "=". Write {"NAME": "value"}.')
+    if any(
+        "\0" in text
+        for text in (expanded.command or "", *expanded.args, *expanded.env, *expanded.env.values())
+    ):
+        raise ConfigError("a command, argument or variable holds a NUL character. Remove it.")

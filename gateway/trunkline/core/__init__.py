@@ -1,0 +1,1 @@
+"""The types that every layer shares: calls, routes, callers and the interfaces between layers."""

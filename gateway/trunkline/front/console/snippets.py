@@ -1,0 +1,38 @@
+"""How to point each client at this gateway: a command, or an entry for its config."""
+
+import json
+import shlex
+from typing import Any
+
+from trunkline.config.clients.formats import CLIENTS, ClientFormat
+
+_KEY = "YOUR_KEY"
+_FOLDERS = {"HOME": "~", "CONFIG": "~/.config", "CODEX": "~/.codex", "APP": "…", "LOCAL": "…"}
+
+
+def snippets(url: str, needs_key: bool) -> list[dict[str, str]]:
+    variable = f"TRUNKLINE_KEY={_KEY} " if needs_key else ""
+    return [
+        {
+            "client": client.title,
+            "command": f"{variable}trunkline install {client.name} --url {shlex.quote(url)}",
+            "file": client.user_files[0].format(**_FOLDERS),
+            "entry": _entry(client, url, needs_key),
+        }
+        for client in CLIENTS.values()
+    ]
+
+
+def _entry(client: ClientFormat, url: str, needs_key: bool) -> str:
+    """Return "" for a client that needs the bridge that `install` sets up."""
+    if client.url_key is None:
+        return ""
+    headers = {client.headers_key: {"Authorization": f"Bearer {_KEY}"}} if needs_key else {}
+    document: dict[str, Any] = {"trunkline": {**client.url_fields, client.url_key: url, **headers}}
+    for key in reversed(client.keys[0]):
+        document = {key: document}
+    if client.user_files[0].endswith(".toml"):
+        import tomlkit
+
+        return tomlkit.dumps(document).strip()
+    return json.dumps(document, indent=2)

@@ -1,0 +1,189 @@
+"""Answers a client's messages, in either era, for both fronts."""
+
+import asyncio
+from collections.abc import Mapping
+
+from msgspec import UNSET, Struct
+
+from trunkline.core.call import Call, CancelReason
+from trunkline.core.caller import Caller
+from trunkline.front import legacy, modern
+from trunkline.front.channel import ClientChannel
+from trunkline.front.quotas import UserQuota, UserQuotas
+from trunkline.front.session import InFlightRequests, Session
+from trunkline.gateway import Gateway
+from trunkline.observe.log import logger
+from trunkline.protocol import envelope, headers
+from trunkline.protocol.envelope import Message, Unreadable
+from trunkline.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    LimitReached,
+    RpcError,
+    let_go,
+)
+from trunkline.protocol.params import refuse_lookalikes
+from trunkline.protocol.revisions import LAST_WITH_BATCHES
+from trunkline.protocol.wire import Fields, text_of, value_of
+
+SHUTTING_DOWN = "The gateway is shutting down."
+
+# A reply this small goes out whatever else is buffered: refusing it would take as much room.
+_SMALL = 4096
+_MODERN_ONLY = ("server/discover", "subscriptions/listen")
+_PARAM = headers.PARAM.encode()
+
+
+class RequestContext(Struct):
+    """Where a message came from."""
+
+    caller: Caller
+    quota: UserQuota
+    channel: ClientChannel
+    in_flight: InFlightRequests
+    # None for a modern request.
+    session: Session | None
+    # None on stdio.
+    headers: Mapping[bytes, bytes] | None
+
+
+class RequestHandler:
+    def __init__(self, gateway: Gateway) -> None:
+        self.gateway = gateway
+        self.quotas = UserQuotas(gateway.config.limits)
+        # Set at shutdown, which ends the listen requests in good order.
+        self.closing = asyncio.Event()
+
+    async def answer(
+        self, message: Message, meta: Fields, context: RequestContext
+    ) -> tuple[bytes | None, int]:
+        """Return the reply to a request, and its error code or 0. A cancelled request has no reply."""
+        task = asyncio.current_task()
+        assert task is not None
+        context.in_flight.tasks[task] = message.id
+        try:
+            frame = envelope.reply(message.id, await self._run(message, meta, context))
+            if len(frame) > _SMALL:
+                context.quota.make_room(len(frame))
+            return frame, 0
+        except RpcError as error:
+            let_go(error)
+            failure = error if context.session else modern.finish_error(error)
+        except asyncio.CancelledError as cancellation:
+            task.uncancel()
+            let_go(cancellation)
+            if not cancellation.args or isinstance(cancellation.args[0], CancelReason):
+                return None, 0
+            failure = RpcError(INTERNAL_ERROR, cancellation.args[0])
+        except Exception:
+            logger.exception("Internal error in %s; please report it", message.method)
+            failure = RpcError(INTERNAL_ERROR, "Internal error in the gateway; its log has the details.")
+        finally:
+            del context.in_flight.tasks[task]
+        return envelope.refusal(message.id, failure), failure.code
+
+    async def _run(self, message: Message, meta: Fields, context: RequestContext) -> Fields:
+        method, params = message.method or "", message.params or {}
+        gateway, caller, session, quota = self.gateway, context.caller, context.session, context.quota
+        params.pop("_meta", None)
+        try:
+            if session:
+                client = session.client
+            else:
+                client = modern.client_of(method, params, meta, caller.user, context.headers)
+            refuse_lookalikes(params)
+        except RpcError:
+            gateway.dispatch.turned_away(caller.user, method, params, "error")
+            raise
+        call = Call(method, params, meta, client, context.channel)
+        if session is None:
+            if (sole := gateway.runtime.sole) and not sole.known.is_set():
+                sole.introduce(client)
+            if method == "subscriptions/listen":
+                return await self._listen(message, call, context)
+            if context.headers is not None and method == "tools/call":
+                call.mirrored = _mirrored(context.headers)
+        try:
+            quota.begin_call()
+        except LimitReached:
+            gateway.dispatch.turned_away(caller.user, method, params, "limited")
+            raise
+        try:
+            if method in (_MODERN_ONLY if session else legacy.METHODS):
+                raise RpcError(METHOD_NOT_FOUND, f"Protocol {client.revision} has no {method}.")
+            if session:
+                own = legacy.METHODS.get(method)
+                return await (own(gateway, session, call, caller) if own else gateway.handle(call, caller))
+            if method == "server/discover":
+                return modern.finish(await modern.discover(gateway, caller))
+            return modern.finish(await gateway.handle(call, caller))
+        finally:
+            quota.calls -= 1
+
+    async def _listen(self, message: Message, call: Call, context: RequestContext) -> Fields:
+        assert message.id is not None and message.id is not UNSET
+        context.quota.begin_listen()
+        try:
+            return modern.finish(
+                await modern.listen(self.gateway, call, context.caller, message.id, self.closing)
+            )
+        finally:
+            context.quota.listens -= 1
+
+    def take(self, message: Message, context: RequestContext) -> None:
+        """Take a notification, or an answer to a question."""
+        if message.method == "notifications/cancelled":
+            params = message.params or {}
+            context.in_flight.cancel(value_of(params.get("requestId")), text_of(params.get("reason")))
+        elif context.session is None:
+            pass
+        elif message.method is None:
+            context.session.take_answer(message)
+        else:
+            legacy.take_notice(
+                self.gateway, context.session, context.caller, message.method, message.params or {}
+            )
+
+    async def answer_batch(self, members: list[bytes], context: RequestContext) -> tuple[bytes | None, int]:
+        most = self.gateway.config.limits.calls_per_user
+        if context.session is None or context.session.client.revision > LAST_WITH_BATCHES:
+            problem = f"Batches are for protocol {LAST_WITH_BATCHES}, after initialize. Send them singly."
+        elif not 0 < len(members) <= most:
+            problem = f"A batch holds from 1 to {most} messages (limits.callsPerUser)."
+        else:
+            replies = await asyncio.gather(*(self._answer_member(member, context) for member in members))
+            return (b"[%b]" % b",".join(filter(None, replies)) if any(replies) else None), 0
+        return envelope.refusal(None, RpcError(INVALID_REQUEST, problem)), INVALID_REQUEST
+
+    async def _answer_member(self, member: bytes, context: RequestContext) -> bytes | None:
+        try:
+            message = envelope.parse_member(member)
+        except Unreadable as problem:
+            return envelope.refusal(problem.id, problem)
+        if message.method == "initialize":
+            return envelope.refusal(
+                message.id, RpcError(INVALID_REQUEST, "initialize cannot be part of a batch.")
+            )
+        if is_request(message):
+            return (await self.answer(message, envelope.meta_of(message.params or {}), context))[0]
+        self.take(message, context)
+        return None
+
+    def open(self, session: Session) -> None:
+        self.gateway.subscriptions.join(session.listener)
+
+    def close(self, session: Session, reason: str) -> None:
+        session.end(reason)
+        self.gateway.subscriptions.leave(session.listener)
+        self.gateway.end_session(session.id)
+
+
+def is_request(message: Message) -> bool:
+    return message.method is not None and message.id is not UNSET
+
+
+def _mirrored(received: Mapping[bytes, bytes]) -> dict[str, str]:
+    return {
+        name.decode(): value.decode("latin-1") for name, value in received.items() if name.startswith(_PARAM)
+    }

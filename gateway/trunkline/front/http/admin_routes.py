@@ -1,0 +1,141 @@
+"""Every HTTP path that is not an MCP endpoint: probes, metrics, the status page and login metadata."""
+
+import hashlib
+import re
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+from urllib.parse import parse_qs
+
+from trunkline.access.authenticator import Authenticator
+from trunkline.access.challenges import METADATA_PATH, metadata
+from trunkline.config.models import AuthConfig
+from trunkline.core.http import HTTPError, Request, Response
+from trunkline.front.console.status import Status, assets
+from trunkline.gateway import Gateway
+from trunkline.protocol import wire
+from trunkline.protocol.errors import ServerFailure
+
+# Whether or not such a server exists: the answer needs no credential.
+_METADATA = re.compile(re.escape(METADATA_PATH) + r"((/servers/.+)?/mcp/?)?")
+_HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
+# The page shows servers' text. It never treats that as markup, and the browser would refuse if it did.
+_PAGE_HEADERS = (
+    *_HEADERS,
+    (
+        b"content-security-policy",
+        b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+    ),
+    (b"referrer-policy", b"no-referrer"),
+)
+_READ = ("GET", "HEAD")
+
+
+class _Route(NamedTuple):
+    methods: tuple[str, ...]
+    admins_only: bool
+    answer: Callable[[Request], Awaitable[Response]]
+
+
+class AdminRoutes:
+    def __init__(self, gateway: Gateway, authenticator: Authenticator) -> None:
+        self._gateway = gateway
+        self._authenticator = authenticator
+        self._status = Status(gateway)
+        self._routes = {
+            "/healthz": _Route(_READ, False, self._health),
+            "/readyz": _Route(_READ, False, self._readiness),
+            "/affinity": _Route(_READ, False, self._affinity),
+            "/metrics": _Route(_READ, True, self._metrics),
+            "/status.json": _Route(_READ, True, self._totals),
+            "/catalog.json": _Route(_READ, True, self._catalog),
+            "/cache/clear": _Route(("POST",), True, self._clear_cache),
+        }
+
+    async def handle(self, request: Request) -> Response:
+        route = self._find(request.path)
+        if route is None:
+            return _error(404, "There is nothing at this path. MCP is served at /mcp.")
+        if request.method not in route.methods:
+            allowed = ", ".join(route.methods)
+            return _error(
+                405, f"This path takes {allowed}. MCP is served at /mcp.", (b"allow", allowed.encode())
+            )
+        if route.admins_only:
+            try:
+                caller = await self._authenticator.authenticate(
+                    request.headers.get(b"authorization"), request.base_url
+                )
+            except HTTPError as refusal:
+                return _error(refusal.status, str(refusal), *refusal.headers)
+            if not caller.admin:
+                return _error(403, 'This needs a role with "admin": true.')
+        return await route.answer(request)
+
+    def _find(self, path: str) -> _Route | None:
+        if path in self._routes:
+            return self._routes[path]
+        if _METADATA.fullmatch(path):
+            return _Route(_READ, False, self._metadata)
+        return _Route(_READ, False, self._asset) if path in assets() else None
+
+    async def _health(self, request: Request) -> Response:
+        return _json(200, {"status": "ok"})
+
+    async def _readiness(self, request: Request) -> Response:
+        return _json(200, {"status": "ready"}) if self._gateway.ready else _json(503, {"status": "not ready"})
+
+    async def _affinity(self, request: Request) -> Response:
+        """Give a load balancer one value for each user, which stays the same when their token changes."""
+        try:
+            caller = await self._authenticator.authenticate(
+                request.headers.get(b"authorization"), request.base_url
+            )
+        except HTTPError:
+            # The request itself is refused next, with the challenge for its own path.
+            return Response(204, headers=_HEADERS)
+        affinity = hashlib.sha256(caller.name.encode()).hexdigest()[:16].encode()
+        return Response(204, headers=(*_HEADERS, (b"trunkline-affinity", affinity)))
+
+    async def _metrics(self, request: Request) -> Response:
+        from trunkline.observe.prometheus import CONTENT_TYPE, exposition
+
+        return Response(
+            200, exposition(self._gateway.metrics, self._gateway.status()), CONTENT_TYPE, _HEADERS
+        )
+
+    async def _totals(self, request: Request) -> Response:
+        return _json(200, self._status.totals())
+
+    async def _catalog(self, request: Request) -> Response:
+        return _json(200, self._status.catalog(request.base_url))
+
+    async def _asset(self, request: Request) -> Response:
+        return Response(200, *assets()[request.path], _PAGE_HEADERS)
+
+    async def _metadata(self, request: Request) -> Response:
+        auth = self._gateway.config.auth
+        if not isinstance(auth, AuthConfig) or auth.jwt is None:
+            return _error(404, "This gateway has no identity provider.")
+        path = request.path.removeprefix(METADATA_PATH) or "/mcp"
+        return _json(200, metadata(auth.jwt, request.base_url, path))
+
+    async def _clear_cache(self, request: Request) -> Response:
+        query = parse_qs(request.query.decode(errors="replace"), keep_blank_values=True)
+        server = query["server"][0] if "server" in query else None
+        if server is not None and server not in self._gateway.config.servers:
+            known = ", ".join(self._gateway.config.servers)
+            return _error(404, f"There is no server {server!r}. The servers are: {known}.")
+        try:
+            await self._gateway.cache.clear(server)
+        except ServerFailure as failure:
+            return _error(503, str(failure))
+        return _json(200, {"cleared": list(self._gateway.config.servers) if server is None else [server]})
+
+
+def _json(status: int, value: Any, *headers: tuple[bytes, bytes]) -> Response:
+    return Response(status, wire.encode(value), headers=(*_HEADERS, *headers))
+
+
+def _error(status: int, text: str, *headers: tuple[bytes, bytes]) -> Response:
+    return _json(status, {"error": text}, *headers)

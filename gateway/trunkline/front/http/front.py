@@ -1,0 +1,219 @@
+"""The HTTP front: listens, lets requests in, and hands each to the part that answers it."""
+
+import asyncio
+import re
+from contextlib import suppress
+from http import HTTPStatus
+from time import monotonic
+
+from msgspec.structs import replace
+
+from trunkline.access.authenticator import Authenticator
+from trunkline.config.errors import ConfigError
+from trunkline.config.models import Config
+from trunkline.core.caller import MERGED, Caller, Endpoint
+from trunkline.core.http import Headers, HTTPError, Request, Response
+from trunkline.front.handler import SHUTTING_DOWN, RequestHandler
+from trunkline.front.http.admin_routes import AdminRoutes
+from trunkline.front.http.host_check import HostOriginCheck
+from trunkline.front.http.server import tls
+from trunkline.front.http.server.connection import HttpConnection
+from trunkline.front.http.server.exchange import Exchange
+from trunkline.front.http.session_table import SessionTable
+from trunkline.front.http.streamable import StreamableEndpoint
+from trunkline.observe.log import logger
+from trunkline.protocol import envelope
+from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LimitReached, RpcError
+from trunkline.util.tasks import BackgroundTasks, wait_for_all
+
+_ONE_SERVER = re.compile(r"/servers/(.+)/mcp/?", re.DOTALL)
+_MERGED = ("/mcp", "/mcp/")
+# Load balancers probe by address, whatever name the gateway goes by.
+_PROBES = ("/healthz", "/readyz")
+_SWEEP = 0.5
+# A call turns into a stream after this many quiet seconds, and a stream gets a keep-alive after these.
+_LONG_CALL, _QUIET_STREAM = 5.0, 15.0
+_REVOKED = "The credential has expired or been revoked."
+
+
+class HttpFront:
+    def __init__(self, handler: RequestHandler, host: str, port: int) -> None:
+        """Raises `ConfigError`."""
+        self._handler = handler
+        self._gateway = gateway = handler.gateway
+        self._host = host
+        self._port = port
+        self._host_check = HostOriginCheck(gateway.config, host)
+        self._authenticator = Authenticator(gateway.config)
+        self._sessions = SessionTable(handler)
+        self._streamable = StreamableEndpoint(handler, self._sessions)
+        self._admin_routes = AdminRoutes(gateway, self._authenticator)
+        self._tls = tls.Certificate(gateway.config.tls) if gateway.config.tls else None
+        self._connections: set[HttpConnection] = set()
+        # The requests under way. A legacy call outlives its connection.
+        self._tasks: dict[asyncio.Task[None], Exchange] = {}
+        self._sweepers = BackgroundTasks()
+        self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def start(self) -> None:
+        try:
+            self._server = await asyncio.get_running_loop().create_server(
+                lambda: HttpConnection(self._handle, self._connections, self._tasks),
+                self._host,
+                self._port,
+                ssl=self._tls.context if self._tls else None,
+                backlog=4096,
+            )
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot listen on {self._host}:{self._port}: {error}. Choose another address."
+            ) from None
+        self._sweepers.start(self._sweep_connections())
+        self._sweepers.start(self._sweep_sessions())
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        port = self._server.sockets[0].getsockname()[1]
+        logger.info("Listening on %s://%s:%d/mcp", "https" if self._tls else "http", host, port)
+
+    def check(self, config: Config) -> None:
+        """Raise `ConfigError` if a new config does not suit the running front."""
+        HostOriginCheck(config, self._host)
+        if bool(config.tls) != bool(self._tls) or config.redis != self._gateway.config.redis:
+            raise ConfigError("Turning `tls` on or off, or changing `redis`, needs a restart.")
+        if config.tls and config.tls != self._gateway.config.tls:
+            tls.load(config.tls)
+
+    def reconfigure(self, config: Config) -> None:
+        self._host_check = HostOriginCheck(config, self._host)
+        self._authenticator.reconfigure(config)
+
+    async def _handle(self, exchange: Exchange) -> None:
+        try:
+            response = await self._route(exchange, exchange.request)
+        except HTTPError as refusal:
+            if refusal.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+                self._record(exchange, "limited")
+            response = _refusal(refusal.status, RpcError(INVALID_REQUEST, str(refusal)), refusal.headers)
+        except LimitReached as limit:
+            self._record(exchange, "limited")
+            response = _refusal(429, limit, ((b"retry-after", b"1"),))
+        except asyncio.CancelledError as cancellation:
+            response = _refusal(
+                503, RpcError(INTERNAL_ERROR, str(cancellation) or "The request was cancelled.")
+            )
+        except Exception:
+            logger.exception("Internal error at %s; please report it", exchange.request.path)
+            response = _refusal(
+                500, RpcError(INTERNAL_ERROR, "Internal error in the gateway; its log has the details.")
+            )
+        finally:
+            if exchange.quota:
+                exchange.quota.buffered -= exchange.reserved
+            assert exchange.task is not None
+            del self._tasks[exchange.task]
+            exchange.task = None
+        if not exchange.complete:
+            exchange.keep_alive = False
+        exchange.respond(response)
+
+    async def _route(self, exchange: Exchange, request: Request) -> Response:
+        path, headers = request.path, request.headers
+        if path not in _PROBES:
+            request.base_url = self._host_check.admit(headers)
+            if b"origin" in headers and self._host_check.shares_with(headers[b"origin"]):
+                exchange.extra_headers = _sharing(headers)
+                if request.method == "OPTIONS":
+                    return Response(204)
+        endpoint = MERGED
+        if path not in _MERGED:
+            if (found := _ONE_SERVER.fullmatch(path)) is None:
+                return await self._admin_routes.handle(request)
+            endpoint = Endpoint(found[1])
+        credential = headers.get(b"authorization")
+        principal = self._authenticator.remembered(credential) or await self._authenticator.authenticate(
+            credential, request.base_url, path
+        )
+        catalog, named = self._gateway.catalog, {}
+        for header in catalog.header_names:
+            if header in headers:
+                named[header.decode()] = headers[header].decode(errors="replace")
+        caller = exchange.caller = Caller(principal.name, None, named, principal, endpoint)
+        if (name := endpoint.server) is not None and not (name in catalog.servers and caller.sees(name)):
+            self._record(exchange, "refused")
+            raise HTTPError(404, "There is no server of this name.")
+        return await self._streamable.handle(exchange, caller)
+
+    def _record(self, exchange: Exchange, outcome: str) -> None:
+        """Audit a user's request that is turned away before its body is read."""
+        if (audit := self._gateway.dispatch.audit) and (caller := exchange.caller):
+            audit.record(caller.user, exchange.request.method, exchange.request.path, None, outcome, 0, False)
+
+    async def _sweep_connections(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP)
+            if self._tls and self._gateway.config.tls:
+                self._tls.follow(self._gateway.config.tls)
+            # Otherwise a withdrawn signing key would let in the first caller after a quiet night.
+            self._authenticator.recheck()
+            now = monotonic()
+            for connection in list(self._connections):
+                connection.sweep(now)
+            for task, exchange in self._tasks.items():
+                if exchange.caller:
+                    self._look_after(task, exchange, exchange.caller, now)
+
+    def _look_after(self, task: asyncio.Task[None], exchange: Exchange, caller: Caller, now: float) -> None:
+        """Give a request under way the rights that its credential has now, or end it."""
+        principal = self._authenticator.current(exchange.request.headers.get(b"authorization"))
+        if principal is None or principal.name != caller.user:
+            task.cancel(_REVOKED)
+            return
+        caller.principal = principal
+        if exchange.finished:
+            return
+        if session := exchange.session:
+            # A copy, since the caller is also that of the latest request, which may hold a weaker key.
+            session.listener.caller = replace(session.listener.caller, principal=principal)
+            self._sessions.in_use(session)
+        if exchange.complete and now - exchange.last_sent > (
+            _QUIET_STREAM if exchange.streaming else _LONG_CALL
+        ):
+            exchange.keep_open()
+
+    async def _sweep_sessions(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            await self._sessions.sweep()
+
+    async def stop(self, drain: float) -> None:
+        """Take no more requests, and give those under way `drain` seconds."""
+        self._server.close()
+        self._handler.closing.set()
+        for connection in list(self._connections):
+            connection.close_when_idle()
+        await wait_for_all(self._tasks, drain)
+        for task in self._tasks:
+            task.cancel(SHUTTING_DOWN)
+        await wait_for_all(self._tasks, 1)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(drain):
+                while any(connection.unsent() for connection in self._connections):
+                    await asyncio.sleep(0.02)
+        for connection in list(self._connections):
+            connection.abort()
+        await self._sweepers.close()
+        await asyncio.gather(self._sessions.close(), self._authenticator.close())
+
+
+def _refusal(status: int, error: RpcError, headers: Headers = ()) -> Response:
+    return Response(status, envelope.refusal(None, error), headers=headers)
+
+
+def _sharing(headers: dict[bytes, bytes]) -> Headers:
+    """The CORS headers for an origin that the config names."""
+    return (
+        (b"access-control-allow-origin", headers[b"origin"]),
+        (b"access-control-allow-methods", b"GET, POST, DELETE"),
+        (b"access-control-allow-headers", headers.get(b"access-control-request-headers", b"content-type")),
+        (b"access-control-expose-headers", b"mcp-session-id, www-authenticate"),
+        (b"vary", b"origin"),
+    )

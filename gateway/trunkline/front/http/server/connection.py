@@ -1,0 +1,287 @@
+"""HTTP/1.1 connections, on httptools.
+
+An ASGI server would cost as much for each call as all the rest of the gateway. It would also hide
+what the limits need to know: when a client leaves, and how much it has left unread.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from itertools import chain
+from time import monotonic
+from typing import Any, cast
+from urllib.parse import unquote
+
+import httptools
+
+from trunkline.core.http import Request
+from trunkline.front.http.server.exchange import Exchange
+from trunkline.front.quotas import UserQuota
+
+Handler = Callable[[Exchange], Coroutine[Any, Any, None]]
+
+_LARGEST_HEAD = 2**16
+# This much of a body is read before anyone has agreed to take it.
+_UNCLAIMED = 2**16
+# Seconds for a request's head, between two reads of its body, and between requests. Longer than the
+# 60 s for which proxies commonly keep a connection, so that it is they who close it.
+_PATIENCE = 75.0
+# A refused body is read on for a moment, or the client would see a reset in place of the refusal.
+_LINGER = 5.0
+# A read may hold thousands of chunks or requests. It is parsed in slices, for so many seconds a turn.
+_SLICE, _TURN = 2**13, 0.001
+# Pieces of a body are joined up to this size, since each takes some 120 bytes besides its own.
+_CRUMB = 2**10
+_BAD_REQUEST, _HEAD_TOO_LARGE = b"400 Bad Request", b"431 Request Header Fields Too Large"
+
+
+class _HugeHead(Exception):
+    """Stops the parser."""
+
+
+class HttpConnection(asyncio.Protocol):
+    def __init__(
+        self, handle: Handler, connections: "set[HttpConnection]", tasks: dict[asyncio.Task[None], Exchange]
+    ) -> None:
+        # The first is being answered; any others were pipelined behind it.
+        self.exchanges: deque[Exchange] = deque()
+        self._handle = handle
+        self._connections = connections
+        self._tasks = tasks
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpRequestParser(self)
+        self._unparsed: bytes | memoryview = b""
+        self._incoming: Exchange | None = None
+        self._url = self._last_url = self._query = b""
+        self._path = ""
+        self.can_chunk = False
+        self._headers: dict[bytes, bytes] = {}
+        # Bytes read since the parser last had anything complete to hand over.
+        self._head_size = 0
+        self._deadline = monotonic() + _PATIENCE
+        self._answering = self._full = self._paused = self._deaf = False
+        self._debtor: UserQuota | None = None
+        self._last_unsent = 0
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._connections.add(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connections.discard(self)
+        self._settle_debt()
+        exchanges, self.exchanges = self.exchanges, deque()
+        for exchange in exchanges:
+            exchange.disconnected()
+        # The parser points back here; without this the connection would wait for the cycle collector.
+        del self._parser
+        self._incoming, self._unparsed = None, b""
+
+    # Reading
+
+    def data_received(self, data: bytes) -> None:
+        if self._unparsed:
+            self._unparsed = memoryview(b"".join((self._unparsed, data)))
+        elif len(data) > _SLICE:
+            self._unparsed = memoryview(data)
+            self._take_turn()
+        else:
+            self._parse(data)
+
+    def _take_turn(self) -> None:
+        until = monotonic() + _TURN
+        while not self._paused and not self._transport.is_closing():
+            if not self._unparsed:
+                self._transport.resume_reading()
+                return
+            if monotonic() > until:
+                self._transport.pause_reading()
+                self._loop.call_soon(self._take_turn)
+                return
+            # A body of known length costs the parser next to nothing.
+            size = max(_SLICE, self._incoming.promised - self._incoming.size if self._incoming else 0)
+            piece, self._unparsed = self._unparsed[:size], self._unparsed[size:] or b""
+            self._parse(piece)
+
+    def _parse(self, rest: bytes | memoryview) -> None:
+        self._head_size += len(rest)
+        while not self._deaf:
+            try:
+                self._parser.feed_data(rest)
+                if self._head_size > _LARGEST_HEAD:
+                    self._reject(_HEAD_TOO_LARGE)
+                return
+            except httptools.HttpParserUpgrade as upgrade:
+                rest = memoryview(rest)[upgrade.args[0] :]
+                self._ignore_upgrade()
+            except httptools.HttpParserError as error:
+                self._reject(_HEAD_TOO_LARGE if isinstance(error.__context__, _HugeHead) else _BAD_REQUEST)
+
+    def _reject(self, status: bytes) -> None:
+        """Read no more. Whole requests that came before the fault still get their answers."""
+        self._deaf = True
+        if self.exchanges and self.exchanges[0].complete:
+            if not self.exchanges[-1].complete:
+                self.exchanges.pop()
+            self.exchanges[-1].keep_alive = False
+        else:
+            self.send(b"HTTP/1.1 %b\r\ncontent-length: 0\r\nconnection: close\r\n\r\n" % status)
+            self._transport.close()
+
+    def _ignore_upgrade(self) -> None:
+        """Java's client offers HTTP/2, and the parser stops at that. Read the request again without."""
+        method, url, headers = self._parser.get_method(), self._url, self._headers
+        if headers.pop(b"upgrade", None) is None:
+            self._reject(_BAD_REQUEST)
+            return
+        self._url, self._headers = b"", {}
+        self._parser = httptools.HttpRequestParser(self)
+        lines = b"".join(b"%b: %b\r\n" % pair for pair in headers.items())
+        self._parse(b"%b %b HTTP/1.1\r\n%b\r\n" % (method, url, lines))
+
+    def on_url(self, url: bytes) -> None:
+        self._url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if (name := name.lower()) in self._headers:
+            value = b"%b, %b" % (self._headers[name], value)
+        self._headers[name] = value.rstrip()
+
+    def on_headers_complete(self) -> None:
+        parser = self._parser
+        if parser.should_upgrade():
+            return
+        if self._head_size > _LARGEST_HEAD and sum(map(len, chain(*self._headers.items()))) > _LARGEST_HEAD:
+            raise _HugeHead
+        if self._url != self._last_url:
+            self._last_url, self.can_chunk = self._url, parser.get_http_version() == "1.1"
+            path, _, self._query = self._url.partition(b"?")
+            self._path = unquote(path.decode("latin-1"))
+        request = Request(parser.get_method().decode(), self._path, self._query, self._headers)
+        self._url, self._headers, self._head_size = b"", {}, 0
+        exchange = self._incoming = Exchange(self, request, parser.should_keep_alive())
+        self._deadline = exchange.last_sent + _PATIENCE
+        self.exchanges.append(exchange)
+        if self._answering or self._full:
+            self._pause()
+        else:
+            self._answer_next()
+
+    def on_body(self, data: bytes) -> None:
+        exchange = self._incoming
+        assert exchange is not None
+        self._head_size = 0
+        if exchange.finished:
+            return
+        exchange.parts.append(data)
+        exchange.size += len(data)
+        if exchange.is_uploading:
+            if len(parts := exchange.parts) > 1 and len(parts[-2]) < _CRUMB:
+                parts[-2:] = [parts[-2] + data]
+            self._deadline = monotonic() + _PATIENCE
+            exchange.stir()
+        elif exchange.size > _UNCLAIMED:
+            self._pause()
+
+    def on_message_complete(self) -> None:
+        if exchange := self._incoming:
+            self._incoming, self._head_size = None, 0
+            # Any that are here now were trailers.
+            self._headers.clear()
+            exchange.complete = True
+            if exchange.is_uploading:
+                exchange.stir()
+            elif self._paused and self._answering and len(self.exchanges) < 2:
+                # Only reading shows that a client has left.
+                self.resume()
+            if exchange.finished and not exchange.keep_alive:
+                self._transport.close()
+
+    def _pause(self) -> None:
+        if not self._paused and not self._transport.is_closing():
+            self._paused = True
+            self._transport.pause_reading()
+
+    def resume(self) -> None:
+        if self._paused and not self._transport.is_closing():
+            self._paused = False
+            if self._unparsed:
+                self._loop.call_soon(self._take_turn)
+            else:
+                self._transport.resume_reading()
+
+    # Answering
+
+    def _answer_next(self) -> None:
+        if self._answering or self._full:
+            return
+        if self.exchanges:
+            self._answering = True
+            exchange = self.exchanges[0]
+            # Given a name, a task need not make one up.
+            exchange.task = asyncio.Task(self._handle(exchange), loop=self._loop, name="request")
+            self._tasks[exchange.task] = exchange
+        if self._paused and len(self.exchanges) < 2:
+            self.resume()
+
+    def finished(self, exchange: Exchange) -> None:
+        self.exchanges.popleft()
+        self._deadline = monotonic() + (_PATIENCE if exchange.complete else _LINGER)
+        if self._full:
+            self._owe(exchange.quota)
+        if exchange.keep_alive:
+            self._answering = False
+            if self.exchanges or self._paused:
+                self._answer_next()
+        elif exchange.complete:
+            self._transport.close()
+        else:
+            self.resume()
+
+    def send(self, *parts: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.writelines(parts)
+
+    def unsent(self) -> int:
+        return self._transport.get_write_buffer_size()
+
+    def pause_writing(self) -> None:
+        self._full = True
+
+    def resume_writing(self) -> None:
+        self._full = False
+        self._settle_debt()
+        self._loop.call_soon(self._answer_next)
+
+    def _owe(self, quota: UserQuota | None) -> None:
+        self._debtor = self._debtor or quota
+        if self._debtor:
+            self._debtor.hold(self, self.unsent())
+
+    def _settle_debt(self) -> None:
+        if self._debtor:
+            self._debtor.hold(self, 0)
+            self._debtor = None
+
+    def abort(self) -> None:
+        self._transport.abort()
+
+    def close_when_idle(self) -> None:
+        if self.exchanges:
+            self.exchanges[0].keep_alive = False
+        else:
+            self._transport.close()
+
+    def sweep(self, now: float) -> None:
+        """Drop a client that has stopped sending or reading."""
+        if self._full:
+            self._owe(self.exchanges[0].quota if self.exchanges else None)
+            if self.unsent() < self._last_unsent or not self._last_unsent:
+                self._deadline = now + _PATIENCE
+            self._last_unsent = self.unsent()
+        else:
+            self._last_unsent = 0
+            if self.exchanges and self.exchanges[0].complete:
+                return
+        if now > self._deadline:
+            self.abort()

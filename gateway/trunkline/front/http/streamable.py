@@ -1,0 +1,152 @@
+"""Streamable HTTP: what POST, GET and DELETE mean at an MCP endpoint."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from trunkline.core.caller import Caller
+from trunkline.core.http import HTTPError, Response
+from trunkline.front.handler import RequestContext, RequestHandler, is_request
+from trunkline.front.http.server.exchange import Exchange
+from trunkline.front.http.session_table import SessionTable
+from trunkline.front.session import InFlightRequests, Session
+from trunkline.protocol import envelope, errors, revisions
+from trunkline.protocol.envelope import Message, Unreadable
+from trunkline.protocol.errors import RpcError
+from trunkline.protocol.wire import Fields, is_object
+
+_LEGACY = {revision.encode() for revision in revisions.LEGACY}
+_UNNAMED = revisions.LAST_UNNAMED.encode()
+# The modern era gives some errors a status of their own.
+_STATUS = {
+    errors.PARSE_ERROR: 400,
+    errors.INVALID_REQUEST: 400,
+    errors.HEADER_MISMATCH: 400,
+    errors.MISSING_CAPABILITY: 400,
+    errors.UNSUPPORTED_VERSION: 400,
+    errors.METHOD_NOT_FOUND: 404,
+}
+_ACCEPTED = Response(202)
+_ALLOW = ((b"allow", b"GET, POST, DELETE"),)
+
+
+class StreamableEndpoint:
+    def __init__(self, handler: RequestHandler, sessions: SessionTable) -> None:
+        self.in_flight = InFlightRequests()
+        self._handler = handler
+        self._sessions = sessions
+
+    def handle(self, exchange: Exchange, caller: Caller) -> Awaitable[Response]:
+        answer = self._post if exchange.request.method == "POST" else self._get_or_delete
+        if self._sessions.are_shared:
+            return self._among_replicas(answer, exchange, caller)
+        return answer(exchange, caller)
+
+    async def _among_replicas(
+        self, answer: Callable[[Exchange, Caller], Awaitable[Response]], exchange: Exchange, caller: Caller
+    ) -> Response:
+        if id := exchange.request.headers.get(b"mcp-session-id"):
+            await self._sessions.catch_up(id.decode("latin-1"), caller)
+        response = await answer(exchange, caller)
+        if exchange.session:
+            await self._sessions.changed(exchange.session)
+        return response
+
+    async def _get_or_delete(self, exchange: Exchange, caller: Caller) -> Response:
+        method, headers = exchange.request.method, exchange.request.headers
+        if method not in ("GET", "DELETE") or b"mcp-session-id" not in headers:
+            raise HTTPError(405, "This is an MCP endpoint. POST a JSON-RPC message to it.", _ALLOW)
+        session = self._session(exchange, caller)
+        if method == "DELETE":
+            await self._sessions.end(session)
+            return Response(200)
+        return await self._stream(exchange, session)
+
+    def _session(self, exchange: Exchange, caller: Caller) -> Session:
+        headers = exchange.request.headers
+        if b"mcp-session-id" not in headers:
+            raise HTTPError(
+                400, "The Mcp-Session-Id header is missing. Send initialize first, and use the id it gives."
+            )
+        if not _names_legacy(headers):
+            raise HTTPError(400, f"A session speaks one of these revisions: {', '.join(revisions.LEGACY)}.")
+        caller.session = headers[b"mcp-session-id"].decode("latin-1")
+        session = exchange.session = self._sessions.find(caller.session, caller)
+        session.listener.caller = caller
+        return session
+
+    async def _post(self, exchange: Exchange, caller: Caller) -> Response:
+        headers, quota = exchange.request.headers, self._handler.quotas.of(caller.user)
+        # A web page can send other types to any address without the browser asking first.
+        if not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
+            raise HTTPError(415, "Send the header Content-Type: application/json.")
+        if not exchange.complete:
+            await exchange.upload(quota)
+        try:
+            message = envelope.parse(exchange.body(quota))
+        except Unreadable as problem:
+            return Response(400, envelope.refusal(problem.id, problem))
+        if isinstance(message, list):
+            session = self._session(exchange, caller)
+            context = RequestContext(caller, quota, exchange, session.in_flight, session, headers)
+            frame, code = await self._handler.answer_batch(message, context)
+            return Response(400 if code else 200, frame) if frame else _ACCEPTED
+        meta = envelope.meta_of(message.params or {})
+        if not _names_legacy(headers) or (revisions.VERSION in meta and b"mcp-session-id" not in headers):
+            context = RequestContext(caller, quota, exchange, self.in_flight, None, headers)
+            return await self._modern(exchange, message, meta, context)
+        if message.method == "initialize" and is_request(message):
+            try:
+                session = exchange.session = self._sessions.create(caller, message.params or {})
+            except RpcError as error:
+                return Response(400, envelope.refusal(message.id, error))
+            caller.session = session.id
+            exchange.extra_headers = (*exchange.extra_headers, (b"mcp-session-id", session.id.encode()))
+        else:
+            session = self._session(exchange, caller)
+        context = RequestContext(caller, quota, exchange, session.in_flight, session, headers)
+        if not is_request(message):
+            self._handler.take(message, context)
+            return _ACCEPTED
+        # In the legacy era a broken connection cancels nothing.
+        frame, _ = await self._handler.answer(message, meta, context)
+        return Response(200, frame) if frame else _ACCEPTED
+
+    async def _modern(
+        self, exchange: Exchange, message: Message, meta: Fields, context: RequestContext
+    ) -> Response:
+        if not is_request(message):
+            return _ACCEPTED
+        if message.method == "subscriptions/listen" and not exchange.may_stream:
+            raise HTTPError(406, "Listening needs the header Accept: application/json, text/event-stream.")
+        if exchange.finished:
+            return _ACCEPTED
+        exchange.ends_with_connection = True
+        is_described = revisions.VERSION in meta and is_object(meta.get(revisions.CAPABILITIES))
+        frame, code = await self._handler.answer(message, meta, context)
+        return Response(_STATUS.get(code, 200 if is_described else 400), frame) if frame else _ACCEPTED
+
+    async def _stream(self, exchange: Exchange, session: Session) -> Response:
+        if not exchange.may_stream:
+            raise HTTPError(406, "A stream needs the header Accept: text/event-stream.")
+        assert exchange.task is not None
+        # The older stream is most likely one whose end has not been noticed yet.
+        if isinstance(older := session.stream, Exchange) and older.task:
+            older.task.cancel()
+        exchange.quota = self._handler.quotas.of(session.user)
+        exchange.ends_with_connection = True
+        exchange.keep_open()
+        session.attach(exchange)
+        session.in_flight.tasks[exchange.task] = object()
+        try:
+            if not exchange.finished:
+                await self._handler.closing.wait()
+        except asyncio.CancelledError:
+            exchange.task.uncancel()
+        finally:
+            del session.in_flight.tasks[exchange.task]
+            session.detach(exchange)
+        return Response(200)
+
+
+def _names_legacy(headers: dict[bytes, bytes]) -> bool:
+    return headers.get(b"mcp-protocol-version", _UNNAMED) in _LEGACY

@@ -1,0 +1,90 @@
+"""What each user has under way, measured against the limits."""
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Protocol
+
+from trunkline.config.models import Limits
+from trunkline.protocol.errors import LimitReached
+
+# An upload or a reply that has not moved for this long gives way when its user needs the room.
+_STALLED = 2.0
+
+
+class Holder(Protocol):
+    def abort(self) -> None:
+        """Drop the connection, and with it what is buffered for it."""
+
+
+class UserQuota:
+    def __init__(self, limits: Limits) -> None:
+        self.calls = 0
+        self.listens = 0
+        self.buffered = 0
+        # Bytes on their way from or to a client: how many, and since when they have not moved.
+        self._held: dict[Holder, tuple[int, float]] = {}
+        # What a stdio client has yet to read.
+        self.unread: Callable[[], int] = int
+        self.adopt(limits)
+
+    def adopt(self, limits: Limits) -> None:
+        self._limits = limits
+        self.message_limit = limits.message_bytes
+        self.most_buffered = int(limits.buffer_megabytes * 2**20)
+
+    def begin_call(self) -> None:
+        if self.calls >= self._limits.calls_per_user:
+            raise LimitReached(
+                f"{self.calls} calls are in flight already (limits.callsPerUser). Wait for some to end."
+            )
+        self.calls += 1
+
+    def begin_listen(self) -> None:
+        if self.listens >= self._limits.sessions:
+            raise LimitReached(
+                f"{self.listens} listen requests are open already (limits.sessions). End some."
+            )
+        self.listens += 1
+
+    def make_room(self, size: int) -> None:
+        """Raise `LimitReached` unless `size` more bytes fit."""
+        size += self.unread()
+        if self.buffered + size <= self.most_buffered:
+            return
+        for holder, (_, since) in list(self._held.items()):
+            if monotonic() - since > _STALLED:
+                self.hold(holder, 0)
+                holder.abort()
+        if self.buffered + size > self.most_buffered:
+            raise LimitReached(
+                f"More than {self._limits.buffer_megabytes:g} MiB would be buffered (limits.bufferMegabytes)."
+                " Send less at once, and read the replies."
+            )
+
+    def reserve(self, size: int) -> None:
+        self.make_room(size)
+        self.buffered += size
+
+    def hold(self, holder: Holder, size: int, *, incoming: bool = False) -> None:
+        """Count what a transfer has buffered now. An upload moves by growing, and a reply by shrinking."""
+        before, since = self._held.pop(holder, (0, monotonic()))
+        self.buffered += size - before
+        if size:
+            self._held[holder] = size, monotonic() if incoming or size < before else since
+
+
+class UserQuotas:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._quotas: dict[str, UserQuota] = {}
+
+    def of(self, user: str) -> UserQuota:
+        quota = self._quotas.get(user)
+        if quota is None:
+            quota = self._quotas[user] = UserQuota(self._limits)
+        return quota
+
+    def reconfigure(self, limits: Limits) -> None:
+        self._limits = limits
+        for quota in self._quotas.values():
+            quota.adopt(limits)

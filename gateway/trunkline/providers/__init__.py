@@ -1,0 +1,1 @@
+"""The backends that are not MCP servers."""

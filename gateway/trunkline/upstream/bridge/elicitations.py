@@ -1,0 +1,35 @@
+"""The ids of a legacy server's URL elicitations, and who was sent to each page."""
+
+from trunkline.core.call import Client
+from trunkline.protocol.errors import RpcError
+from trunkline.protocol.wire import Fields, fields_of, items_of, text_of
+
+_REMEMBERED = 1000
+
+
+class Elicitations:
+    def __init__(self, tag: str) -> None:
+        # Two servers may well choose the same id.
+        self._start = f"{tag}+" if tag else ""
+        self._visitors: dict[str, Client] = {}
+
+    def expose(self, params: Fields, client: Client) -> Fields:
+        """Return a question as the client is to see it, and remember them for the notice of its end."""
+        id = text_of(params.get("elicitationId"))
+        if id is None:
+            return params
+        self._visitors[id] = client
+        if len(self._visitors) > _REMEMBERED:
+            del self._visitors[next(iter(self._visitors))]
+        return {**params, "elicitationId": self._start + id}
+
+    def expose_error(self, error: RpcError, client: Client) -> RpcError:
+        """Do the same for the error that says "visit these pages, then call again"."""
+        data = fields_of(error.fields.get("data"))
+        pages = [self.expose(fields_of(page), client) for page in items_of(data.get("elicitations"))]
+        return error.but(data={**data, "elicitations": pages}) if pages else error
+
+    def completed(self, params: Fields) -> tuple[Client | None, Fields]:
+        """Return who is to hear that a visit is over, and the notice for them."""
+        id = text_of(params.get("elicitationId")) or ""
+        return self._visitors.pop(id, None), {**params, "elicitationId": self._start + id}

@@ -1,0 +1,257 @@
+"""Takes what a server sends of its own accord, and passes it to whom it concerns."""
+
+import asyncio
+import secrets
+from collections.abc import Hashable
+from dataclasses import dataclass
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from msgspec import UNSET
+
+from trunkline.core.call import Call, Client, Sink
+from trunkline.observe.log import Allowance, logger
+from trunkline.protocol import envelope
+from trunkline.protocol.downgrade import downgrade_question
+from trunkline.protocol.envelope import Message
+from trunkline.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, ServerFailure
+from trunkline.protocol.questions import CAPABILITY_FOR, Lack, check_capability
+from trunkline.protocol.revisions import RELATED_TASK, SEVERITY
+from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.upstream.bridge.attribution import can_ask, likeliest, sole_identity
+from trunkline.upstream.connection import Connection, Pending
+from trunkline.upstream.subscriptions import FAMILIES, RESOURCES, TASKS
+from trunkline.util.tasks import BackgroundTasks, wait_for_all
+
+if TYPE_CHECKING:
+    from trunkline.upstream.instance import Instance
+
+_MOST_QUESTIONS = 4096
+_ASKS_WITHIN = 1.0
+_CHANGES = {f"notifications/{family}/list_changed": family for family in FAMILIES}
+
+
+@dataclass(slots=True)
+class _Question:
+    client: Client
+    call: Call | None
+    # Whether the server itself tied it to `call`.
+    certain: bool
+    relay: asyncio.Task[None]
+    # If the server wants to hear of the answer's progress: the token that the client has, and its own.
+    tokens: tuple[str, Any] | None
+
+
+class Inbox:
+    def __init__(self, instance: "Instance") -> None:
+        self._instance = instance
+        self._relays = BackgroundTasks()
+        self._open: dict[Any, _Question] = {}
+        self._warnings = Allowance(1)
+        # Set while the server is without roots, because it asked when no client could be asked.
+        self.missed_roots = False
+        self._roots_relay: asyncio.Future[asyncio.Task[None]] | None = None
+
+    def hear(self, connection: Connection, message: Message, origin: Pending | None) -> None:
+        assert message.method is not None
+        params = message.params or {}
+        if message.id is UNSET:
+            self._notice(connection, message.method, params, origin)
+        elif message.method == "ping":
+            connection.post(envelope.reply(message.id, {}))
+        else:
+            try:
+                self._question(connection, message.id, message.method, params, origin)
+            except RpcError as error:
+                connection.post(envelope.refusal(message.id, error))
+
+    def _notice(self, connection: Connection, method: str, params: Fields, origin: Pending | None) -> None:
+        instance = self._instance
+        if method in _CHANGES:
+            instance.outdate_results()
+            instance.lists.changed(_CHANGES[method])
+        elif method == "notifications/resources/updated":
+            instance.outdate_results()
+            instance.subscriptions.deliver(RESOURCES, method, params)
+        elif method == "notifications/tasks":
+            instance.subscriptions.deliver(TASKS, method, params)
+        elif method == "notifications/subscriptions/acknowledged":
+            instance.subscriptions.acknowledged(params)
+        elif method == "notifications/cancelled":
+            self._cancelled(connection, value_of(params.get("requestId")))
+        elif method == "notifications/tasks/status":
+            self._task_status(method, params)
+        elif method == "notifications/progress":
+            self._tell(method, *instance.tasks.progress(params))
+        elif method == "notifications/elicitation/complete":
+            self._tell(method, *instance.elicitations.completed(params))
+        else:
+            client, _, sink = self._addressee(params, origin)
+            if client and sink and (method != "notifications/message" or _wants_log(client, params)):
+                sink.notify(method, instance.tasks.expose_related(params, client.user))
+
+    def _task_status(self, method: str, params: Fields, *, may_wait: bool = True) -> None:
+        tasks = self._instance.tasks
+        if owner := tasks.owners.get(text_of(params.get("taskId")) or ""):
+            self._tell(method, owner, tasks.expose(params, owner.user))
+        elif may_wait:
+            # It may have come in one read with the reply that announces the task.
+            asyncio.get_running_loop().call_soon(lambda: self._task_status(method, params, may_wait=False))
+
+    def _tell(self, method: str, client: Client | None, params: Fields) -> None:
+        """Send a notice that only the legacy era has, and that belongs to none of the client's calls."""
+        if client and not client.modern and (sink := self._way_to(client)[1]):
+            sink.notify(method, self._instance.tasks.expose_related(params, client.user))
+
+    def _cancelled(self, connection: Connection, id: Any) -> None:
+        if not isinstance(id, int | float | str):
+            return
+        if question := self._open.get((connection, id)):
+            question.relay.cancel()
+        elif connection.modern and (request := connection.pending.get(id)):
+            connection.fail(request, ServerFailure("it cancelled the request"))
+
+    def _addressee(
+        self, params: Fields, origin: Pending | None
+    ) -> tuple[Client | None, Call | None, Sink | None]:
+        instance = self._instance
+        if origin is not None and origin.call is not None:
+            return origin.call.client, origin.call, origin.call.sink
+        if owner := instance.tasks.owner_of_related(params):
+            return owner, *self._way_to(owner)
+        if not instance.calls:
+            default_client = instance.default_client()
+            return default_client, None, default_client.sink if default_client else None
+        if sole_identity(instance.calls) and (call := likeliest(instance.calls)):
+            return call.client, call, call.sink
+        if self._warnings.take():
+            logger.warning(
+                "%s: cannot tell which of several clients a question or log line is for."
+                ' A narrower `scope`, such as "session", gives each its own instance.',
+                instance.config.name,
+            )
+        return None, None, None
+
+    def _way_to(self, client: Client) -> tuple[Call | None, Sink | None]:
+        call = likeliest(self._instance.calls, client)
+        return call, call.sink if call else client.sink
+
+    def _question(
+        self, connection: Connection, id: Any, method: str, params: Fields, origin: Pending | None
+    ) -> None:
+        instance = self._instance
+        instance.questions += 1
+        certain = origin is not None and origin.call is not None
+        if method not in CAPABILITY_FOR:
+            sole = instance.default_client() if instance.runtime.sole else None
+            if sole is None or sole.modern:
+                raise RpcError(
+                    METHOD_NOT_FOUND, f"Trunkline relays {method} only to legacy clients on stdio."
+                )
+        if instance.is_common and not certain:
+            raise RpcError(
+                METHOD_NOT_FOUND, "This instance is shared between users, so it cannot ask any of them."
+            )
+        if len(self._open) >= _MOST_QUESTIONS:
+            raise RpcError(INTERNAL_ERROR, f"{_MOST_QUESTIONS} questions are open already.")
+        client, call, sink = self._addressee(params, origin)
+        if method == "roots/list":
+            instance.check_roots()
+            self.missed_roots = sink is None or (call is not None and not can_ask(call))
+        if client is None or sink is None:
+            raise RpcError(INTERNAL_ERROR, "Trunkline cannot tell which client this question is for.")
+        try:
+            check_capability(client.capabilities, method, params)
+        except Lack as lack:
+            if call in instance.calls and (certain or len(instance.calls) == 1):
+                instance.calls[call].lacked = lack.required
+            raise
+        params = instance.elicitations.expose(params, client)
+        params = downgrade_question(method, params, connection.revision, client.revision)
+        params = instance.tasks.expose_related(params, client.user)
+        tokens = None
+        if "progressToken" in (meta := envelope.meta_of(params)):
+            # Two servers may well choose the same token.
+            tokens = secrets.token_hex(8), meta["progressToken"]
+            params = {**params, "_meta": {**meta, "progressToken": tokens[0]}}
+        relay = self._relays.start(self._relay(connection, id, client, sink, method, params))
+        if method == "roots/list" and self._roots_relay and not self._roots_relay.done():
+            self._roots_relay.set_result(relay)
+        question = _Question(client, call, certain, relay, tokens)
+        self._track(connection, id, question, origin if certain else client.identity)
+
+    def answer_progresses(self, client: Client, params: Fields) -> None:
+        """Relay a client's progress, if it is on a question that this server has put to them."""
+        token = text_of(params.get("progressToken"))
+        for (connection, _), question in self._open.items():
+            if (
+                question.tokens
+                and question.tokens[0] == token
+                and question.client.identity == client.identity
+            ):
+                notice = {**params, "progressToken": question.tokens[1]}
+                connection.post(envelope.notification("notifications/progress", notice))
+
+    async def offer_roots(self, connection: Connection, call: Call) -> None:
+        """Have the server ask for roots again and get them, before it runs a call that may depend on them."""
+        if not can_ask(call) or "roots" not in call.client.capabilities:
+            return
+        self.missed_roots = False
+        asked = self._roots_relay = asyncio.get_running_loop().create_future()
+        connection.post(envelope.notification("notifications/roots/list_changed", {}))
+        await wait_for_all([asked], _ASKS_WITHIN)
+        if asked.done():
+            await wait_for_all([asked.result()])
+
+    def _track(self, connection: Connection, id: Any, question: _Question, waiting: Hashable) -> None:
+        self._open[connection, id] = question
+        state = self._instance.calls.get(question.call) if question.call else None
+
+        def count(change: int) -> None:
+            self._instance.open_questions += change
+            connection.paused[waiting] += change
+            if state:
+                state.open_questions += change
+                state.active = monotonic()
+
+        def closed(_: object) -> None:
+            self._open.pop((connection, id), None)
+            count(-1)
+            if not connection.paused[waiting]:
+                del connection.paused[waiting]
+
+        count(1)
+        question.relay.add_done_callback(closed)
+
+    async def _relay(
+        self, connection: Connection, id: Any, client: Client, sink: Sink, method: str, params: Fields
+    ) -> None:
+        try:
+            answer = await sink.ask(method, params)
+        except RpcError as error:
+            connection.post(envelope.refusal(id, error))
+            return
+        if RELATED_TASK in (meta := fields_of(answer.get("_meta"))):
+            answer["_meta"] = self._instance.tasks.restore_related(meta, client.user)
+        connection.post(envelope.reply(id, answer))
+
+    def abandoned(self, call: Call) -> None:
+        """A call was cancelled or timed out: withdraw the questions that nobody can be waiting for now."""
+        if not self._open:
+            return
+        has_others = likeliest(self._instance.calls, call.client) is not None
+        for (connection, id), question in self._open.items():
+            if question.call is None or question.client.identity != call.client.identity:
+                continue
+            if question.call is call if question.certain else not has_others:
+                question.relay.cancel()
+                connection.post(envelope.refusal(id, RpcError(INTERNAL_ERROR, "The call was cancelled.")))
+
+    async def detach(self) -> None:
+        await self._relays.close()
+
+
+def _wants_log(client: Client, params: Fields) -> bool:
+    if client.log_level is None:
+        return not client.modern
+    return SEVERITY.get(text_of(params.get("level")) or "", len(SEVERITY)) >= SEVERITY[client.log_level]

@@ -1,0 +1,95 @@
+"""The tasks that calls have started at one instance, and the ids under which their users know them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from trunkline.core.call import Call, Client
+from trunkline.core.sealing import Sealer
+from trunkline.protocol.links import rewrite_key
+from trunkline.protocol.revisions import RELATED_TASK
+from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+
+_REMEMBERED = 10_000
+_OVER = ("completed", "failed", "cancelled")
+
+
+def open_task_id(sealer: Sealer, user: str, exposed: str | None) -> tuple[str, str] | None:
+    """Return the server and its own id, if this user was given `exposed`."""
+    contents = sealer.unseal(exposed, "task", user)
+    return (contents[0], contents[1]) if contents else None
+
+
+class Tasks:
+    """An exposed id is the server's name and id, sealed for one user, so any replica can route it."""
+
+    def __init__(self, server: str, sealer: Sealer, on_end: Callable[[], None]) -> None:
+        # For what a server sends of its own accord, and for `tasks/list`.
+        self.owners: dict[str, Client] = {}
+        self.running: set[str] = set()
+        # A legacy task reports progress under the token of the request that made it, which has had its reply.
+        self._progress: dict[Any, tuple[Client, Any]] = {}
+        self._server = server
+        self._sealer = sealer
+        self._on_end = on_end
+
+    def adopt(self, task: Fields, owner: Client) -> None:
+        if (id := text_of(task.get("taskId"))) is not None:
+            self.owners[id] = owner
+            self.running.add(id)
+            if len(self.owners) > _REMEMBERED:
+                oldest = next(iter(self.owners))
+                del self.owners[oldest]
+                self.running.discard(oldest)
+
+    def follow_progress(self, token: int, call: Call) -> None:
+        """Have progress under the gateway's `token` reach the caller after the reply too."""
+        if "progressToken" in call.meta:
+            self._progress[token] = call.client, value_of(call.meta["progressToken"])
+            if len(self._progress) > _REMEMBERED:
+                del self._progress[next(iter(self._progress))]
+
+    def progress(self, params: Fields) -> tuple[Client | None, Fields]:
+        """Return who is to hear of a task's progress, and the notice for them."""
+        token = value_of(params.get("progressToken"))
+        client, theirs = self._progress.get(token if isinstance(token, int) else None, (None, None))
+        return client, {**params, "progressToken": theirs}
+
+    def detach(self) -> None:
+        self.running.clear()
+        self._progress.clear()
+
+    def finished(self, id: str | None) -> None:
+        if id in self.running:
+            self.running.discard(id)
+            self._on_end()
+
+    def expose(self, task: Fields, user: str) -> Fields:
+        """Return a task's state as its user is to see it."""
+        if text_of(task.get("status")) in _OVER:
+            self.finished(text_of(task.get("taskId")))
+        return dict(
+            rewrite_key(task, "taskId", lambda id: self._sealer.seal([self._server, id], "task", user))
+        )
+
+    def expose_related(self, fields: Fields, user: str) -> Fields:
+        """Return a result, question or notice with the task that it names exposed."""
+        if not (related := _related(fields)):
+            return fields
+        return {**fields, "_meta": {**fields_of(fields["_meta"]), RELATED_TASK: self.expose(related, user)}}
+
+    def restore_related(self, meta: Fields, user: str) -> Fields:
+        """Return the `_meta` of a client's request or answer, with the server's own id for its task."""
+        related = fields_of(meta.get(RELATED_TASK))
+        server, id = open_task_id(self._sealer, user, text_of(related.get("taskId"))) or ("", "")
+        if server == self._server:
+            return {**meta, RELATED_TASK: {**related, "taskId": id}}
+        # Any other id names a task of the client's own or, where there are several users, someone else's.
+        return {key: value for key, value in meta.items() if key != RELATED_TASK or not user}
+
+    def owner_of_related(self, fields: Fields) -> Client | None:
+        return self.owners.get(text_of(_related(fields).get("taskId")) or "")
+
+
+def _related(fields: Fields) -> Fields:
+    meta = fields_of(fields.get("_meta"))
+    return fields_of(meta[RELATED_TASK]) if RELATED_TASK in meta else {}

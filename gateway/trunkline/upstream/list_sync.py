@@ -1,0 +1,204 @@
+"""Keeps one instance's listing current, and says how long a client's list should wait for it."""
+
+import asyncio
+from collections.abc import Callable
+from time import monotonic
+
+from msgspec import Raw
+
+from trunkline.config.models import ServerConfig
+from trunkline.core.listing import KINDS, Items, Listing, ServerInfo
+from trunkline.observe.log import logger, redact
+from trunkline.protocol.errors import METHOD_NOT_FOUND, NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.wire import Fields, items_of, text_of, value_of
+from trunkline.upstream.connection import Connection
+from trunkline.upstream.pages import walk
+from trunkline.util.tasks import BackgroundTasks, wait_for_all
+
+_PAGE_TIMEOUT = 60.0
+# How long a list waits for a running server that has announced a change, or that might have one.
+_AFTER_NOTICE = 2.0
+_ON_SPEC = 0.25
+# A server that announces no changes is asked again no sooner than this.
+_RECHECK = 1.0
+
+
+class ListSync:
+    def __init__(
+        self, config: ServerConfig, on_change: Callable[[], None], announce: Callable[[str], None]
+    ) -> None:
+        self.listing: Listing | None = None
+        # What could not be listed, and why.
+        self.problems: dict[str, str] = {}
+        # The server's own caching hints.
+        self.expires: dict[str, float] = {}
+        self.public: set[str] = set()
+        self._name = config.name
+        self._timeout = config.timeout or _PAGE_TIMEOUT
+        self._on_change = on_change
+        self._announce = announce
+        self._connection: Connection | None = None
+        self._meta: Fields = {}
+        self._readers = BackgroundTasks()
+        self._outdated: set[str] = set()
+        self._reading: dict[str, asyncio.Task[None]] = {}
+        self._read_at: dict[str, float] = {}
+        # For each kind that is awaited: what to wait on, and until when.
+        self._awaited: dict[str, tuple[asyncio.Future[None], float]] = {}
+        # Kinds that some client was shown as they stand, and so must be told about.
+        self._shown: set[str] = set()
+
+    def expect(self, seconds: float) -> None:
+        """The server is starting: have lists wait for it."""
+        for kind in KINDS:
+            self._hold(kind, seconds)
+
+    def _hold(self, kind: str, seconds: float) -> None:
+        future = (
+            self._awaited[kind][0] if kind in self._awaited else asyncio.get_running_loop().create_future()
+        )
+        self._awaited[kind] = (future, monotonic() + seconds)
+
+    def _release(self, kind: str) -> None:
+        if awaited := self._awaited.pop(kind, None):
+            awaited[0].set_result(None)
+
+    def give_up(self) -> None:
+        for kind in KINDS:
+            self._release(kind)
+
+    def is_awaited(self, kind: str) -> bool:
+        return kind in self._awaited and self._awaited[kind][1] > monotonic()
+
+    async def settled(self, kind: str) -> None:
+        while self.is_awaited(kind):
+            future, deadline = self._awaited[kind]
+            await wait_for_all([future], deadline - monotonic())
+
+    def shown(self, kind: str) -> None:
+        self._shown.add(kind)
+
+    async def read(self, kind: str, *, anew: bool = False) -> None:
+        """Wait for the reading of a list that is under way. Raises `NotDelivered` after the timeout."""
+        if anew:
+            self._read_again(kind)
+        if reading := self._reading.get(kind):
+            await wait_for_all([reading], self._timeout)
+            if not reading.done():
+                raise NotDelivered(f"it timed out after {self._timeout:g} s (`timeout`) listing its {kind}")
+
+    async def complete(self) -> None:
+        await self._readers.join()
+
+    def attach(
+        self, connection: Connection, server_info: ServerInfo, seen_so_far: Listing | None, meta: Fields
+    ) -> None:
+        """Read all lists from a new connection. `seen_so_far` is what stood in for this listing."""
+        self._connection, self._meta = connection, meta
+        if self.listing is None and seen_so_far is not None:
+            self.listing = seen_so_far
+            self._shown.update(KINDS)
+        if self.listing is None or self.listing.server_info != server_info:
+            self.listing = Listing(server_info, self.listing.items if self.listing else {})
+        self._on_change()
+        for kind in KINDS:
+            self._read_again(kind)
+
+    async def detach(self) -> None:
+        self._connection = None
+        await self._readers.close()
+        self._reading.clear()
+        self._outdated.clear()
+
+    def changed(self, family: str) -> None:
+        """The server has announced a change. Clients hear at once; their lists wait for the new one."""
+        kinds = [kind for kind in KINDS if KINDS[kind][1] == family]
+        if self._connection is None or self._outdated.issuperset(kinds):
+            return
+        if any(kind in self._read_at or kind in self._shown for kind in kinds):
+            self._announce(family)
+        for kind in kinds:
+            self._shown.discard(kind)
+            if kind not in self._awaited:
+                self._hold(kind, _AFTER_NOTICE)
+            self._read_again(kind)
+
+    def recheck(self, kind: str, *, missed: bool = False) -> None:
+        """Read a list again if it may have changed unannounced, or if a caller `missed` a name in it."""
+        if self._connection is None or self.listing is None or kind in self._reading:
+            return
+        now, family = monotonic(), KINDS[kind][1]
+        if family not in self.listing.server_info.capabilities or now - self._read_at.get(kind, 0) < _RECHECK:
+            return
+        is_current = self.listing.server_info.offers(family, "listChanged") or now < self.expires.get(kind, 0)
+        if missed or not is_current or kind in self.problems:
+            self._hold(kind, _ON_SPEC)
+            self._read_again(kind)
+
+    def _read_again(self, kind: str) -> None:
+        self._outdated.add(kind)
+        if kind not in self._reading and self._connection is not None:
+            self._reading[kind] = self._readers.start(self._read(self._connection, kind))
+
+    async def _read(self, connection: Connection, kind: str) -> None:
+        while kind in self._outdated:
+            self._outdated.discard(kind)
+            try:
+                self._publish(kind, await self._walk(connection, kind))
+                self.problems.pop(kind, None)
+            except (RpcError, ServerFailure) as error:
+                if connection.ended.done():
+                    return
+                self.problems[kind] = redact(f"{KINDS[kind][0]} failed: {error}", connection.secrets)
+                logger.warning("%s: %s", self._name, self.problems[kind])
+            if kind in self._outdated:
+                # A server that announces changes without pause must not be read without pause.
+                await asyncio.sleep(0.02)
+        self._read_at[kind] = monotonic()
+        del self._reading[kind]
+        self._release(kind)
+
+    async def _walk(self, connection: Connection, kind: str) -> list[Raw]:
+        assert self.listing is not None
+        method, family = KINDS[kind]
+        capabilities = self.listing.server_info.capabilities
+        # A server that declares nothing at all has most likely forgotten to declare its tools.
+        if family not in capabilities and (capabilities or kind != "tools"):
+            self.expires[kind] = float("inf")
+            self.public.add(kind)
+            return []
+        began, timeout = monotonic(), max(self._timeout, _PAGE_TIMEOUT)
+
+        async def fetch(params: Fields) -> Fields:
+            try:
+                return await connection.wait(connection.send(method, params, self._meta, timeout))
+            except RpcError as error:
+                if error.code != METHOD_NOT_FOUND:
+                    raise
+                return {}
+
+        pages: list[Fields] = []
+        is_whole = await walk(fetch, pages, connection.limit)
+        raws = [raw for page in pages for raw in items_of(page.get(kind))]
+        if not is_whole:
+            logger.warning("%s: %s goes on without end; keeping the first %d", self._name, method, len(raws))
+        self.expires[kind] = began + min(map(_lifetime, pages))
+        public = connection.modern and all(text_of(page.get("cacheScope")) == "public" for page in pages)
+        (self.public.add if public else self.public.discard)(kind)
+        return raws
+
+    def _publish(self, kind: str, raws: list[Raw]) -> None:
+        assert self.listing is not None
+        before = self.listing.items.get(kind)
+        if raws == (before.raws if before else []):
+            return
+        self.listing = Listing(self.listing.server_info, {**self.listing.items, kind: Items(raws)})
+        self._on_change()
+        if kind in self._shown:
+            self._shown.discard(kind)
+            self._announce(KINDS[kind][1])
+
+
+def _lifetime(page: Fields) -> float:
+    ttl = value_of(page.get("ttlMs"))
+    return min(ttl, 1e12) / 1000 if isinstance(ttl, int | float) else 0

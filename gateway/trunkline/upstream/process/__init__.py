@@ -1,0 +1,1 @@
+"""Child processes: starting them, and making sure that they end."""

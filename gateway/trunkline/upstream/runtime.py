@@ -1,0 +1,64 @@
+"""What all instances of one gateway have in common."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from trunkline.config.models import Config
+from trunkline.core.call import Client
+from trunkline.core.sealing import Sealer
+from trunkline.observe.metrics import Metrics
+from trunkline.upstream.process.reaper import Reaper
+from trunkline.util.tasks import BackgroundTasks
+
+if TYPE_CHECKING:
+    from trunkline.upstream.instance import Instance
+
+_HTTP_TIMEOUT = 300.0
+
+
+class InstanceEvents(Protocol):
+    """What instances report upwards."""
+
+    def listing_replaced(self) -> None: ...
+
+    def list_changed(self, source: "Instance", family: str) -> None:
+        """Clients that see the instance `source` should read its tools, prompts or resources again."""
+
+    def results_outdated(self, server: str) -> None: ...
+
+
+class SoleClient:
+    """The one client of a stdio front, or of a command. Servers are told its own capabilities."""
+
+    client: Client
+
+    def __init__(self, *, follow_era: bool = True) -> None:
+        # Whether a server that speaks both eras is spoken to in this client's.
+        self.follow_era = follow_era
+        self.known = asyncio.Event()
+
+    def introduce(self, client: Client) -> None:
+        self.client = client
+        self.known.set()
+
+
+@dataclass
+class Runtime:
+    config: Config
+    events: InstanceEvents
+    metrics: Metrics
+    # None behind the HTTP front.
+    sole: SoleClient | None
+    reaper: Reaper = field(default_factory=Reaper)
+    sealer: Sealer = field(default_factory=Sealer)
+    # Holds the closing of whatever has no owner any more.
+    closing_tasks: BackgroundTasks = field(default_factory=BackgroundTasks)
+
+    @property
+    def has_users(self) -> bool:
+        return self.sole is None and self.config.authenticates
+
+    @property
+    def default_timeout(self) -> float | None:
+        return None if self.sole else _HTTP_TIMEOUT

@@ -1,0 +1,131 @@
+"""One run of a server: its process or HTTP session, from start to handshake to close."""
+
+import asyncio
+import importlib
+import socket
+from contextlib import AsyncExitStack, suppress
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from trunkline.config.launch.prepare import Launch, prepare
+from trunkline.config.models import ServerConfig
+from trunkline.core.caller import Caller
+from trunkline.core.listing import ServerInfo
+from trunkline.protocol.errors import ServerFailure
+from trunkline.upstream.connection import Connection, MessageHandler
+from trunkline.upstream.handshake import shake_hands
+from trunkline.upstream.oauth.login import Login
+from trunkline.upstream.process.child import Child
+from trunkline.upstream.runtime import Runtime
+from trunkline.upstream.transports.stdio import StdioTransport
+from trunkline.util.tasks import wait_for_all
+
+if TYPE_CHECKING:
+    from trunkline.upstream.transports.http_client import HttpClient
+
+
+class ServerRun:
+    def __init__(
+        self,
+        config: ServerConfig,
+        owner: Caller,
+        runtime: Runtime,
+        listener: MessageHandler,
+        login: Login | None,
+    ) -> None:
+        """Raises `ConfigError` if the settings cannot be filled in."""
+        self._config = config
+        self._runtime = runtime
+        self._login = login
+        port = _free_port() if config.command and config.url else None
+        self._launch: Launch = prepare(config, owner.user or None, owner.headers, port)
+        self._closers = AsyncExitStack()
+        self.connection = Connection(
+            config.name, listener, runtime.config.limits.message_bytes, self._launch.secrets
+        )
+        self.child: Child | None = None
+        self.probed = False
+        self.closed = asyncio.Event()
+
+    def follow_limits(self) -> None:
+        self.connection.limit = self._runtime.config.limits.message_bytes
+        if isinstance(self.child, StdioTransport):
+            self.child.follow_limit()
+
+    async def start(self) -> None:
+        """Start the process, if there is one. It gets ready while the first client is awaited."""
+        if self._launch.command is None:
+            return
+        if self._launch.url is None:
+            self.child = self.connection.transport = StdioTransport(
+                self.connection, self._launch, self._runtime.reaper
+            )
+        else:
+            self.child = Child(self._config.name, self._launch, self._runtime.reaper, self.connection.end)
+        self._closers.push_async_callback(self.child.close)
+        await self.child.start()
+
+    async def greet(self, eras: tuple[str, ...], offer: dict[str, Any], info: Any) -> ServerInfo:
+        if self._launch.url is None:
+            self.probed = eras == ("modern", "legacy")
+            return await shake_hands(self.connection, eras, offer, info)
+        # aiohttp takes a sixth of a second to import, in which other servers' calls should go on.
+        await asyncio.to_thread(importlib.import_module, "trunkline.upstream.transports.sse")
+        from trunkline.upstream.transports.http_client import HttpClient
+
+        if self.child:
+            await self._await_port(self._launch.url)
+        http = HttpClient(self._config.name, self._launch, self._login)
+        self._closers.push_async_callback(http.close)
+        return await self._greet_over_http(http, eras, offer, info)
+
+    async def _greet_over_http(
+        self, http: "HttpClient", eras: tuple[str, ...], offer: dict[str, Any], info: Any
+    ) -> ServerInfo:
+        from trunkline.upstream.transports.http_client import HttpStatusError
+        from trunkline.upstream.transports.sse import SseTransport
+        from trunkline.upstream.transports.streamable import StreamableTransport
+
+        rejection = None
+        if self._config.transport != "sse":
+            self.connection.transport = streamable = StreamableTransport(self.connection, http)
+            self._closers.push_async_callback(streamable.close)
+            try:
+                server_info = await shake_hands(self.connection, eras, offer, info)
+            except HttpStatusError as error:
+                if error.status not in (400, 404, 405):
+                    raise
+                rejection = error
+            else:
+                if not self.connection.modern:
+                    await streamable.listen()
+                return server_info
+        self.connection.transport = sse = SseTransport(self.connection, http)
+        self._closers.push_async_callback(sse.close)
+        try:
+            await sse.start()
+        except ServerFailure as failure:
+            raise ServerFailure(f"{rejection}; check its `url`") if rejection else failure from None
+        return await shake_hands(self.connection, ("legacy",), offer, info)
+
+    async def _await_port(self, url: str) -> None:
+        address = urlsplit(url)
+        while not self.connection.ended.done():
+            with suppress(OSError):
+                _, writer = await asyncio.open_connection(address.hostname, address.port or address.scheme)
+                writer.close()
+                return
+            await wait_for_all([self.connection.ended], 0.05)
+        raise ServerFailure(self.connection.ended.result())
+
+    async def close(self, reason: str) -> None:
+        self.connection.end(reason)
+        try:
+            await self._closers.aclose()
+        finally:
+            self.closed.set()
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])

@@ -1,0 +1,142 @@
+"""The stdio transport: a child that takes one message per line."""
+
+from collections import OrderedDict, deque
+from time import monotonic
+
+from trunkline.config.launch.prepare import Launch
+from trunkline.protocol.errors import NotDelivered
+from trunkline.protocol.framing import Lines, Oversize
+from trunkline.upstream.connection import Connection, Pending
+from trunkline.upstream.process.child import LAST_WORDS, REST, Child
+from trunkline.upstream.process.reaper import Reaper
+from trunkline.upstream.transports.flood import BURST
+
+# A child that has read nothing for this many seconds, with this many bytes waiting, gets no more.
+_STALLED = 1.0
+_BACKLOG = 16 * 2**20
+# What holding a frame costs, besides its bytes.
+_OVERHEAD = 200
+_ONE_WRITE = 2**16
+_JUNK_SHOWN = 5
+# A last reply may be behind a flood, so the news of an exit is put off up to so many times.
+_REPRIEVES = 10
+
+
+class StdioTransport(Child):
+    links_to_calls = False
+
+    def __init__(self, connection: Connection, launch: Launch, reaper: Reaper) -> None:
+        super().__init__(connection.name, launch, reaper, connection.end)
+        self._connection = connection
+        self._lines = Lines(connection.limit)
+        # Frames wait here rather than in the pipe's buffer, so that a cancelled one can be taken back.
+        self._backlog: OrderedDict[object, bytes] = OrderedDict()
+        self._backlog_size = 0
+        # The part of it that is not requests, which no user's limits hold in check.
+        self._notices_size = 0
+        self._full_since: float | None = None
+        self._flood: deque[bytes | Oversize] = deque()
+        self._flooded_at = 0.0
+        self._reprieves = _REPRIEVES
+
+    def follow_limit(self) -> None:
+        self._lines.limit = self._connection.limit
+
+    def send(self, frame: bytes, request: Pending | None) -> None:
+        if self._stdin.is_closing():
+            self._connection.retire("its process closed its input")
+            raise NotDelivered("its process closed its input")
+        if self._backlog_size > _BACKLOG:
+            is_stalled = self._full_since is not None and monotonic() - self._full_since > _STALLED
+            if is_stalled or (request is None and self._notices_size > _BACKLOG):
+                raise NotDelivered("its process has stopped reading its input")
+        self._backlog[request or object()] = frame
+        self._backlog_size += len(frame) + _OVERHEAD
+        if request is None:
+            self._notices_size += len(frame) + _OVERHEAD
+        if not self._connection.pending:
+            self._send_backlog()
+        elif len(self._backlog) == 1:
+            # Under load, one write at the end of the loop's turn takes the frames of many calls.
+            self._loop.call_soon(self._send_backlog)
+
+    def _take_back(self, key: object) -> bytes:
+        frame = self._backlog.pop(key)
+        self._backlog_size -= len(frame) + _OVERHEAD
+        if not isinstance(key, Pending):
+            self._notices_size -= len(frame) + _OVERHEAD
+        return frame
+
+    def abandon(self, request: Pending) -> bool:
+        return request not in self._backlog or not self._take_back(request)
+
+    async def flush(self) -> None:
+        """A pipe keeps its order."""
+
+    def pause_writing(self) -> None:
+        self._full_since = monotonic()
+
+    def resume_writing(self) -> None:
+        self._full_since = None
+        # The event loop's own write is still under way here.
+        self._loop.call_soon(self._send_backlog)
+
+    def _send_backlog(self) -> None:
+        while self._backlog and self._full_since is None and not self._stdin.is_closing():
+            if self._backlog_size > _ONE_WRITE:
+                self._stdin.writelines((self._take_back(next(iter(self._backlog))), b"\n"))
+            else:
+                frames = b"\n".join((*self._backlog.values(), b""))
+                self._backlog.clear()
+                self._backlog_size = self._notices_size = 0
+                self._stdin.write(frames)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd != 1:
+            super().pipe_data_received(fd, data)
+            return
+        lines = self._lines.feed(data)
+        if len(lines) <= BURST and not self._flood:
+            for line in lines:
+                self._connection.receive(line)
+            return
+        if not self._flood:
+            self._hold(1)
+            self._loop.call_soon(self._take_turn)
+        # Finding out that a line is junk costs more than relaying a call, so most of it is not parsed.
+        self._flood += lines[:_JUNK_SHOWN]
+        self._flood += [
+            line for line in lines[_JUNK_SHOWN:] if isinstance(line, Oversize) or b"jsonrpc" in line
+        ]
+
+    def _take_turn(self) -> None:
+        started = monotonic()
+        self._take_flood(BURST)
+        self._flooded_at = monotonic()
+        if self._flood:
+            self._loop.call_later(self._flooded_at - started, self._take_turn)
+        else:
+            self._loop.call_later(REST, self._release, 1)
+
+    def _take_flood(self, most: int) -> None:
+        for _ in range(min(most, len(self._flood))):
+            self._connection.receive(self._flood.popleft())
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self._take_flood(len(self._flood))
+            self._connection.receive(self._lines.flush())
+        if fd != 2:
+            # An exit code says more, so the exit gets a moment to be seen first.
+            self._loop.call_later(LAST_WORDS, self._report_exit)
+
+    def _report_exit(self) -> None:
+        if self._reprieves and (self._flood or monotonic() - self._flooded_at < LAST_WORDS):
+            self._reprieves -= 1
+            self._loop.call_later(LAST_WORDS, self._report_exit)
+        else:
+            super()._report_exit()
+
+    def _ask_to_exit(self) -> None:
+        self._send_backlog()
+        self._stdin.close()

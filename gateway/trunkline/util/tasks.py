@@ -1,0 +1,45 @@
+"""Tasks that belong to an object and end with it."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine, Iterable
+from typing import Any, TypeVar
+
+logger = logging.getLogger("trunkline")
+
+T = TypeVar("T")
+
+
+class BackgroundTasks:
+    """Unlike a task group, one task's failure is logged and leaves the others running."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            logger.error("Internal error; please report it", exc_info=task.exception())
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def join(self, timeout: float | None = None) -> None:
+        await wait_for_all(self._tasks, timeout)
+
+    async def close(self) -> None:
+        self.cancel()
+        await self.join()
+
+
+async def wait_for_all(futures: Iterable[asyncio.Future[Any]], timeout: float | None = None) -> None:
+    """Wait without touching the futures: they are neither cancelled nor asked for their results."""
+    if unfinished := [future for future in futures if not future.done()]:
+        await asyncio.wait(unfinished, timeout=timeout)
