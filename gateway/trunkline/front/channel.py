@@ -1,29 +1,29 @@
-"""A way to a client, as the sink of a call."""
+"""The connection or response on which messages reach a client."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
 
+from trunkline.front.session import Session
 from trunkline.protocol import envelope
 from trunkline.protocol.errors import INTERNAL_ERROR, RpcError
 from trunkline.protocol.wire import Fields
-
-if TYPE_CHECKING:
-    from trunkline.front.session import Session
 
 # A client that has this many bytes of notifications unread loses the next ones. Replies always go.
 _UNREAD_NOTICES = 8 * 2**20
 
 
 class ClientChannel(ABC):
-    session: "Session | None" = None
+    """Sends progress, logs and input requests to the client that made a call."""
+
+    session: Session | None = None
     _noticed = 0
 
     @abstractmethod
     def write(self, frame: bytes) -> bool:
-        """Send a frame without blocking. Return False if this way is closed."""
+        """Send a frame without blocking. Return False if the channel is closed."""
 
     @abstractmethod
-    def unsent(self) -> int: ...
+    def unsent(self) -> int:
+        """Return how many bytes the client has yet to read."""
 
     def notify(self, method: str, params: Fields) -> None:
         self._noticed = min(self._noticed, self.unsent())

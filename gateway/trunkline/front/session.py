@@ -1,14 +1,13 @@
-"""A legacy client's session: what it said at `initialize`, what it has under way, what it was asked."""
+"""A legacy client's session: what it said at `initialize`, what it has under used, what it was asked."""
 
 import asyncio
 import secrets
 from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
 from trunkline.catalog.subscriptions import Listener
 from trunkline.core.call import CancelReason, Client
 from trunkline.core.caller import Caller
-from trunkline.front.channel import ClientChannel
 from trunkline.protocol import envelope
 from trunkline.protocol.envelope import Message
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
@@ -19,6 +18,16 @@ from trunkline.upstream.subscriptions import FAMILIES
 # A session is kept for long, so what it keeps is small.
 _LARGEST_INTRODUCTION = 32 * 1024
 _HELD, _LARGEST_HELD = 16, 1024
+
+
+class SessionChannel(Protocol):
+    """What a session needs of a channel to its client."""
+
+    session: "Session | None"
+
+    def write(self, frame: bytes) -> bool: ...
+
+    def notify(self, method: str, params: Fields) -> None: ...
 
 
 class InFlightRequests:
@@ -41,6 +50,8 @@ class InFlightRequests:
 
 
 class Session:
+    """A legacy client's state between `initialize` and its end, on any transport."""
+
     def __init__(
         self, id: str, caller: Caller, revision: str, capabilities: dict[str, Any], info: Any
     ) -> None:
@@ -52,11 +63,11 @@ class Session:
         # The URIs that the client has subscribed to, which another replica would have to restore.
         self.subscriptions: set[str] = set()
         self.in_flight = InFlightRequests()
-        # The way for what belongs to no request.
-        self.stream: ClientChannel | None = None
+        # The channel for what belongs to no request.
+        self.stream: SessionChannel | None = None
         self.last_used = monotonic()
         self._held: list[bytes] = []
-        self._questions: dict[Any, tuple[asyncio.Future[Fields], ClientChannel]] = {}
+        self._questions: dict[Any, tuple[asyncio.Future[Fields], SessionChannel]] = {}
 
     @classmethod
     def initialize(cls, id: str, caller: Caller, params: Fields) -> "Session":
@@ -74,18 +85,18 @@ class Session:
             value_of(params.get("clientInfo")),
         )
 
-    def attach(self, stream: ClientChannel) -> None:
+    def attach(self, stream: SessionChannel) -> None:
         self.stream, stream.session = stream, self
         for frame in self._held:
             stream.write(frame)
         self._held.clear()
 
-    def detach(self, channel: ClientChannel) -> None:
-        """A way to the client has broken, so the questions sent by it will get no answer."""
+    def detach(self, channel: SessionChannel) -> None:
+        """A channel has broken, so the questions sent on it will get no answer."""
         if self.stream is channel:
             self.stream = None
-        for answer, way in self._questions.values():
-            if way is channel and not answer.done():
+        for answer, used in self._questions.values():
+            if used is channel and not answer.done():
                 answer.set_exception(RpcError(INTERNAL_ERROR, "The client has gone."))
 
     def notify(self, method: str, params: Fields) -> None:
@@ -97,19 +108,19 @@ class Session:
             if len(frame) <= _LARGEST_HELD and frame not in self._held:
                 self._held.append(frame)
 
-    async def ask(self, method: str, params: Fields, by: ClientChannel | None = None) -> Fields:
+    async def ask(self, method: str, params: Fields, by: SessionChannel | None = None) -> Fields:
         # Random, so that an answer that strays to another replica of the session fits nothing there.
         id = secrets.randbits(31)
         frame = envelope.request(id, method, params)
-        way = next((way for way in (by, self.stream) if way and way.write(frame)), None)
-        if way is None:
+        used = next((each for each in (by, self.stream) if each and each.write(frame)), None)
+        if used is None:
             raise RpcError(INTERNAL_ERROR, "The client has no stream open on which it could be asked.")
         answer: asyncio.Future[Fields] = asyncio.get_running_loop().create_future()
-        self._questions[id] = answer, way
+        self._questions[id] = answer, used
         try:
             return await answer
         except asyncio.CancelledError:
-            way.notify("notifications/cancelled", {"requestId": id, "reason": "No longer needed."})
+            used.notify("notifications/cancelled", {"requestId": id, "reason": "No longer needed."})
             raise
         finally:
             del self._questions[id]
@@ -125,7 +136,7 @@ class Session:
 
     def end(self, reason: str) -> None:
         self.in_flight.abort(reason)
-        for _, way in list(self._questions.values()):
-            self.detach(way)
+        for _, used in list(self._questions.values()):
+            self.detach(used)
         # Both point back here, and would keep the session in memory until a full collection.
         self.client.sink, self.listener.notify = None, lambda method, params: None

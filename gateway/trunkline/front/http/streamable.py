@@ -79,8 +79,8 @@ class StreamableEndpoint:
         # A web page can send other types to any address without the browser asking first.
         if not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
             raise HTTPError(415, "Send the header Content-Type: application/json.")
-        if not exchange.complete:
-            await exchange.upload(quota)
+        if not exchange.is_ready:
+            await exchange.receive(quota)
         try:
             message = envelope.parse(exchange.body(quota))
         except Unreadable as problem:
@@ -116,7 +116,7 @@ class StreamableEndpoint:
     ) -> Response:
         if not is_request(message):
             return _ACCEPTED
-        if message.method == "subscriptions/listen" and not exchange.may_stream:
+        if message.method == "subscriptions/listen" and not exchange.need_stream():
             raise HTTPError(406, "Listening needs the header Accept: application/json, text/event-stream.")
         if exchange.finished:
             return _ACCEPTED
@@ -126,7 +126,7 @@ class StreamableEndpoint:
         return Response(_STATUS.get(code, 200 if is_described else 400), frame) if frame else _ACCEPTED
 
     async def _stream(self, exchange: Exchange, session: Session) -> Response:
-        if not exchange.may_stream:
+        if not exchange.need_stream():
             raise HTTPError(406, "A stream needs the header Accept: text/event-stream.")
         assert exchange.task is not None
         # The older stream is most likely one whose end has not been noticed yet.

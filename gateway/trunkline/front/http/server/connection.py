@@ -2,20 +2,26 @@
 
 An ASGI server would cost as much for each call as all the rest of the gateway. It would also hide
 what the limits need to know: when a client leaves, and how much it has left unread.
+
+A client that has closed its socket looks just like one that has only shut down its sending side and
+waits for the answer. The first cancels a modern call; the second must be served. They differ only in
+that writing to the first fails. So at the end of input the connection writes what is harmless, a few
+times: the letters with which every response begins, or a comment if a stream has begun.
 """
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Callable, Coroutine
 from itertools import chain
-from time import monotonic
+from time import monotonic, time
 from typing import Any, cast
 from urllib.parse import unquote
 
 import httptools
 
 from trunkline.core.http import Request
-from trunkline.front.http.server.exchange import Exchange
+from trunkline.front.http.server.exchange import Exchange, status_and_date
 from trunkline.front.quotas import UserQuota
 
 Handler = Callable[[Exchange], Coroutine[Any, Any, None]]
@@ -32,7 +38,11 @@ _LINGER = 5.0
 _SLICE, _TURN = 2**13, 0.001
 # Pieces of a body are joined up to this size, since each takes some 120 bytes besides its own.
 _CRUMB = 2**10
-_BAD_REQUEST, _HEAD_TOO_LARGE = b"400 Bad Request", b"431 Request Header Fields Too Large"
+_BAD_REQUEST, _HEAD_TOO_LARGE = 400, 431
+_ABSOLUTE_FORM = re.compile(rb"https?://([^/]*)(.*)", re.IGNORECASE)
+_RESPONSE_START = b"HTTP/1.1 "
+# Seconds between probes of a client whose input has ended. They span any network's round trip.
+_PROBE_GAPS = (0.002, 0.01, 0.04, 0.1, 0.25, 0.5, 1.0, 2.0)
 
 
 class _HugeHead(Exception):
@@ -40,6 +50,8 @@ class _HugeHead(Exception):
 
 
 class HttpConnection(asyncio.Protocol):
+    """Parses one client's requests, and has them answered in order, one at a time."""
+
     def __init__(
         self, handle: Handler, connections: "set[HttpConnection]", tasks: dict[asyncio.Task[None], Exchange]
     ) -> None:
@@ -54,7 +66,10 @@ class HttpConnection(asyncio.Protocol):
         self._incoming: Exchange | None = None
         self._url = self._last_url = self._query = b""
         self._path = ""
-        self.can_chunk = False
+        self._authority: bytes | None = None
+        # How much of the next response has been sent as probes.
+        self._sent_ahead = 0
+        self._input_ended = False
         self._headers: dict[bytes, bytes] = {}
         # Bytes read since the parser last had anything complete to hand over.
         self._head_size = 0
@@ -117,16 +132,41 @@ class HttpConnection(asyncio.Protocol):
             except httptools.HttpParserError as error:
                 self._reject(_HEAD_TOO_LARGE if isinstance(error.__context__, _HugeHead) else _BAD_REQUEST)
 
-    def _reject(self, status: bytes) -> None:
-        """Read no more. Whole requests that came before the fault still get their answers."""
+    def _stop_reading(self) -> bool:
+        """Take no more requests. Return whether whole ones remain to be answered before closing."""
         self._deaf = True
-        if self.exchanges and self.exchanges[0].complete:
-            if not self.exchanges[-1].complete:
-                self.exchanges.pop()
-            self.exchanges[-1].keep_alive = False
-        else:
-            self.send(b"HTTP/1.1 %b\r\ncontent-length: 0\r\nconnection: close\r\n\r\n" % status)
+        if not (self.exchanges and self.exchanges[0].complete):
+            return False
+        if not self.exchanges[-1].complete:
+            self.exchanges.pop()
+        self.exchanges[-1].keep_alive = False
+        return True
+
+    def _reject(self, status: int) -> None:
+        if not self._stop_reading():
+            self.send(status_and_date(status, int(time())), b"content-length: 0\r\nconnection: close\r\n\r\n")
             self._transport.close()
+
+    def eof_received(self) -> bool:
+        # The event loop's TLS cannot be half closed.
+        if self._transport.get_extra_info("sslcontext") or not self._stop_reading():
+            return False
+        if not self._input_ended:
+            self._input_ended = True
+            self._probe(_PROBE_GAPS)
+        return True
+
+    def _probe(self, gaps: tuple[float, ...]) -> None:
+        """Write something harmless, which ends the connection if the client has left."""
+        if not self.exchanges or self._transport.is_closing():
+            return
+        if self.exchanges[0].streaming:
+            self.exchanges[0].keep_open()
+        else:
+            self._transport.write(_RESPONSE_START[self._sent_ahead : self._sent_ahead + 1])
+            self._sent_ahead += 1
+        if gaps:
+            self._loop.call_later(gaps[0], self._probe, gaps[1:])
 
     def _ignore_upgrade(self) -> None:
         """Java's client offers HTTP/2, and the parser stops at that. Read the request again without."""
@@ -134,10 +174,11 @@ class HttpConnection(asyncio.Protocol):
         if headers.pop(b"upgrade", None) is None:
             self._reject(_BAD_REQUEST)
             return
+        version = self._parser.get_http_version().encode()
         self._url, self._headers = b"", {}
         self._parser = httptools.HttpRequestParser(self)
         lines = b"".join(b"%b: %b\r\n" % pair for pair in headers.items())
-        self._parse(b"%b %b HTTP/1.1\r\n%b\r\n" % (method, url, lines))
+        self._parse(b"%b %b HTTP/%b\r\n%b\r\n" % (method, url, version, lines))
 
     def on_url(self, url: bytes) -> None:
         self._url += url
@@ -154,18 +195,30 @@ class HttpConnection(asyncio.Protocol):
         if self._head_size > _LARGEST_HEAD and sum(map(len, chain(*self._headers.items()))) > _LARGEST_HEAD:
             raise _HugeHead
         if self._url != self._last_url:
-            self._last_url, self.can_chunk = self._url, parser.get_http_version() == "1.1"
-            path, _, self._query = self._url.partition(b"?")
-            self._path = unquote(path.decode("latin-1"))
+            self._read_target(self._url)
+        is_1_1 = parser.get_http_version() == "1.1"
+        if self._authority is not None:
+            self._headers[b"host"] = self._authority
+        elif not is_1_1 and b"host" not in self._headers:
+            # HTTP/1.0 need not name a host. Browsers always do, so this opens nothing to DNS rebinding.
+            self._headers[b"host"] = b"localhost:%d" % self._transport.get_extra_info("sockname")[1]
         request = Request(parser.get_method().decode(), self._path, self._query, self._headers)
         self._url, self._headers, self._head_size = b"", {}, 0
-        exchange = self._incoming = Exchange(self, request, parser.should_keep_alive())
+        exchange = self._incoming = Exchange(self, request, parser.should_keep_alive(), is_1_1)
         self._deadline = exchange.last_sent + _PATIENCE
         self.exchanges.append(exchange)
         if self._answering or self._full:
             self._pause()
         else:
             self._answer_next()
+
+    def _read_target(self, target: bytes) -> None:
+        self._last_url, self._authority = target, None
+        path, _, self._query = target.partition(b"?")
+        if absolute := _ABSOLUTE_FORM.fullmatch(path):
+            # Its host stands in for the Host header (RFC 9112, section 3.2.2).
+            self._authority, path = absolute[1], absolute[2] or b"/"
+        self._path = unquote(path.decode("latin-1"))
 
     def on_body(self, data: bytes) -> None:
         exchange = self._incoming
@@ -239,6 +292,8 @@ class HttpConnection(asyncio.Protocol):
             self.resume()
 
     def send(self, *parts: bytes) -> None:
+        if self._sent_ahead:
+            parts, self._sent_ahead = (parts[0][self._sent_ahead :], *parts[1:]), 0
         if not self._transport.is_closing():
             self._transport.writelines(parts)
 

@@ -1,18 +1,20 @@
 """One HTTP request on a connection, from its headers to the end of its response."""
 
 import asyncio
+from functools import lru_cache
 from http import HTTPStatus
-from time import monotonic
-from typing import TYPE_CHECKING
+from time import monotonic, time
+from typing import Protocol
+from wsgiref.handlers import format_date_time
 
+from trunkline.core.caller import Caller
 from trunkline.core.http import Headers, HTTPError, Request, Response
 from trunkline.front.channel import ClientChannel
+from trunkline.front.http.server import codings
+from trunkline.front.http.server.accept import accepted
 from trunkline.front.quotas import UserQuota
 from trunkline.protocol import envelope, framing
-
-if TYPE_CHECKING:
-    from trunkline.core.caller import Caller
-    from trunkline.front.http.server.connection import HttpConnection
+from trunkline.protocol.wire import Fields
 
 _STATUS = {
     status.value: b"HTTP/1.1 %d %b\r\n" % (status.value, status.phrase.encode()) for status in HTTPStatus
@@ -22,11 +24,35 @@ _STREAM = (
 )
 
 
+@lru_cache(8)
+def status_and_date(status: int, second: int) -> bytes:
+    """Return the lines that begin a response."""
+    return b"%bdate: %b\r\n" % (_STATUS[status], format_date_time(second).encode())
+
+
+class ExchangeCarrier(Protocol):
+    """What an exchange needs of its connection."""
+
+    def send(self, *parts: bytes) -> None: ...
+
+    def unsent(self) -> int: ...
+
+    def resume(self) -> None: ...
+
+    def abort(self) -> None: ...
+
+    def finished(self, exchange: "Exchange") -> None: ...
+
+
 class Exchange(ClientChannel):
-    def __init__(self, connection: "HttpConnection", request: Request, keep_alive: bool) -> None:
+    """Collects one request's body, and writes its response, whole or as a stream of events."""
+
+    def __init__(self, connection: ExchangeCarrier, request: Request, keep_alive: bool, is_1_1: bool) -> None:
         self.connection = connection
         self.request = request
         self.keep_alive = keep_alive
+        # HTTP/1.0 knows neither chunks nor interim responses.
+        self._is_1_1 = is_1_1
         self.quota: UserQuota | None = None
         self.caller: Caller | None = None
         self.session = None
@@ -40,6 +66,7 @@ class Exchange(ClientChannel):
         self._stirred: asyncio.Future[None] | None = None
         # The response.
         self.extra_headers: Headers = ()
+        self.accepts = accepted(request.headers.get(b"accept"))
         self.streaming = self.finished = False
         self.last_sent = monotonic()
 
@@ -64,7 +91,35 @@ class Exchange(ClientChannel):
         self.parts.clear()
         return body
 
-    async def upload(self, quota: UserQuota) -> None:
+    @property
+    def is_ready(self) -> bool:
+        """Whether `body` can be taken without `receive`."""
+        headers = self.request.headers
+        return self.complete and b"content-encoding" not in headers and b"transfer-encoding" not in headers
+
+    async def receive(self, quota: UserQuota) -> None:
+        """Wait for the whole body, and inflate it if it is compressed."""
+        coding = codings.coding_of(self.request.headers)
+        await self._upload(quota)
+        if coding and self.size:
+            await self._inflate(coding, quota)
+
+    async def _inflate(self, coding: bytes, quota: UserQuota) -> None:
+        packed = b"".join(self.parts)
+        self.parts, self.size = [], 0
+        try:
+            for piece in codings.inflate(packed, coding):
+                self.parts.append(piece)
+                self.size += len(piece)
+                if self.size > quota.message_limit:
+                    raise _too_large(quota)
+                quota.make_room(len(piece))
+                quota.hold(self, max(len(packed), self.size), incoming=True)
+                await asyncio.sleep(0)
+        finally:
+            quota.hold(self, 0)
+
+    async def _upload(self, quota: UserQuota) -> None:
         """Wait for the rest of the body, refusing it before it takes memory that its user may not have."""
         self.is_uploading = True
         # Only what has arrived is counted, or empty promises could use up the user's room.
@@ -78,7 +133,7 @@ class Exchange(ClientChannel):
                 quota.hold(self, held, incoming=True)
                 quota.make_room(size - held)
                 quota.hold(self, held := self.size, incoming=True)
-                if self._stirred is None and b"expect" in self.request.headers:
+                if self._stirred is None and self._is_1_1 and b"expect" in self.request.headers:
                     self.connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
                 self.connection.resume()
                 self._stirred = asyncio.get_running_loop().create_future()
@@ -94,16 +149,23 @@ class Exchange(ClientChannel):
     def _head(self, status: int, own: bytes, headers: Headers) -> bytes:
         if headers or self.extra_headers:
             own += b"".join(b"%b: %b\r\n" % pair for pair in (*headers, *self.extra_headers))
-        return _STATUS[status] + own + (b"\r\n" if self.keep_alive else b"connection: close\r\n\r\n")
+        if not self.keep_alive:
+            own += b"connection: close\r\n"
+        elif not self._is_1_1:
+            own += b"connection: keep-alive\r\n"
+        return status_and_date(status, int(time())) + own + b"\r\n"
 
     def respond(self, response: Response) -> None:
         """Send the whole response; after a stream has begun, its body is the last event."""
         if self.finished:
             return
         body = response.body
+        if not self.accepts.json and self.caller and body and response.status == HTTPStatus.OK:
+            # An MCP client that takes only streams gets its reply as one.
+            body = b"" if self.write(body) else body
         if self.streaming:
             last = self._chunk(framing.event(body)) if body else b""
-            self.connection.send(last, b"0\r\n\r\n" if self.connection.can_chunk else b"")
+            self.connection.send(last, b"0\r\n\r\n" if self._is_1_1 else b"")
         else:
             if body:
                 own = b"content-length: %d\r\ncontent-type: %b\r\n" % (len(body), response.content_type)
@@ -115,20 +177,26 @@ class Exchange(ClientChannel):
         self.parts.clear()
         self.connection.finished(self)
 
-    @property
-    def may_stream(self) -> bool:
-        accept = self.request.headers.get(b"accept", b"*/*")
-        return accept.find(b"text/event-stream") >= 0 or (self.request.method == "GET" and b"*/*" in accept)
+    def need_stream(self) -> bool:
+        """Say that only a stream will do, so that `*/*` asks for one. Return whether one is taken."""
+        self.accepts = self.accepts._replace(expects_stream=self.accepts.stream)
+        return self.accepts.stream
+
+    async def ask(self, method: str, params: Fields) -> Fields:
+        if self.session and self.session.stream is None:
+            self.need_stream()
+        return await super().ask(method, params)
 
     def _chunk(self, data: bytes) -> bytes:
-        return b"%x\r\n%b\r\n" % (len(data), data) if self.connection.can_chunk else data
+        return b"%x\r\n%b\r\n" % (len(data), data) if self._is_1_1 else data
 
-    def _stream(self, data: bytes) -> bool:
-        if self.finished or not (self.streaming or self.may_stream):
+    def stream(self, data: bytes) -> bool:
+        """Send part of an event stream. Return False if the client has left or takes none."""
+        if self.finished or not self.accepts.expects_stream:
             return False
         head = b""
         if not self.streaming:
-            self.streaming, chunked = True, self.connection.can_chunk
+            self.streaming, chunked = True, self._is_1_1
             self.keep_alive = self.keep_alive and chunked
             head = self._head(200, _STREAM + b"transfer-encoding: chunked\r\n" * chunked, ())
         self.connection.send(head, self._chunk(data))
@@ -136,11 +204,11 @@ class Exchange(ClientChannel):
         return True
 
     def write(self, frame: bytes) -> bool:
-        return self._stream(framing.event(frame))
+        return self.stream(framing.event(frame))
 
     def keep_open(self) -> None:
         """Show proxies and the client that a long call or a quiet stream is alive."""
-        self._stream(b": keep-alive\n\n")
+        self.stream(b": keep-alive\n\n")
 
     def unsent(self) -> int:
         return 0 if self.finished else self.connection.unsent()

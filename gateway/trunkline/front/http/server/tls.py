@@ -21,6 +21,8 @@ def load(files: TlsConfig) -> ssl.SSLContext:
 
 
 class Certificate:
+    """The listener's TLS context, which hands each handshake to the newest certificate that loaded."""
+
     def __init__(self, files: TlsConfig) -> None:
         """Raises `ConfigError`."""
         self._seen = stamp_of(files.cert), stamp_of(files.key)
@@ -31,10 +33,15 @@ class Certificate:
         if self._seen == before:
             return
         try:
-            # The listener keeps its first context, which from now on hands connections to the new one.
-            # Loading into it would not do: it keeps one certificate for each type of key.
-            self.context.wrap_bio = load(files).wrap_bio  # type: ignore[method-assign]
+            renewed = load(files)
         except ConfigError as error:
             logger.error("Keeping the certificate in use. %s", error)
-        else:
-            logger.info("Loaded the new certificate")
+            return
+
+        def use_renewed(connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
+            connection.context = renewed
+
+        # OpenSSL calls this in every handshake, whether or not the client names a host. Loading into
+        # the listener's context would not do: it keeps one certificate for each type of key.
+        self.context.sni_callback = use_renewed
+        logger.info("Loaded the new certificate")
