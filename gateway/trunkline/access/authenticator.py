@@ -11,6 +11,7 @@ from trunkline.access.roles import misspelled_rules, principal_of
 from trunkline.config.models import AuthConfig, Config
 from trunkline.core.caller import EVERYONE, Principal
 from trunkline.core.http import HTTPError
+from trunkline.util.descriptors import SpareDescriptor
 
 if TYPE_CHECKING:
     from trunkline.access.tokens import JwtVerifier
@@ -27,18 +28,22 @@ _KEY_PREFIX = PREFIX.encode()
 
 
 class Authenticator:
+    """Checks keys and tokens, and remembers the good ones until they expire or their source changes."""
+
     def __init__(self, config: Config) -> None:
         # By the header's bytes: its principal, and when it expires.
         self._known: dict[bytes | None, tuple[Principal, float]] = {}
         self._tokens: JwtVerifier | None = None
         self._recheck_at = 0.0
+        self._spare = SpareDescriptor()
+        self._changed_users: set[str] = set()
         self.reconfigure(config)
 
     def reconfigure(self, config: Config) -> None:
         auth = config.auth if isinstance(config.auth, AuthConfig) else AuthConfig()
         self._config = config
         self._open = not config.authenticates
-        self._keys = KeyRing(auth.keys) if auth.keys else None
+        self._keys = KeyRing(auth.keys, self._spare) if auth.keys else None
         if auth.jwt is None:
             self._tokens = None
         elif self._tokens is None or self._tokens.config.jwks_url != auth.jwt.jwks_url:
@@ -65,6 +70,9 @@ class Authenticator:
                 # A 401 would make the client throw away a token that may well be good.
                 text = "The identity provider's signing keys cannot be fetched. Try again shortly."
                 raise HTTPError(503, text, [(b"retry-after", b"5")]) from None
+            if authorization and self._keys and self._keys.unreadable and _KEY_PREFIX in authorization:
+                text = "The gateway cannot read its key file; its log has the cause. Try again shortly."
+                raise HTTPError(503, text, [(b"retry-after", b"1")]) from None
             jwt = self._tokens.config if self._tokens else None
             raise challenge(jwt, base_url, path, str(rejection) if authorization else None) from None
 
@@ -75,7 +83,13 @@ class Authenticator:
         except InvalidCredential:
             return None
 
+    def take_changed_users(self) -> set[str]:
+        """Return the users whose keys were given other roles since the last time."""
+        changed, self._changed_users = self._changed_users, set()
+        return changed
+
     async def close(self) -> None:
+        self._spare.close()
         if self._tokens is not None:
             await self._tokens.signing.close()
 
@@ -103,6 +117,7 @@ class Authenticator:
         self._recheck_at = time.monotonic() + RECHECK_SECONDS
         if self._keys is not None and self._keys.refresh():
             self._known.clear()
+            self._changed_users |= self._keys.users_with_new_roles
         if self._tokens is not None:
             self._tokens.signing.refresh_if_old()
 
@@ -118,7 +133,9 @@ class Authenticator:
         key = self._keys.find(credential) if self._keys else None
         if key is None:
             raise InvalidCredential("The key is unknown or has been revoked.")
-        return Identity(key.user, key.roles)
+        if time.time() >= key.expires:
+            raise InvalidCredential("The key has expired.")
+        return Identity(key.user, key.roles, key.expires)
 
     async def _fetch_signing_keys(self) -> None:
         if self._tokens is not None:

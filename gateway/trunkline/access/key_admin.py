@@ -1,5 +1,6 @@
 """Changes to the key file."""
 
+import errno
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock
 
-from trunkline.access.keys import FORMAT_VERSION, PREFIX, Key, KeyFile, digest, read_keys
+from trunkline.access.keys import PREFIX, KeyEntry, digest, read_key_file
 from trunkline.access.roles import is_user_name
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuthConfig, Config
@@ -36,30 +37,37 @@ def add_key(config: Config, user: str, roles: list[str]) -> str:
     secret = PREFIX + secrets.token_hex(32)
     with _editing(path) as keys:
         now = datetime.now(UTC).replace(microsecond=0)
-        keys.append(Key(user, tuple(dict.fromkeys(roles)), digest(secret.encode()), now))
+        keys.append(
+            {
+                "user": user,
+                "roles": [*dict.fromkeys(roles)],
+                "sha256": digest(secret.encode()),
+                "created": now,
+            }
+        )
     return secret
 
 
 def revoke_keys(config: Config, user: str) -> int:
     """Remove all of a user's keys, and return how many there were."""
     with _editing(key_file(config)) as keys:
-        count = sum(key.user == user for key in keys)
+        count = [key["user"] for key in keys].count(user)
         if not count:
             raise ConfigError(f"{user!r} has no key. `trunkline key list` shows who has.")
-        keys[:] = [key for key in keys if key.user != user]
+        keys[:] = [key for key in keys if key["user"] != user]
     return count
 
 
 @contextmanager
-def _editing(path: str) -> Iterator[list[Key]]:
+def _editing(path: str) -> Iterator[list[KeyEntry]]:
     try:
         # Without the lock, an `add` running beside a `revoke` could write the revoked key back.
         with FileLock(f"{Path(path).resolve()}.lock"):
-            keys = read_keys(path)
-            yield keys
-            text = msgspec.json.format(msgspec.json.encode(KeyFile(FORMAT_VERSION, keys)))
+            document = read_key_file(path)
+            yield document["keys"]
+            text = msgspec.json.format(msgspec.json.encode(document))
             write_atomically(Path(path), text + b"\n")
     except OSError as error:
-        raise ConfigError(
-            f"Cannot write the key file {path}: {error.strerror}. Run this as the user who owns its folder."
-        ) from None
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "It is unchanged; make room" if is_full else "Run this as the user who owns its folder"
+        raise ConfigError(f"Cannot write the key file {path}: {error.strerror}. {remedy}.") from None

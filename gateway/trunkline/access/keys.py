@@ -2,13 +2,17 @@
 
 import hashlib
 import logging
-from datetime import datetime
+import math
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from trunkline.access.roles import is_user_name
 from trunkline.config.errors import ConfigError
+from trunkline.config.typos import is_remark
+from trunkline.util.descriptors import SpareDescriptor, shortage
 from trunkline.util.files import stamp_of
 
 log = logging.getLogger("trunkline")
@@ -17,8 +21,26 @@ FORMAT_VERSION = 1
 # Tells a key from a JWT, and lets secret scanners find one that leaked.
 PREFIX = "tlk_"
 
+# A key's entry as it is written. The commands write it back whole, with whatever a person has added.
+KeyEntry = dict[str, Any]
+
 
 class Key(msgspec.Struct, frozen=True):
+    """One entry of the key file, as far as it is understood."""
+
+    user: str
+    roles: tuple[str, ...]
+    sha256: str
+    created: datetime
+    # In seconds since the epoch.
+    expires: float = math.inf
+    # Why the key is not accepted, if its entry may restrict it in a way that cannot be honoured.
+    problem: str | None = None
+
+
+class _RequiredFields(msgspec.Struct):
+    """What every entry must have."""
+
     user: str
     roles: tuple[str, ...]
     sha256: str
@@ -30,11 +52,19 @@ class Key(msgspec.Struct, frozen=True):
 
 
 class _Version(msgspec.Struct):
+    """The part of the file that every version shares."""
+
     version: int
 
 
-class KeyFile(_Version):
-    keys: list[Key]
+class _KeyFile(_Version):
+    """Version 1 of the file."""
+
+    keys: list[_RequiredFields]
+
+
+class UnreadableKeyFile(ConfigError):
+    """The key file could not be read, which says nothing about what it holds."""
 
 
 def digest(secret: bytes) -> str:
@@ -42,51 +72,99 @@ def digest(secret: bytes) -> str:
     return hashlib.sha256(secret).hexdigest()
 
 
-def read_keys(path: str) -> list[Key]:
-    """Return the keys in a file, which holds none until it exists."""
+def read_key_file(path: str) -> dict[str, Any]:
+    """Return the file's checked contents. It holds no keys until it exists."""
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
-        version = msgspec.json.decode(text, type=_Version).version
+        document: dict[str, Any] = msgspec.json.decode(Path(path).read_text(encoding="utf-8-sig"))
+        version = msgspec.convert(document, _Version).version
         if version != FORMAT_VERSION:
             raise ConfigError(
                 f"The key file {path} has format version {version}, and this Trunkline reads "
                 f"version {FORMAT_VERSION}. Upgrade Trunkline."
             )
-        return msgspec.json.decode(text, type=KeyFile).keys
+        msgspec.convert(document, _KeyFile)
     except FileNotFoundError:
-        return []
+        return {"version": FORMAT_VERSION, "keys": []}
     except OSError as error:
-        raise ConfigError(
-            f"Cannot read the key file {path}: {error.strerror}. Check its owner and permissions."
-        ) from None
+        cause = shortage(error) or f"{error.strerror}. Check its owner and permissions"
+        raise UnreadableKeyFile(f"Cannot read the key file {path}: {cause}.") from None
     except (msgspec.DecodeError, UnicodeError) as error:
         raise ConfigError(
             f"The key file {path} is damaged: {error}. Restore it, or delete it and add the keys again."
         ) from None
+    if unknown := _not_understood(document, _KeyFile.__struct_fields__):
+        raise ConfigError(
+            f'The key file {path} has "{unknown}", which Trunkline does not know and which may be meant '
+            "to restrict its keys. Remove it."
+        )
+    return document
+
+
+def read_keys(path: str) -> list[Key]:
+    return [_key(entry) for entry in read_key_file(path)["keys"]]
+
+
+def _not_understood(written: dict[str, Any], known: tuple[str, ...]) -> str | None:
+    return next((name for name in written if name not in known and not is_remark(name)), None)
+
+
+def _key(entry: KeyEntry) -> Key:
+    fields = msgspec.convert(entry, _RequiredFields)
+    expires, problem = math.inf, None
+    if unknown := _not_understood(entry, (*_RequiredFields.__struct_fields__, "expires")):
+        problem = f'"{unknown}" is unknown, and may be meant to restrict it. Remove that, or write "expires"'
+    elif entry.get("expires") is not None:
+        try:
+            moment = datetime.fromisoformat(entry["expires"])
+            expires = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except (TypeError, ValueError):
+            problem = '"expires" is not a time. Write it as in "2030-12-31T18:00:00Z"'
+    return Key(fields.user, fields.roles, fields.sha256, fields.created, expires, problem)
 
 
 class KeyRing:
     """The keys that a running gateway accepts: those in the file as it is now, or none."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, spare: SpareDescriptor) -> None:
         self._path = path
+        self._spare = spare
         self._keys: dict[str, Key] = {}
         self._stamp: object = object()
+        # Outlasts a file that is damaged or half written for a moment.
+        self._roles: dict[str, tuple[str, ...]] = {}
+        # Those whose roles the latest reading changed.
+        self.users_with_new_roles: set[str] = set()
+        # While this holds, every `refresh` tries the file again.
+        self.unreadable = False
         self.refresh()
 
     def find(self, secret: bytes) -> Key | None:
         return self._keys.get(digest(secret))
 
     def refresh(self) -> bool:
-        """Read the file again if it has changed, and return whether it had."""
-        if (stamp := stamp_of(self._path)) == self._stamp:
+        """Read the file again if it has changed, and return whether the keys may have."""
+        stamp, was_unreadable = stamp_of(self._path), self.unreadable
+        if stamp == self._stamp and not was_unreadable:
             return False
-        self._stamp, self._keys = stamp, {}
+        self._stamp, self._keys, self.unreadable = stamp, {}, False
+        self.users_with_new_roles = set()
         try:
-            self._keys = {key.sha256: key for key in read_keys(self._path)}
+            with self._spare.released():
+                keys = read_keys(self._path)
         except ConfigError as error:
+            self.unreadable = isinstance(error, UnreadableKeyFile)
+            if self.unreadable and was_unreadable:
+                return False
             log.error("%s Until then no key is accepted.", error)
-        else:
-            if not self._keys:
-                log.warning("There are no keys in %s. Make one with `trunkline key add`.", self._path)
+            return True
+        for key in keys:
+            if key.problem:
+                log.error("A key of %s in %s is not accepted: %s.", key.user, self._path, key.problem)
+        self._keys = {key.sha256: key for key in keys if not key.problem}
+        self.users_with_new_roles = {
+            key.user for key in keys if self._roles.get(key.sha256, key.roles) != key.roles
+        }
+        self._roles = {key.sha256: key.roles for key in keys}
+        if not keys:
+            log.warning("There are no keys in %s. Make one with `trunkline key add`.", self._path)
         return True

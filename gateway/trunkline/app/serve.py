@@ -1,8 +1,14 @@
 """A running gateway: its front, the config file that it follows, and its orderly end."""
 
 import asyncio
+import math
 import signal
+from collections.abc import Callable, Collection
+from functools import partial
+from time import monotonic
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from trunkline.app.memory import manage_memory
 from trunkline.config.errors import ConfigError
@@ -12,15 +18,23 @@ from trunkline.front.handler import RequestHandler
 from trunkline.gateway import Gateway
 from trunkline.observe.log import logger
 from trunkline.upstream.runtime import SoleClient
+from trunkline.util.descriptors import require_descriptors, shortage
 from trunkline.util.files import stamp_of
 from trunkline.util.tasks import BackgroundTasks
 
 _LOOK_EVERY = 0.25
+_RETRY_EVERY = 1.0
+_REMIND_EVERY = 60.0
+_URGENT = (signal.SIGINT, signal.SIGTERM)
+# These would otherwise end the process on the spot.
+_OTHER_ENDINGS = ("SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
 # When piped input ends, its requests may still be waiting for a server's first start.
 _DRAIN_AFTER_INPUT = 6
 
 
 class Front(Protocol):
+    """The side of the gateway that clients connect to: stdio or HTTP."""
+
     ended: asyncio.Future[None]
 
     async def start(self) -> None: ...
@@ -34,26 +48,27 @@ class Front(Protocol):
 
 async def serve(config: Config, address: tuple[str, int] | None) -> None:
     """Serve on HTTP at `address`, or on stdio without one, until a signal or the end of the input."""
-    loop = asyncio.get_running_loop()
-    signals: asyncio.Queue[int] = asyncio.Queue()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: loop.call_soon_threadsafe(signals.put_nowait, number))
+    signals = _listen_for_signals()
+    _log_notes(config, on_stdio=address is None)
     gateway, tasks = Gateway(config, None if address else SoleClient()), BackgroundTasks()
     try:
         handler = RequestHandler(gateway)
         front = _front(handler, address)
         await front.start()
         if config.path:
-            tasks.start(_follow(config.path, handler, front))
+            tasks.start(_follow(config.path, partial(_apply, handler, front)))
+        if address:
+            tasks.start(_watch_descriptors())
         tasks.start(manage_memory())
         signalled = tasks.start(signals.get())
         either: list[asyncio.Future[None] | asyncio.Future[int]] = [front.ended, signalled]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         gateway.draining = True
         drain = gateway.config.limits.drain * (1 if signalled.done() else _DRAIN_AFTER_INPUT)
+        signalled.cancel()
         stopping = tasks.start(front.stop(drain))
         # A signal now means that whoever sent it will not wait.
-        impatience = tasks.start(signals.get()) if signalled.done() else signalled
+        impatience = tasks.start(_urgent_signal(signals))
         await asyncio.wait([stopping, impatience], return_when=asyncio.FIRST_COMPLETED)
     finally:
         await tasks.close()
@@ -70,26 +85,94 @@ def _front(handler: RequestHandler, address: tuple[str, int] | None) -> Front:
     return HttpFront(handler, *address)
 
 
-async def _follow(path: str, handler: RequestHandler, front: Front) -> None:
+def _listen_for_signals() -> asyncio.Queue[int]:
+    loop = asyncio.get_running_loop()
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    others = [getattr(signal, name) for name in _OTHER_ENDINGS if hasattr(signal, name)]
+    # One that is ignored stays so, as `nohup` asks.
+    for number in (*_URGENT, *(each for each in others if signal.getsignal(each) != signal.SIG_IGN)):
+        signal.signal(number, lambda number, _: loop.call_soon_threadsafe(signals.put_nowait, number))
+    return signals
+
+
+async def _urgent_signal(signals: asyncio.Queue[int]) -> int:
+    # A closing terminal sends SIGHUP twice, and systemd may send it right after SIGTERM.
+    while (number := await signals.get()) not in _URGENT:
+        pass
+    return number
+
+
+async def _watch_descriptors() -> None:
+    """The event loop turns new connections away without a word while it has no descriptor for them."""
+    reported = False
+    while True:
+        await asyncio.sleep(1)
+        try:
+            require_descriptors(1)
+            reported = False
+        except OSError as error:
+            if not reported:
+                logger.error("New connections are turned away: %s", shortage(error) or error)
+            reported = True
+
+
+def _log_notes(config: Config, *, on_stdio: bool, known: Collection[str] = ()) -> None:
+    for note in config.notes:
+        if note not in known:
+            logger.warning("%s: %s", config.path, note)
+    if on_stdio and config.authenticates:
+        logger.warning(
+            '%s: "auth" and "roles" hold only with --http; on stdio nothing is denied', config.path
+        )
+
+
+async def _follow(path: str, apply: Callable[[Config], None]) -> None:
     """Polling sees every way of saving: in place, by rename, through a link, on a network disk."""
     # The file may have changed since it was read, so the first look always reads it.
-    applied: object = object()
+    tried: object = object()
     seen = stamp_of(path)
+    # What failed may be passing, or lie in another file, so a rejected config is tried again.
+    problem, retry_at, remind_at = "", math.inf, 0.0
     while True:
         await asyncio.sleep(_LOOK_EVERY)
         seen, before = stamp_of(path), seen
         # A file that is still changing is being written.
-        if seen == applied or seen != before:
+        if seen != before or (seen == tried and monotonic() < retry_at):
             continue
-        applied = seen
+        is_new, tried, retry_at, began = seen != tried, seen, math.inf, monotonic()
         try:
-            config = await asyncio.to_thread(load_config, path)
-            if config != handler.gateway.config:
-                front.check(config)
-                handler.gateway.reconfigure(config)
-                handler.quotas.reconfigure(config.limits)
-                front.reconfigure(config)
-        except ConfigError as error:
-            logger.error("Keeping the running config. %s", error)
+            apply(await asyncio.to_thread(load_config, path))
+        except (ConfigError, OSError) as error:
+            if is_new or str(error) != problem or monotonic() >= remind_at:
+                problem, remind_at = str(error), monotonic() + _REMIND_EVERY
+                logger.error(
+                    "Keeping the running config. %s None of the edit holds, not even a new restriction.",
+                    problem,
+                )
+            # A large file with comments takes a second to read.
+            retry_at = monotonic() + min(max(_RETRY_EVERY, 10 * (monotonic() - began)), 30)
         except Exception:
             logger.exception("Internal error in applying %s; please report it", path)
+
+
+def _apply(handler: RequestHandler, front: Front, config: Config) -> None:
+    running, on_stdio = handler.gateway.config, handler.gateway.runtime.sole is not None
+    if not on_stdio:
+        config = _without_what_needs_a_restart(config, running)
+    if config != running:
+        front.check(config)
+        handler.gateway.reconfigure(config)
+        handler.quotas.reconfigure(config.limits)
+        front.reconfigure(config)
+        _log_notes(config, on_stdio=on_stdio, known=running.notes)
+
+
+def _without_what_needs_a_restart(config: Config, running: Config) -> Config:
+    """The rest of an edit may restrict something, and must not wait for a restart."""
+    if config.redis != running.redis:
+        logger.error("Changing `redis` needs a restart. The rest of the edit is applied now.")
+        config = replace(config, redis=running.redis)
+    if bool(config.tls) != bool(running.tls):
+        logger.error("Turning `tls` on or off needs a restart. The rest of the edit is applied now.")
+        config = replace(config, tls=running.tls)
+    return config

@@ -1,6 +1,6 @@
 """The clients that want to hear of changes: to lists, to resources, to tasks."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -63,6 +63,13 @@ class SubscriptionHub:
                 for family in families:
                     if family in listener.families:
                         listener.notify(f"notifications/{family}/list_changed", {})
+
+    def announce_to(self, users: Collection[str]) -> None:
+        """Tell these users' clients that all their lists may have changed."""
+        for listener in self._listeners if users else ():
+            if listener.caller.user in users:
+                for family in listener.families:
+                    listener.notify(f"notifications/{family}/list_changed", {})
 
     async def subscribe(self, listener: Listener, kind: str, exposed: str) -> None:
         if (kind, exposed) in listener.topics:

@@ -111,7 +111,19 @@ def _parse() -> argparse.Namespace:
     return args
 
 
+def _open_standard_streams() -> None:
+    """Point closed standard streams at the null device, or the next file or socket would take their place."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        try:
+            os.fstat(fd)
+        except OSError:
+            # The lowest free number is the one that is given out.
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+            setattr(sys, name, os.fdopen(fd, "w" if fd else "r", closefd=False))
+
+
 def main() -> None:
+    _open_standard_streams()
     args = _parse()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # Names and results are in any script, whatever the locale of a pipe says.

@@ -6,6 +6,7 @@ from typing import Any
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.typos import RESTRICTING
+from trunkline.util.descriptors import shortage
 
 Document = dict[str, Any]
 
@@ -20,6 +21,8 @@ def read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             data = file.read((MAX_MEGABYTES << 20) + 1)
     except OSError as error:
+        if cause := shortage(error):
+            raise ConfigError(f"{path}: cannot be read: {cause}.") from None
         raise ConfigError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
     if len(data) > MAX_MEGABYTES << 20:
         raise ConfigError(f"{path}: is over the limit of {MAX_MEGABYTES} MiB for a config. Check the path.")

@@ -11,6 +11,14 @@ RESTRICTING = frozenset({
 })  # fmt: skip
 # Clients' own keys that happen to look like one of those.
 _LOOKALIKES = frozenset({"audio", "oauth", "rules", "scopes"})
+_REMARKS = frozenset(
+    {"comment", "comments", "description", "email", "id", "label", "name", "note", "notes", "owner", "title"}
+)
+
+
+def is_remark(key: str) -> bool:
+    """Return whether a key is only there for people to read."""
+    return key.startswith(("$", "//", "_", "#", "x-")) or key.lower() in _REMARKS
 
 
 def unknown_keys(

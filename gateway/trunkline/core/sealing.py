@@ -6,7 +6,6 @@ import logging
 import os
 import secrets
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -21,46 +20,75 @@ if TYPE_CHECKING:
 logger = logging.getLogger("trunkline")
 
 _FORMAT = "t1."
+_LOCK_SECONDS = 2
 _parts = msgspec.json.Decoder(list[Any])
 
 
 class Sealer:
     """AES-SIV gives equal tokens for equal contents, which an id needs."""
 
-    @cached_property
-    def _cipher(self) -> "AESSIV":
-        from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+    def __init__(self) -> None:
+        self._lasting: AESSIV | None = None
+        # Stands in while the stored secret cannot be had. It is stored itself if there turns out to be none.
+        self._own_secret = secrets.token_hex(32).encode()
+        self._stand_in: AESSIV | None = None
 
-        return AESSIV(
-            hashlib.sha512(os.environ.get("TRUNKLINE_SECRET", "").encode() or _stored_secret()).digest()
-        )
+    def _cipher(self) -> "AESSIV":
+        if self._lasting is None:
+            try:
+                secret = os.environ.get("TRUNKLINE_SECRET", "").encode() or _stored_secret(self._own_secret)
+                self._lasting = _cipher_of(secret)
+            except OSError as error:
+                if self._stand_in is None:
+                    logger.warning(
+                        "Task ids may not outlive this process: %s. Set TRUNKLINE_SECRET or TRUNKLINE_HOME.",
+                        error,
+                    )
+                    self._stand_in = _cipher_of(self._own_secret)
+                return self._stand_in
+        return self._lasting
 
     def seal(self, contents: list[Any], *bound_to: Any) -> str:
-        sealed = self._cipher.encrypt(encode(contents), [encode(bound_to)])
-        return _FORMAT + base64.urlsafe_b64encode(sealed).decode().rstrip("=")
+        return _token(self._cipher().encrypt(encode(contents), [encode(bound_to)]))
 
     def unseal(self, token: str | None, *bound_to: Any) -> list[Any] | None:
         """Return the contents, or None for a token that was altered or is bound to something else."""
         from cryptography.exceptions import InvalidTag
 
-        with suppress(InvalidTag, ValueError):
-            sealed = base64.urlsafe_b64decode((token or "").removeprefix(_FORMAT) + "==")
-            contents = decode(_parts, self._cipher.decrypt(sealed, [encode(bound_to)]))
-            # Base64 has several spellings for the same bytes.
-            if self.seal(contents, *bound_to) == token:
-                return contents
+        for cipher in (self._cipher(), self._stand_in):
+            with suppress(InvalidTag, ValueError):
+                sealed = base64.urlsafe_b64decode((token or "").removeprefix(_FORMAT) + "==")
+                # Base64 has several spellings for the same bytes.
+                if cipher and _token(sealed) == token:
+                    return decode(_parts, cipher.decrypt(sealed, [encode(bound_to)]))
         return None
 
 
-def _stored_secret() -> bytes:
+def _token(sealed: bytes) -> str:
+    return _FORMAT + base64.urlsafe_b64encode(sealed).decode().rstrip("=")
+
+
+def _cipher_of(secret: bytes) -> "AESSIV":
+    from cryptography.hazmat.primitives.ciphers.aead import AESSIV
+
+    return AESSIV(hashlib.sha512(secret).digest())
+
+
+def _stored_secret(fresh: bytes) -> bytes:
+    """Return the state folder's secret, storing `fresh` if it has none. Raises `OSError`."""
     path = state_dir() / "secret"
-    fresh = secrets.token_hex(32).encode()
-    try:
-        if not path.exists():
-            write_atomically(path, fresh)
-        return path.read_bytes().strip() or fresh
-    except OSError as error:
-        logger.warning(
-            "Task ids will not outlive this process: %s. Set TRUNKLINE_SECRET or TRUNKLINE_HOME.", error
-        )
-        return fresh
+
+    def read() -> bytes:
+        return path.read_bytes().strip() if path.exists() else b""
+
+    if secret := read():
+        return secret
+    from filelock import FileLock
+
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Two gateways that start together must end up with the same one.
+    with FileLock(f"{path}.lock", timeout=_LOCK_SECONDS):
+        if secret := read():
+            return secret
+        write_atomically(path, fresh)
+    return fresh

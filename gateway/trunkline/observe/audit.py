@@ -1,17 +1,16 @@
 """The audit trail: one JSON line for each call, written by a thread so that no call waits for a disk."""
 
 import logging
-import os
 import re
 import threading
 from collections import deque
-from contextlib import suppress
 from datetime import UTC, datetime
-from io import FileIO
 from typing import Any
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuditConfig
+from trunkline.observe.audit_file import AuditFile, LossMarker
+from trunkline.observe.masking import mask_credentials
 from trunkline.protocol import wire
 
 log = logging.getLogger("trunkline")
@@ -25,35 +24,40 @@ MAX_NAME_LENGTH = 2048
 CLOSE_SECONDS = 5
 
 _URI_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
-# API keys, even cut short, and JWTs, which a URI or a payload may quote. Each pattern starts with fixed
-# text, which is quick to look for. A JWT is tried only at the start of a word, so the search is linear.
-_CREDENTIALS = (
-    re.compile(r"tlk_[0-9a-f]{16,}"),
-    re.compile(
-        r"eyJ(?:(?<![\w-]eyJ)|(?<=\\[nrt]eyJ)|(?<=%[0-9A-F]{2}eyJ))[\w-]++\.[\w-]++\.[\w-]*", re.ASCII
-    ),
-)
 
 
 class Audit:
+    """Takes each call's line on the event loop, and has a thread write it."""
+
     def __init__(self, config: AuditConfig) -> None:
         self._config = config
         try:
-            self._file = self._open()
+            self._file = AuditFile(config.path)
         except OSError as error:
             raise ConfigError(
                 f"Cannot open the audit file {config.path}: {error.strerror}. "
                 'Create its folder, or point "audit" at a place that Trunkline may write to.'
             ) from None
         self._lines: deque[bytes] = deque()
-        # The lines being written, and how many of their bytes are in the file.
-        self._batch, self._sent = b"", 0
+        # Lines that are masked and ready, and that the file has not taken yet.
+        self._batch = bytearray()
         # Each total has one writer, the event loop or the thread, so none needs a lock.
-        self._queued_bytes = self._written_bytes = 0
+        self._queued_bytes = self._taken_bytes = 0
         self._dropped = self._reported = 0
+        self._marker = LossMarker(config.path)
+        # Lines that earlier gateways lost, and the count that the marker holds.
+        self._inherited = self._marked = 0
+        self._failure: str | None = None
         self._closing = threading.Event()
         self._writer = threading.Thread(target=self._run, name="audit", daemon=True)
         self._writer.start()
+
+    @property
+    def problem(self) -> str | None:
+        """Why lines are not reaching the file, if they are not."""
+        if self._failure is None and self._queued_bytes - self._taken_bytes > MAX_WAITING_BYTES:
+            return "The audit file does not keep up, and lines are being dropped."
+        return self._failure
 
     def record(
         self,
@@ -67,7 +71,7 @@ class Audit:
         arguments: Any = None,
         result: Any = None,
     ) -> None:
-        if self._queued_bytes - self._written_bytes > MAX_WAITING_BYTES:
+        if self._queued_bytes - self._taken_bytes > MAX_WAITING_BYTES:
             self._dropped += 1
             return
         if "@" in name:
@@ -96,56 +100,53 @@ class Audit:
         """Write what is waiting, unless the disk takes longer than `CLOSE_SECONDS`."""
         self._closing.set()
         self._writer.join(CLOSE_SECONDS)
-
-    def _open(self) -> FileIO:
-        return FileIO(self._config.path, "a", opener=lambda path, flags: os.open(path, flags, 0o600))
+        if self._writer.is_alive() and (lost := self._unwritten()):
+            log.error("The audit file %s takes no lines: %d are lost", self._config.path, lost)
+            marker = LossMarker(self._config.path)
+            marker.set(lost - self._marked, avoid_audit_disk=True)
+            marker.release()
 
     def _run(self) -> None:
-        failing = closing = False
+        self._inherited = self._marker.collect()
+        closing = False
         while not closing:
             closing = self._closing.wait(FLUSH_SECONDS)
             try:
                 self._flush()
-                failing = False
             except OSError as error:
-                if not failing:
+                if not self._failure:
                     log.error("Cannot write the audit file %s: %s", self._config.path, error.strerror)
-                failing = True
+                self._failure = f"The audit file cannot be written: {error.strerror}."
+            else:
+                if self._failure:
+                    log.info("The audit file %s is written again", self._config.path)
+                    self._inherited += self._marker.collect()
+                self._failure = None
+            if self._failure or self._marked:
+                self._marked = self._unwritten() if self._failure else 0
+                self._marker.set(self._marked)
+        if self._failure:
+            log.error("%d audit lines are lost; the next start records their number", self._marked)
+        self._marker.release()
         self._file.close()
 
+    def _unwritten(self) -> int:
+        dropped = self._dropped + self._inherited - self._reported
+        return len(self._lines) + self._batch.count(b"\n") + dropped
+
     def _flush(self) -> None:
-        if not (self._batch or self._lines) and self._dropped == self._reported:
-            return
-        # Before any write, since a full disk gets a deleted file's room back only once that is closed.
-        if self._follow_rotation() or not os.fstat(self._file.fileno()).st_size:
-            # A line that a failed write has torn starts over, now that its beginning is gone.
-            self._sent = self._batch.rfind(b"\n", 0, self._sent) + 1
-        self._write()
-        batch = b"".join([self._lines.popleft() for _ in range(len(self._lines))])
-        taken = len(batch)
-        if dropped := self._dropped - self._reported:
+        self._write_batch()
+        taken = b"".join([self._lines.popleft() for _ in range(len(self._lines))])
+        # A payload's bytes were never checked, and one bad byte would stop a reader of the whole file.
+        self._batch += mask_credentials(taken.decode(errors="replace")).encode()
+        self._taken_bytes += len(taken)
+        self._write_batch()
+        if dropped := self._dropped + self._inherited - self._reported:
+            count = {"v": FORMAT_VERSION, "time": datetime.now(UTC), "dropped": dropped}
+            self._file.append(bytearray(wire.encode(count) + b"\n"))
             self._reported += dropped
             log.error("The audit file could not keep up: %d lines were dropped", dropped)
-            batch += wire.encode({"v": FORMAT_VERSION, "time": datetime.now(UTC), "dropped": dropped}) + b"\n"
-        # A payload's bytes were never checked, and one bad byte would stop a reader of the whole file.
-        text = batch.decode(errors="replace")
-        for credential in _CREDENTIALS:
-            # The first letters stay: they tell the kind, and the `t` may belong to a JSON escape.
-            text = credential.sub(lambda found: f"{found[0][:3]}***", text)
-        self._batch = text.encode()
-        self._written_bytes += taken
-        self._write()
 
-    def _write(self) -> None:
-        while self._sent < len(self._batch):
-            self._sent += self._file.write(memoryview(self._batch)[self._sent :])
-        self._batch, self._sent = b"", 0
-
-    def _follow_rotation(self) -> bool:
-        """Open the file again if its name now stands for another, and return whether it did."""
-        with suppress(FileNotFoundError):
-            if os.path.samestat(os.stat(self._config.path), os.fstat(self._file.fileno())):
-                return False
-        rotated, self._file = self._file, self._open()
-        rotated.close()
-        return True
+    def _write_batch(self) -> None:
+        if self._batch:
+            self._file.append(self._batch)

@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterable
 from contextlib import suppress
 
+from trunkline.observe.masking import mask_credentials
+
 logger = logging.getLogger("trunkline")
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029]")
@@ -29,11 +31,18 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 
 
 class _Formatter(logging.Formatter):
+    """Keeps a record to one bounded line, without credentials."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return mask_credentials(super().format(record))
+
     def formatMessage(self, record: logging.LogRecord) -> str:
         return printable(super().formatMessage(record)[:_LONGEST])
 
 
 class _Writer(logging.Handler):
+    """Hands lines to a thread that writes them to standard error."""
+
     def __init__(self) -> None:
         super().__init__()
         self._lines: queue.Queue[str | None] = queue.Queue(_BACKLOG)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from trunkline.config.models import Config
 from trunkline.core.call import Client
+from trunkline.core.loops import LoopDetector
 from trunkline.core.sealing import Sealer
 from trunkline.observe.metrics import Metrics
 from trunkline.upstream.process.reaper import Reaper
@@ -54,6 +55,10 @@ class Runtime:
     sealer: Sealer = field(default_factory=Sealer)
     # Holds the closing of whatever has no owner any more.
     closing_tasks: BackgroundTasks = field(default_factory=BackgroundTasks)
+    loops: LoopDetector = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.loops = LoopDetector(self.config.path, listens=self.sole is None)
 
     @property
     def has_users(self) -> bool:

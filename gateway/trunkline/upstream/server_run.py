@@ -11,6 +11,7 @@ from trunkline.config.launch.prepare import Launch, prepare
 from trunkline.config.models import ServerConfig
 from trunkline.core.caller import Caller
 from trunkline.core.listing import ServerInfo
+from trunkline.core.loops import VIA_VARIABLE
 from trunkline.protocol.errors import ServerFailure
 from trunkline.upstream.connection import Connection, MessageHandler
 from trunkline.upstream.handshake import shake_hands
@@ -39,6 +40,8 @@ class ServerRun:
         self._login = login
         port = _free_port() if config.command and config.url else None
         self._launch: Launch = prepare(config, owner.user or None, owner.headers, port)
+        if self._launch.command:
+            self._launch.env[VIA_VARIABLE] = runtime.loops.variable_for(config.name)
         self._closers = AsyncExitStack()
         self.connection = Connection(
             config.name, listener, runtime.config.limits.message_bytes, self._launch.secrets
@@ -75,7 +78,7 @@ class ServerRun:
 
         if self.child:
             await self._await_port(self._launch.url)
-        http = HttpClient(self._config.name, self._launch, self._login)
+        http = HttpClient(self._config.name, self._launch, self._login, self._runtime.loops)
         self._closers.push_async_callback(http.close)
         return await self._greet_over_http(http, eras, offer, info)
 

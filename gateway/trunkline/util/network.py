@@ -5,6 +5,8 @@ import ssl
 import sys
 from functools import cache
 
+from trunkline.util.descriptors import require_descriptors
+
 
 def address_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
@@ -22,6 +24,8 @@ def is_loopback(host: str) -> bool:
 def system_certificates() -> ssl.SSLContext:
     # On Linux, truststore reads every certificate again for each connection, which stalls all calls.
     if sys.platform == "linux":
+        # OpenSSL passes over a file that it cannot open, and the empty result would be kept for good.
+        require_descriptors(4)
         return ssl.create_default_context()
     import truststore
 

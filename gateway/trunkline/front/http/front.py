@@ -13,6 +13,7 @@ from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
 from trunkline.core.caller import MERGED, Caller, Endpoint
 from trunkline.core.http import Headers, HTTPError, Request, Response
+from trunkline.core.loops import VIA_HEADER
 from trunkline.front.handler import SHUTTING_DOWN, RequestHandler
 from trunkline.front.http.admin_routes import AdminRoutes
 from trunkline.front.http.host_check import HostOriginCheck
@@ -30,6 +31,7 @@ _ONE_SERVER = re.compile(r"/servers/(.+)/mcp/?", re.DOTALL)
 _MERGED = ("/mcp", "/mcp/")
 # Load balancers probe by address, whatever name the gateway goes by.
 _PROBES = ("/healthz", "/readyz")
+_VIA = VIA_HEADER.lower().encode()
 _SWEEP = 0.5
 # A call turns into a stream after this many quiet seconds, and a stream gets a keep-alive after these.
 _LONG_CALL, _QUIET_STREAM = 5.0, 15.0
@@ -77,8 +79,6 @@ class HttpFront:
     def check(self, config: Config) -> None:
         """Raise `ConfigError` if a new config does not suit the running front."""
         HostOriginCheck(config, self._host)
-        if bool(config.tls) != bool(self._tls) or config.redis != self._gateway.config.redis:
-            raise ConfigError("Turning `tls` on or off, or changing `redis`, needs a restart.")
         if config.tls and config.tls != self._gateway.config.tls:
             tls.load(config.tls)
 
@@ -140,6 +140,8 @@ class HttpFront:
         if (name := endpoint.server) is not None and not (name in catalog.servers and caller.sees(name)):
             self._record(exchange, "refused")
             raise HTTPError(404, "There is no server of this name.")
+        if _VIA in headers:
+            self._gateway.runtime.loops.admit(headers[_VIA], caller)
         return await self._streamable.handle(exchange, caller)
 
     def _record(self, exchange: Exchange, outcome: str) -> None:
@@ -154,6 +156,7 @@ class HttpFront:
                 self._tls.follow(self._gateway.config.tls)
             # Otherwise a withdrawn signing key would let in the first caller after a quiet night.
             self._authenticator.recheck()
+            self._gateway.subscriptions.announce_to(self._authenticator.take_changed_users())
             now = monotonic()
             for connection in list(self._connections):
                 connection.sweep(now)
@@ -170,6 +173,8 @@ class HttpFront:
         caller.principal = principal
         if exchange.finished:
             return
+        if via := exchange.request.headers.get(_VIA):
+            self._gateway.runtime.loops.keep(via)
         if session := exchange.session:
             # A copy, since the caller is also that of the latest request, which may hold a weaker key.
             session.listener.caller = replace(session.listener.caller, principal=principal)

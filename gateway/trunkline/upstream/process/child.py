@@ -12,10 +12,13 @@ from trunkline.config.launch.prepare import Launch
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol.errors import ServerFailure
 from trunkline.upstream.process.reaper import Reaper
+from trunkline.util.descriptors import require_descriptors, shortage
 from trunkline.util.tasks import wait_for_all
 
 _TAIL_BYTES = 8192
 _TAIL_LINES = 10
+# Three pairs for its streams, two that report a failed start, and room for what threads open meanwhile.
+_DESCRIPTORS_TO_START = 16
 # How long a process gets to exit after its input closes, and again after SIGTERM.
 _GRACE = 1.0
 # Its last words may still be in the pipes when its exit is seen.
@@ -41,8 +44,10 @@ class Child(asyncio.SubprocessProtocol):
     async def start(self) -> Self:
         launch = self._launch
         assert launch.command is not None
-        self._reaper.prepare()
         try:
+            # uvloop leaks the pipes that it has made when it cannot make the next, and loses the cause.
+            require_descriptors(_DESCRIPTORS_TO_START)
+            self._reaper.prepare()
             await self._loop.subprocess_exec(
                 lambda: self,
                 launch.command,
@@ -52,7 +57,7 @@ class Child(asyncio.SubprocessProtocol):
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
-            raise ServerFailure(f"{launch.command} cannot be started: {error}") from None
+            raise ServerFailure(f"{launch.command} cannot be started: {shortage(error) or error}") from None
         return self
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

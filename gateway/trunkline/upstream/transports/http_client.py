@@ -9,6 +9,7 @@ from yarl import URL
 
 from trunkline import __version__
 from trunkline.config.launch.prepare import Launch
+from trunkline.core.loops import VIA_HEADER, LoopDetector
 from trunkline.observe.log import logger
 from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.upstream.oauth.login import Login
@@ -78,13 +79,14 @@ def _origin(url: URL) -> tuple[str, str | None, int | None]:
 
 
 class HttpClient:
-    def __init__(self, name: str, launch: Launch, login: Login | None) -> None:
+    def __init__(self, name: str, launch: Launch, login: Login | None, loops: LoopDetector) -> None:
         assert launch.url is not None
         try:
             self.url = URL(launch.url)
         except ValueError:
             raise ServerFailure("its `url` is not a valid address") from None
         self._name = name
+        self._loops = loops
         self._is_well = False
         self._headers = launch.headers
         # A token never follows a URL that has changed, as one read from a file may.
@@ -105,6 +107,8 @@ class HttpClient:
         self, method: str, url: URL, headers: dict[str, str], body: bytes | None = None
     ) -> aiohttp.ClientResponse:
         """Return the response, which the caller releases. Raises `ServerFailure`."""
+        if via := self._loops.header_for(self._name):
+            headers = {**headers, VIA_HEADER: via}
         token = await self._login.authorization() if self._login else None
         try:
             response = await self._follow(method, url, headers, body, token)

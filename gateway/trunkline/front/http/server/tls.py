@@ -26,17 +26,21 @@ class Certificate:
     def __init__(self, files: TlsConfig) -> None:
         """Raises `ConfigError`."""
         self._seen = stamp_of(files.cert), stamp_of(files.key)
+        self._problem: str | None = None
         self.context = load(files)
 
     def follow(self, files: TlsConfig) -> None:
         before, self._seen = self._seen, (stamp_of(files.cert), stamp_of(files.key))
-        if self._seen == before:
+        if self._seen == before and not self._problem:
             return
         try:
             renewed = load(files)
         except ConfigError as error:
-            logger.error("Keeping the certificate in use. %s", error)
+            if self._seen != before or str(error) != self._problem:
+                logger.error("Keeping the certificate in use. %s", error)
+            self._problem = str(error)
             return
+        self._problem = None
 
         def use_renewed(connection: ssl.SSLSocket | ssl.SSLObject, name: str | None, _: object) -> None:
             connection.context = renewed
