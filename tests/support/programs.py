@@ -10,7 +10,9 @@ import pytest
 ROOT = Path(__file__).parents[2]
 # `tests/tools/install` puts the published servers and clients here.
 TOOLS = ROOT / ".tools"
-_TOOL_FOLDERS = [TOOLS / "node" / "bin", TOOLS / "node_modules" / ".bin", TOOLS / "servers" / "bin"]
+_TOOL_FOLDERS = [
+    TOOLS / folder for folder in ("node/bin", "node_modules/.bin", "servers/bin", "clients/node_modules/.bin")
+]
 
 
 def tools_path():
