@@ -21,6 +21,8 @@ SUBSCRIPTION_ID = _RESERVED + "subscriptionId"
 RELATED_TASK = _RESERVED + "related-task"
 TASKS_EXTENSION = _RESERVED + "tasks"
 SKILLS_EXTENSION = _RESERVED + "skills"
+# The capabilities of a client that shows MCP Apps.
+WITH_APPS: dict[str, Any] = {"extensions": {_RESERVED + "ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}}
 # The capabilities of a modern client that takes tasks.
 WITH_TASKS: dict[str, Any] = {"extensions": {TASKS_EXTENSION: {}}}
 

@@ -13,10 +13,11 @@ from trunkline.core.call import Call
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol import envelope
 from trunkline.protocol.envelope import Message, Unreadable
-from trunkline.protocol.errors import NotDelivered, ServerFailure
+from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
 from trunkline.protocol.framing import Oversize
 from trunkline.protocol.revisions import MODERN
 from trunkline.protocol.wire import Fields, fields_of, value_of
+from trunkline.upstream.failure_text import words_of_body
 
 # One timer looks at all deadlines, since a timer for each call would cost more than relaying it.
 _SWEEP = 0.1
@@ -76,13 +77,14 @@ class Connection:
         # Holds the reason, once no more can be sent.
         self.ended: asyncio.Future[str] = self._loop.create_future()
         self._listener = listener
-        self._last_id = 0
+        self._last_id = self._last_handshake_id = 0
         self._sweeping = False
         self._junk = Allowance(5)
         self.last_junk = ""
 
     def settle(self, revision: str) -> None:
         self.revision, self.modern = revision, revision == MODERN
+        self._last_handshake_id = self._last_id
 
     def send(
         self, method: str, params: Fields, meta: Fields, timeout: float | None, call: Call | None = None
@@ -140,11 +142,19 @@ class Connection:
                     self._take(envelope.parse_member(member), origin)
         except Unreadable as problem:
             if problem.is_reply and (request := self.pending.get(problem.id, origin)):
-                self.fail(request, ServerFailure(f"its reply cannot be read: {problem}"))
+                said = self._words_of_error(frame)
+                self.fail(request, ServerFailure(said or f"its reply cannot be read: {problem}"))
             elif (request := self.pending.get(problem.id)) and _is_bare(frame):
                 self.fail(request, ServerFailure('its reply has neither "result" nor "error"'))
             else:
                 self._skip(frame)
+
+    def _words_of_error(self, frame: bytes | Oversize) -> str:
+        """Return what a reply says whose `error` is text, or has another shape than JSON-RPC's."""
+        with suppress(UnicodeDecodeError):
+            if isinstance(frame, bytes) and (error := fields_of(Raw(frame)).get("error")) is not None:
+                return words_of_body(bytes(error), self.secrets)
+        return ""
 
     def _take(self, message: Message, origin: Pending | None) -> None:
         self.replies_heard += message.method is None
@@ -162,10 +172,14 @@ class Connection:
             request.reply.set_result(message.result or {})
 
     def _stray(self, message: Message, origin: Pending | None) -> Pending | None:
-        """Match a reply whose id came back as text, or an error that has none."""
+        """Match a reply whose id came back as text, or one on a request's own stream with no real id."""
         if isinstance(message.id, str) and message.id.isdecimal() and len(message.id) < 20:
             return self.pending.pop(int(message.id), None)
-        if origin is not None and message.error is not None:
+        # A result with the id of an earlier request is that one's, and may be another user's.
+        is_late = (
+            isinstance(message.id, int | float) and self._last_handshake_id < message.id <= self._last_id
+        )
+        if origin is not None and (message.error is not None or not is_late):
             return self.pending.pop(origin.id, None)
         return None
 
@@ -201,7 +215,7 @@ class Connection:
         if timed:
             self._loop.call_later(_SWEEP, self._sweep)
 
-    def fail(self, request: Pending, failure: ServerFailure) -> None:
+    def fail(self, request: Pending, failure: ServerFailure | RpcError) -> None:
         self.pending.pop(request.id, None)
         if not request.reply.done():
             request.reply.set_exception(failure)

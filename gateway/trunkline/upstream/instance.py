@@ -275,9 +275,11 @@ class Instance:
     def _offer(self) -> tuple[dict[str, Any], Any]:
         if sole := self.runtime.sole:
             return self.passed_on(sole.client.capabilities, tasks=False), sole.client.info
+        # Some callers may show apps, and the others pass over a tool's link to one.
         if self.is_common and (self.config.url is None or self.config.transport == "sse"):
-            return {}, None
-        return {**USUAL_OFFER, "roots": {"listChanged": True}} if self.config.roots else USUAL_OFFER, None
+            return revisions.WITH_APPS, None
+        roots = {"roots": {"listChanged": True}} if self.config.roots else {}
+        return {**USUAL_OFFER, **revisions.WITH_APPS, **roots}, None
 
     async def attach(self, run: ServerRun) -> None:
         if self._keeps_snapshot and self._saved is None:

@@ -11,6 +11,7 @@ from typing import Self, cast
 from trunkline.config.launch.prepare import Launch
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol.errors import ServerFailure
+from trunkline.upstream.failure_text import gist_of_output
 from trunkline.upstream.process.reaper import Reaper
 from trunkline.util.descriptors import require_descriptors, shortage
 from trunkline.util.tasks import wait_for_all
@@ -95,7 +96,7 @@ class Child(asyncio.SubprocessProtocol):
     def last_lines(self) -> list[str]:
         # A full tail begins in the middle of a line, and so perhaps of a secret.
         lines = self._text(self._tail).splitlines()[len(self._tail) == _TAIL_BYTES :]
-        return [line[:300] for line in lines if line.strip()][-_TAIL_LINES:]
+        return gist_of_output([line[:300] for line in lines if line.strip()])
 
     def process_exited(self) -> None:
         self._exited.set_result(None)
