@@ -84,7 +84,10 @@ def _object(pairs: Any) -> Document:
     # The last of two equal keys wins, as it does in the clients, unless that would drop a restriction.
     result: Document = {}
     for key, value in pairs:
-        if key in RESTRICTING and result.get(key, value) != value:
+        earlier = result.get(key, value)
+        # A role or a server that is written twice would lose the first one's rules.
+        holds_one = isinstance(earlier, dict) and not RESTRICTING.isdisjoint(earlier)
+        if earlier is not value and earlier != value and (key in RESTRICTING or holds_one):
             raise ValueError(f'"{key}" is written twice in one object, with different values')
         result[key] = value
     return result

@@ -8,7 +8,7 @@ from trunkline.config.conversion import convert, keys_of
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import ServerConfig
-from trunkline.config.typos import RESTRICTING, unknown_keys
+from trunkline.config.typos import RESTRICTING, refuse_restrictions, unknown_keys
 from trunkline.config.variables import caller_inputs, names_caller
 
 SERVER_KEYS = keys_of(ServerConfig) - {"name", "folder", "workspace", "unsupported"}
@@ -50,6 +50,9 @@ def note_unknown(where: str, entry: Document, known: set[str], notes: list[str])
             f'{where}.{min(misplaced)}: has no effect on a server. Use "include" or "exclude" here, '
             'or move it to the top-level "roles".'
         )
+    refuse_restrictions(
+        f"{where}.", entry, unknown, 'Remove it; "include" and "exclude" choose a server\'s tools.'
+    )
     if unknown:
         notes.append(f"{where}: unknown keys are ignored: {', '.join(unknown)}")
 

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from trunkline.config import models
+from trunkline.config.clients.formats import TRUNKLINE
 from trunkline.config.clients.permissions import members
 from trunkline.config.clients.source import Source
 from trunkline.config.conversion import convert, keys_of
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
 from trunkline.config.rates import parse_rate
-from trunkline.config.typos import RESTRICTING, unknown_keys
+from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unknown_keys
 from trunkline.config.variables import look_up, substitute
 
 CONFIG_VERSION = 1
@@ -24,6 +25,7 @@ _SECTIONS: dict[str, type[models.Section]] = {
     "tls": models.TlsConfig,
     "limits": models.Limits,
 }
+_NO_CLIENTS_KEYS = ("arguments", "confirm", "pin", "redact", "toolsets")
 _PATHS = ("searchModel", "auth.keys", "audit.path", "tls.cert", "tls.key")
 
 
@@ -39,6 +41,9 @@ def read_settings(source: Source, notes: list[str]) -> models.Config:
         raise ConfigError(
             f'{min(misplaced)}: has no effect at the top level. Move it to a server, "defaults" or a role.'
         )
+    # A client's file holds that client's own settings too, such as the sandbox for its shell.
+    ours = unknown if source.client is TRUNKLINE else [key for key in unknown if key in _NO_CLIENTS_KEYS]
+    refuse_restrictions("", document, ours, "Remove it; docs/config.md lists the keys.")
     if unknown:
         notes.append(f"unknown keys are ignored: {', '.join(unknown)}")
     written = {key: value for key, value in document.items() if key in SETTING_KEYS and value is not None}
@@ -78,18 +83,24 @@ def _resolve(key: str, value: Any, folder: Path, notes: list[str]) -> Any:
 
 
 def _note_unknown(where: str, written: Document, model: type[models.Section], notes: list[str]) -> None:
-    # Every key of these sections bounds or guards something.
-    if unknown := unknown_keys(f"{where}.", written, keys_of(model), keys_of(model)):
-        notes.append(f"{where}: unknown keys are ignored: {', '.join(unknown)}")
-        if where == "cache":
-            notes.append('cache: the tools to cache are named in a server\'s own "cache", not here')
+    known = keys_of(model)
+    unknown = [key for key in unknown_keys(f"{where}.", written, known, known) if not is_remark(key)]
+    if unknown and where == "cache":
+        notes.append(f"cache: unknown keys are ignored: {', '.join(unknown)}")
+        notes.append('cache: the tools to cache are named in a server\'s own "cache", not here')
+    elif unknown:
+        # No client writes these sections, and each of their keys bounds or guards something.
+        raise ConfigError(
+            f"{where}.{unknown[0]}: unknown key, which this Trunkline would not enforce. "
+            f"Remove it, or write one of: {', '.join(sorted(known))}."
+        )
 
 
 def _check_role(where: str, written: Any, notes: list[str]) -> None:
     role = convert(f"{where}.", written, models.RoleConfig)
-    _note_unknown(where, written, models.RoleConfig, notes)
     if misplaced := {"include", "exclude"}.intersection(written):
         raise ConfigError(f'{where}.{min(misplaced)}: has no effect in a role. Write "allow" or "deny".')
+    _note_unknown(where, written, models.RoleConfig, notes)
     try:
         if role.rate is not None:
             parse_rate(role.rate)

@@ -1,6 +1,8 @@
 """Keys that Trunkline does not know: harmless, unless one was meant to restrict something."""
 
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 from trunkline.config.errors import ConfigError
 
@@ -14,6 +16,21 @@ _LOOKALIKES = frozenset({"audio", "oauth", "rules", "scopes"})
 _REMARKS = frozenset(
     {"comment", "comments", "description", "email", "id", "label", "name", "note", "notes", "owner", "title"}
 )
+
+# Guards that this version does not have. Whoever writes one expects it to hold.
+_ABSENT_GUARDS = ("arguments", "confirm", "pin", "plugins", "readOnly", "redact", "sandbox", "toolsets")
+# A key with one of these among its words sets out to restrict something.
+_RESTRICTING_WORD = re.compile(
+    r"(dis)?allow(ed|list)?|(white|black|block|deny)list(ed)?|den(y|ied)|block(ed)?|ban(ned)?|forbid(den)?"
+    r"|restrict(ed|ions?)?|(in|ex)cluded?|disabled?|hid(e|den)|(read)?only|confirm(ation)?|approval"
+    r"|sandbox(ed)?|pin(ned)?|redact(ed|ion)?|rate(limit)?|limits?|max|quota|expir(es?|y|ation)"
+    r"|roles?|users|groups|permissions?|polic(y|ies)|acl|audit"
+)
+# Keys with such a word that clients write, for things that stay the client's own business.
+_CLIENTS_OWN = frozenset({
+    "allowMCPServers", "alwaysAllow", "approval_policy", "default_tools_approval_mode", "maxSessionTurns",
+    "sandboxEnabled",
+})  # fmt: skip
 
 
 def is_remark(key: str) -> bool:
@@ -33,6 +50,25 @@ def unknown_keys(
                 f'Write "{meant}", or remove it.'
             )
     return unknown
+
+
+def refuse_restrictions(where: str, written: Mapping[str, Any], unknown: Iterable[str], remedy: str) -> None:
+    """Refuse any of the unknown keys that looks meant to restrict something."""
+    for key in unknown:
+        # VS Code's own sandbox makes a server unsupported, which is reported for that server alone.
+        if key in _CLIENTS_OWN or is_remark(key) or (key == "sandbox" and written.get("sandboxEnabled")):
+            continue
+        if key in _ABSENT_GUARDS and not written[key]:
+            continue
+        words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)
+        if (
+            key in _ABSENT_GUARDS
+            or any(_RESTRICTING_WORD.fullmatch(word.lower()) for word in words)
+            or _nearest(key, [guard for guard in _ABSENT_GUARDS if len(guard) > 3])
+        ):
+            raise ConfigError(
+                f"{where}{key}: looks like a restriction, and this Trunkline would not enforce it. {remedy}"
+            )
 
 
 def _nearest(written: str, keys: list[str]) -> str | None:
