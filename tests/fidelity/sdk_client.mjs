@@ -5,10 +5,10 @@ import { createRequire } from "node:module";
 const [tools, mode, target, ...args] = process.argv.slice(2);
 const load = (name) => createRequire(`${tools}/`)(`@modelcontextprotocol/${name}`);
 const v1 = mode === "v1";
-const { Client, StreamableHTTPClientTransport, StdioClientTransport, ...schemas } = Object.assign(
+const { Client, StreamableHTTPClientTransport, SSEClientTransport, StdioClientTransport, ...schemas } = Object.assign(
   {},
   ...(v1
-    ? ["sdk/client/index.js", "sdk/client/streamableHttp.js", "sdk/client/stdio.js", "sdk/types.js"]
+    ? ["sdk/client/index.js", "sdk/client/streamableHttp.js", "sdk/client/sse.js", "sdk/client/stdio.js", "sdk/types.js"]
     : ["client", "client/stdio"]
   ).map(load),
 );
@@ -33,7 +33,7 @@ const report = async (name, values) => (await call(name, values)).structuredCont
 
 await client.connect(
   target.startsWith("http:")
-    ? new StreamableHTTPClientTransport(new URL(target))
+    ? new (target.endsWith("/sse") ? SSEClientTransport : StreamableHTTPClientTransport)(new URL(target))
     : new StdioClientTransport({ command: target, args, env: process.env }),
 );
 const modern = !v1 && client.getProtocolEra() === "modern";

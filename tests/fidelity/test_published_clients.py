@@ -29,6 +29,15 @@ def target(request, gateways):
 
 @pytest.mark.parametrize("mode", ["v1", "legacy", "auto"])
 def test_the_typescript_sdk(target, mode):
+    drive_typescript(target, mode)
+
+
+@pytest.mark.parametrize("mode", ["v1", "legacy"])
+def test_the_typescript_sdk_over_http_and_sse(gateways, mode):
+    drive_typescript([gateways.http(CONFIG).url.replace("/mcp", "/sse")], mode)
+
+
+def drive_typescript(target, mode):
     need("mcp-inspector")  # The SDKs are installed with it, and have no command to look for.
 
     seen = run_node(need("node"), Path(__file__).with_name("sdk_client.mjs"), TOOLS, mode, *target)

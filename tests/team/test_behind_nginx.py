@@ -7,8 +7,11 @@ from types import SimpleNamespace
 
 import aiohttp
 import httpx
+import httpx2
 import psutil
 import pytest
+from mcp import Client
+from mcp.client.sse import sse_client
 
 from tests.support.clients import LEGACY, MODERN, Failure, connect
 from tests.support.polling import eventually
@@ -41,6 +44,17 @@ async def replica_of(client, site):
     parents = [parent.pid for parent in psutil.Process((await client.report("a__inspect"))["pid"]).parents()]
     [replica] = [replica for replica in site.replicas if replica.process.pid in parents]
     return replica
+
+
+async def test_an_sse_clients_messages_reach_the_replica_that_holds_its_stream(site):
+    def trusting(**options):
+        return httpx2.AsyncClient(verify=site.trust, **options)
+
+    url = site.url.replace("/mcp", "/sse")
+    for user in map("user-{}".format, range(8)):
+        transport = sse_client(url, site.team.join(user), httpx_client_factory=trusting)
+        async with Client(transport, mode="legacy") as client:
+            assert (await client.call_tool("a__echo", {"user": user})).structured_content == {"user": user}
 
 
 async def test_killing_a_replica_under_load_fails_only_its_calls_in_flight(site):

@@ -23,6 +23,7 @@ async def visit(url):
         ("2026-07-28", "/mcp", "/mcp", "a__inspect"),
         ("auto", "", "/mcp", "a__inspect"),
         ("auto", "", "/servers/a/mcp", "inspect"),
+        ("auto", "/mcp", "/servers/a/mcp", "inspect"),
     ],
 )
 async def test_the_sdk_finds_the_login_by_itself(
@@ -40,4 +41,5 @@ async def test_the_sdk_finds_the_login_by_itself(
 
     assert result.structured_content["env"] == {"WHO": "grace"}
     [login] = provider.logins.values()
+    assert login["resource"] == origin + endpoint
     assert set(login["scope"].split()) == {"mcp", "groups"}

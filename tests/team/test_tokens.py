@@ -3,12 +3,14 @@ import base64
 import secrets
 import time
 
+import httpx
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
+from tests.robustness.raw_http import HELLO
 from tests.support.polling import eventually
-from tests.team.crew import Team
+from tests.team.crew import Team, bearer
 from trunkline.access import jwks
 from trunkline.access.authenticator import Authenticator
 from trunkline.core.http import HTTPError
@@ -193,3 +195,41 @@ async def test_a_reload_keeps_open_streams_unless_the_audience_changes(gate, tea
     team.change(auth={"jwt": {**provider.config, "audience": "other"}})
     gate.reconfigure(team.config)
     assert gate.current(header(token)) is None
+
+
+@pytest.mark.parametrize(
+    ("audience", "accepted", "refused"),
+    [
+        (
+            "https://g.test",
+            ["/", "/mcp", "/mcp/", "/sse", "/servers/a/mcp"],
+            [".evil/mcp", ":1", "/x", "/x/mcp"],
+        ),
+        ("https://g.test/", ["", "/", "/mcp"], ["//", "/mcp2"]),
+        ("https://g.test/mcp", ["/mcp/", "/sse", "/servers/a/sse"], ["", "/", "/api"]),
+    ],
+)
+def test_the_audience_covers_the_gateways_endpoints_and_no_more(
+    gateways, team, provider, audience, accepted, refused
+):
+    team.change(auth={"jwt": {**provider.config, "audience": audience}})
+    url = gateways.http(team.path).url
+    statuses = [ping(url, provider.token(aud=[7, f"https://g.test{end}"])) for end in accepted + refused]
+    assert statuses == [200] * len(accepted) + [401] * len(refused)
+
+
+def test_a_numeric_user_and_keys_that_have_moved(gateways, team, provider):
+    team.change(auth={"jwt": {**provider.config, "jwksUrl": f"{provider.issuer}/moved"}})
+    url = gateways.http(team.path).url
+    assert [ping(url, provider.token(user, jti=1)) for user in ("a", 42, True, 1.5)] == [200, 200, 401, 401]
+
+
+def test_the_metadata_describes_the_url_that_was_asked_about(gateways, team, provider):
+    team.change(auth={"jwt": {**provider.config, "audience": "https://g.test"}}, publicUrl="https://g.test")
+    metadata = gateways.http(team.path).url.replace("/mcp", "/.well-known/oauth-protected-resource")
+    for path in ("", "/mcp", "/sse", "/servers/a/mcp"):
+        assert httpx.get(metadata + path).json()["resource"] == f"https://g.test{path}"
+
+
+def ping(url, token):
+    return httpx.post(url, json=HELLO, headers=bearer(token), timeout=60).status_code

@@ -24,13 +24,13 @@ def challenge(jwt: JwtConfig | None, base_url: str, path: str, rejection: str | 
 
 
 def metadata(jwt: JwtConfig, base_url: str, path: str) -> dict[str, Any]:
-    """Describe the endpoint at `path`."""
-    endpoint = _url(base_url, path)
-    # A client asks for a token for `resource`, and many providers copy that into the audience.
-    # An audience that is the gateway's own address therefore serves every endpoint below it.
-    covered = f"{endpoint}/".startswith(jwt.audience.rstrip("/") + "/")
+    """Describe the endpoint at `path`, or the whole gateway if that is empty."""
+    resource = _url(base_url, path)
+    # Many providers copy `resource` into the token, and one for the bare host would then be refused.
+    if not path.strip("/") and jwt.audience.rstrip("/") == _url(base_url, "/mcp"):
+        resource = jwt.audience
     return {
-        "resource": jwt.audience if covered else endpoint,
+        "resource": resource,
         "resource_name": "Trunkline",
         "authorization_servers": [jwt.issuer],
         "bearer_methods_supported": ["header"],

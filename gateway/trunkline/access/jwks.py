@@ -22,7 +22,7 @@ TIMEOUT_SECONDS = 5
 
 
 class SigningKeys:
-    """Keeps the last keys it got while the provider is unreachable."""
+    """Fetches the provider's keys, and keeps the last ones while the provider is unreachable."""
 
     def __init__(self, url: str, changed: Callable[[], None]) -> None:
         self.keys: list[jwt.PyJWK] = []
@@ -69,8 +69,17 @@ class SigningKeys:
         self._fetched_at = time.monotonic()
 
     async def _download(self) -> bytes:
-        async with httpx.AsyncClient(verify=system_certificates()) as client:
+        async with httpx.AsyncClient(
+            verify=system_certificates(), follow_redirects=True, event_hooks={"response": [_keep_to_https]}
+        ) as client:
             return (await client.get(self._url)).raise_for_status().content
+
+
+async def _keep_to_https(response: httpx.Response) -> None:
+    """Whoever could change the keys on their way could sign in as anyone."""
+    target = response.url.join(response.headers["location"]) if response.has_redirect_location else None
+    if target and response.url.scheme == "https" and target.scheme != "https":
+        raise ValueError("it redirects from HTTPS to plain HTTP. Give an address that stays on HTTPS.")
 
 
 def _reason(error: Exception) -> str:

@@ -10,6 +10,7 @@ from trunkline.access.identity import Identity, InvalidCredential, UnknownKey
 from trunkline.access.jwks import SigningKeys
 from trunkline.access.roles import is_user_name
 from trunkline.config.models import JwtConfig
+from trunkline.core.http import ENDPOINT_PATH
 
 # Public-key algorithms only: whoever can read a published secret could sign with it.
 _ALGORITHMS = {
@@ -24,13 +25,14 @@ _EXPIRED = "The token has expired."
 _REASONS: dict[type[Exception], str] = {
     jwt.ExpiredSignatureError: _EXPIRED,
     jwt.ImmatureSignatureError: "The token is not valid yet.",
-    jwt.InvalidAudienceError: "The token is meant for another audience.",
     jwt.InvalidIssuerError: "The token comes from another issuer.",
     jwt.MissingRequiredClaimError: "The token lacks an issuer, an audience or an expiry.",
 }
 
 
 class JwtVerifier:
+    """Turns a JWT into the user and roles that it names, if it is genuine and meant for this gateway."""
+
     def __init__(self, config: JwtConfig, keys_changed: Callable[[], None]) -> None:
         self.config = config
         self.signing = SigningKeys(config.jwks_url, keys_changed)
@@ -45,7 +47,12 @@ class JwtVerifier:
             raise InvalidCredential(_REASONS.get(type(error), "The token is not valid.")) from None
         if expires <= time.time():
             raise InvalidCredential(_EXPIRED)
+        audiences = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
+        if not any(isinstance(each, str) and _is_ours(each, self.config.audience) for each in audiences):
+            raise InvalidCredential("The token is meant for another audience.")
         user = _claim(claims, self.config.user_claim)
+        if type(user) is int:
+            user = str(user)
         if not isinstance(user, str) or not is_user_name(user):
             raise InvalidCredential("The token names no usable user.")
         if self.config.user_claim == "email" and claims.get("email_verified") in (False, "false"):
@@ -63,9 +70,14 @@ class JwtVerifier:
                     key.key,
                     algorithms=_ALGORITHMS.get(key.key_type or "", []),
                     issuer=self.config.issuer,
-                    audience=self.config.audience,
                     leeway=CLOCK_SKEW_SECONDS,
-                    options={"require": ["exp"]},
+                    # `verify` checks the audience and the user. The library would refuse numeric ids.
+                    options={
+                        "require": ["exp", "aud"],
+                        "verify_aud": False,
+                        "verify_sub": False,
+                        "verify_jti": False,
+                    },
                 )
             except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError, jwt.InvalidKeyError):
                 continue
@@ -78,6 +90,18 @@ class JwtVerifier:
             # Only scopes are a spaced list. The group "Former admins" is not the role "admins".
             return tuple(roles.split()) if self.config.roles_claim in ("scope", "scp") else (roles,)
         return tuple(role for role in roles if isinstance(role, str)) if isinstance(roles, list) else ()
+
+
+def _is_ours(named: str, audience: str) -> bool:
+    """Tell whether a token's `aud` is the audience, or one of the gateway's endpoints there.
+
+    A client asks for a token for the endpoint's URL, and many providers copy that into `aud`.
+    """
+    audience = audience.removesuffix("/")
+    root = audience.removesuffix("/mcp")
+    return named.removesuffix("/") == audience or (
+        named.startswith(root) and ENDPOINT_PATH.fullmatch(named, len(root)) is not None
+    )
 
 
 def _claim(claims: dict[str, Any], name: str) -> Any:

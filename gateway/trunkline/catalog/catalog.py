@@ -11,7 +11,7 @@ from trunkline.catalog.view import CatalogView
 from trunkline.core.caller import Caller
 from trunkline.core.listing import Items
 from trunkline.observe.log import logger
-from trunkline.protocol.errors import LimitReached, NotDelivered
+from trunkline.protocol.errors import LimitReached, NotDelivered, SessionRequired
 from trunkline.protocol.wire import Fields
 from trunkline.upstream.instance import Instance
 from trunkline.upstream.pool import InstancePool
@@ -92,7 +92,7 @@ class Catalog:
         instances = []
         for server in servers:
             if server.is_personal:
-                with suppress(NotDelivered, LimitReached):
+                with suppress(NotDelivered, LimitReached, SessionRequired):
                     server.instance_for(caller)
             if instance := server.shown_to(caller):
                 instance.lists.recheck(kind, missed=missed)

@@ -63,6 +63,8 @@ class Caller(Struct, eq=False):
 # The one user of a gateway without `auth`.
 EVERYONE = Principal("", None, admin=True)
 MERGED = Endpoint()
+# The `session` of a legacy request that came without one. A modern request has None.
+SESSION_OMITTED = ""
 
 
 def local_caller() -> Caller:

@@ -1,10 +1,13 @@
 """An HTTP request, its response and its refusal, as route handlers see them."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct
 
 Headers = Sequence[tuple[bytes, bytes]]
+# Where MCP is served. The groups are the server, if the endpoint shows only one, and the transport.
+ENDPOINT_PATH = re.compile(r"(?:/servers/(.+))?/(mcp|sse)/?", re.DOTALL)
 
 
 class Request(Struct, gc=False):
@@ -30,3 +33,9 @@ class HTTPError(Exception):
         super().__init__(text)
         self.status = status
         self.headers = headers
+
+
+def require_json(request: Request) -> None:
+    # A web page can send other types to any address without the browser asking first.
+    if not request.headers.get(b"content-type", b"").lower().startswith(b"application/json"):
+        raise HTTPError(415, "Send the header Content-Type: application/json.")

@@ -24,7 +24,6 @@ from trunkline.protocol.errors import (
     let_go,
 )
 from trunkline.protocol.params import refuse_lookalikes
-from trunkline.protocol.revisions import LAST_WITH_BATCHES
 from trunkline.protocol.wire import Fields, text_of, value_of
 
 SHUTTING_DOWN = "The gateway is shutting down."
@@ -147,8 +146,8 @@ class RequestHandler:
 
     async def answer_batch(self, members: list[bytes], context: RequestContext) -> tuple[bytes | None, int]:
         most = self.gateway.config.limits.calls_per_user
-        if context.session is None or context.session.client.revision > LAST_WITH_BATCHES:
-            problem = f"Batches are for protocol {LAST_WITH_BATCHES}, after initialize. Send them singly."
+        if context.session is None:
+            problem = "Batches are for the legacy era, after initialize. Send them singly."
         elif not 0 < len(members) <= most:
             problem = f"A batch holds from 1 to {most} messages (limits.callsPerUser)."
         else:

@@ -4,10 +4,10 @@ import asyncio
 
 from trunkline.catalog.capabilities import describe_gateway
 from trunkline.core.call import Call
-from trunkline.core.caller import Caller
+from trunkline.core.caller import SESSION_OMITTED, Caller
 from trunkline.front.session import Session
 from trunkline.gateway import Gateway
-from trunkline.protocol.errors import INVALID_PARAMS, RpcError
+from trunkline.protocol.errors import INVALID_PARAMS, RpcError, SessionRequired
 from trunkline.protocol.params import required_text
 from trunkline.protocol.revisions import SEVERITY, TRUNKLINE
 from trunkline.protocol.wire import Fields
@@ -37,6 +37,8 @@ async def _set_level(gateway: Gateway, session: Session, call: Call, caller: Cal
 
 
 async def _subscribe(gateway: Gateway, session: Session, call: Call, caller: Caller) -> Fields:
+    if caller.session == SESSION_OMITTED:
+        raise SessionRequired
     await gateway.subscriptions.subscribe(
         session.listener, RESOURCES, uri := required_text(call.params, "uri")
     )

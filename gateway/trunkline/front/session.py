@@ -65,25 +65,29 @@ class Session:
         self.in_flight = InFlightRequests()
         # The channel for what belongs to no request.
         self.stream: SessionChannel | None = None
+        # True for HTTP+SSE, whose session cannot move to another stream or replica.
+        self.ends_with_stream = False
         self.last_used = monotonic()
         self._held: list[bytes] = []
         self._questions: dict[Any, tuple[asyncio.Future[Fields], SessionChannel]] = {}
 
     @classmethod
     def initialize(cls, id: str, caller: Caller, params: Fields) -> "Session":
+        session = cls(id, caller, NEWEST_LEGACY, {}, None)
+        session.introduce(params)
+        return session
+
+    def introduce(self, params: Fields) -> None:
+        """Take in what the client says of itself at `initialize`. Raises `RpcError`."""
         wanted, capabilities = text_of(params.get("protocolVersion")), params.get("capabilities")
         if wanted is None:
             raise RpcError(INVALID_PARAMS, f'initialize needs "protocolVersion", such as "{NEWEST_LEGACY}".')
         if len(encode([capabilities, params.get("clientInfo")])) > _LARGEST_INTRODUCTION:
             raise RpcError(INVALID_PARAMS, "capabilities and clientInfo may take 32 KiB together.")
         capabilities = value_of(capabilities)
-        return cls(
-            id,
-            caller,
-            wanted if wanted in LEGACY else NEWEST_LEGACY,
-            capabilities if isinstance(capabilities, dict) else {},
-            value_of(params.get("clientInfo")),
-        )
+        self.client.revision = wanted if wanted in LEGACY else NEWEST_LEGACY
+        self.client.capabilities = capabilities if isinstance(capabilities, dict) else {}
+        self.client.info = value_of(params.get("clientInfo"))
 
     def attach(self, stream: SessionChannel) -> None:
         self.stream, stream.session = stream, self

@@ -41,6 +41,14 @@ class LimitReached(RpcError):
         super().__init__(LIMIT_REACHED, message, data)
 
 
+class SessionRequired(RpcError):
+    """A legacy request came without a session, and asks for something that needs one."""
+
+    def __init__(self) -> None:
+        text = "The Mcp-Session-Id header is missing. Send initialize first, and use the id it gives."
+        super().__init__(INVALID_REQUEST, text)
+
+
 class ServerFailure(Exception):
     """A server gave no answer: it is down, too slow or unreadable. The text says why, without secrets."""
 

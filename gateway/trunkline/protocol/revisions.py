@@ -7,8 +7,8 @@ from trunkline import __version__
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 NEWEST_LEGACY = LEGACY[0]
 MODERN = "2026-07-28"
-# The last with batches, and the last without the `MCP-Protocol-Version` header.
-LAST_WITH_BATCHES = LAST_UNNAMED = "2025-03-26"
+# The last without the `MCP-Protocol-Version` header.
+LAST_UNNAMED = "2025-03-26"
 FIRST_WITH_TASKS = "2025-11-25"
 
 _RESERVED = "io.modelcontextprotocol/"

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from trunkline.config.launch.prepare import caller_inputs
 from trunkline.config.models import ServerConfig
-from trunkline.core.caller import Caller
-from trunkline.protocol.errors import LimitReached, NotDelivered
+from trunkline.core.caller import SESSION_OMITTED, Caller
+from trunkline.protocol.errors import LimitReached, NotDelivered, SessionRequired
 from trunkline.protocol.names import tag_of
 from trunkline.upstream.instance import Instance
 from trunkline.upstream.instance_key import NOBODY
@@ -66,6 +66,8 @@ class InstancePool:
         """Raises `NotDelivered` for a missing header, and `LimitReached` when there is no room."""
         if found := self.running_for(caller):
             return found
+        if self.per_session and caller.session == SESSION_OMITTED:
+            raise SessionRequired
         for name in self.header_names:
             if name not in caller.headers:
                 raise NotDelivered(f"the request has no {name} header, which this server's settings need")

@@ -9,14 +9,14 @@ from urllib.parse import parse_qs
 from trunkline.access.authenticator import Authenticator
 from trunkline.access.challenges import METADATA_PATH, metadata
 from trunkline.config.models import AuthConfig
-from trunkline.core.http import HTTPError, Request, Response
+from trunkline.core.http import ENDPOINT_PATH, HTTPError, Request, Response
 from trunkline.front.console.status import Status, assets
 from trunkline.gateway import Gateway
 from trunkline.protocol import wire
 from trunkline.protocol.errors import ServerFailure
 
 # Whether or not such a server exists: the answer needs no credential.
-_METADATA = re.compile(re.escape(METADATA_PATH) + r"((/servers/.+)?/mcp/?)?")
+_METADATA = re.compile(f"{re.escape(METADATA_PATH)}({ENDPOINT_PATH.pattern}|/)?")
 _HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
 # The page shows servers' text. It never treats that as markup, and the browser would refuse if it did.
 _PAGE_HEADERS = (
@@ -119,7 +119,7 @@ class AdminRoutes:
         auth = self._gateway.config.auth
         if not isinstance(auth, AuthConfig) or auth.jwt is None:
             return _error(404, "This gateway has no identity provider.")
-        path = request.path.removeprefix(METADATA_PATH) or "/mcp"
+        path = request.path.removeprefix(METADATA_PATH)
         return _json(200, metadata(auth.jwt, request.base_url, path))
 
     async def _clear_cache(self, request: Request) -> Response:

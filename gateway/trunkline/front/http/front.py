@@ -1,7 +1,6 @@
 """The HTTP front: listens, lets requests in, and hands each to the part that answers it."""
 
 import asyncio
-import re
 from contextlib import suppress
 from http import HTTPStatus
 from time import monotonic
@@ -12,7 +11,7 @@ from trunkline.access.authenticator import Authenticator
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
 from trunkline.core.caller import MERGED, Caller, Endpoint
-from trunkline.core.http import Headers, HTTPError, Request, Response
+from trunkline.core.http import ENDPOINT_PATH, Headers, HTTPError, Request, Response
 from trunkline.core.loops import VIA_HEADER
 from trunkline.front.handler import SHUTTING_DOWN, RequestHandler
 from trunkline.front.http.admin_routes import AdminRoutes
@@ -21,14 +20,13 @@ from trunkline.front.http.server import tls
 from trunkline.front.http.server.connection import HttpConnection
 from trunkline.front.http.server.exchange import Exchange
 from trunkline.front.http.session_table import SessionTable
+from trunkline.front.http.sse import SseEndpoint
 from trunkline.front.http.streamable import StreamableEndpoint
 from trunkline.observe.log import logger
 from trunkline.protocol import envelope
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LimitReached, RpcError
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
-_ONE_SERVER = re.compile(r"/servers/(.+)/mcp/?", re.DOTALL)
-_MERGED = ("/mcp", "/mcp/")
 # Load balancers probe by address, whatever name the gateway goes by.
 _PROBES = ("/healthz", "/readyz")
 _VIA = VIA_HEADER.lower().encode()
@@ -39,6 +37,8 @@ _REVOKED = "The credential has expired or been revoked."
 
 
 class HttpFront:
+    """Owns the listener and its connections; checks each request's host and credential, and routes it."""
+
     def __init__(self, handler: RequestHandler, host: str, port: int) -> None:
         """Raises `ConfigError`."""
         self._handler = handler
@@ -49,6 +49,7 @@ class HttpFront:
         self._authenticator = Authenticator(gateway.config)
         self._sessions = SessionTable(handler)
         self._streamable = StreamableEndpoint(handler, self._sessions)
+        self._sse = SseEndpoint(handler, self._sessions)
         self._admin_routes = AdminRoutes(gateway, self._authenticator)
         self._tls = tls.Certificate(gateway.config.tls) if gateway.config.tls else None
         self._connections: set[HttpConnection] = set()
@@ -123,11 +124,11 @@ class HttpFront:
                 exchange.extra_headers = _sharing(headers)
                 if request.method == "OPTIONS":
                     return Response(204)
-        endpoint = MERGED
-        if path not in _MERGED:
-            if (found := _ONE_SERVER.fullmatch(path)) is None:
+        endpoint, transport = MERGED, "mcp"
+        if path != "/mcp":
+            if (found := ENDPOINT_PATH.fullmatch(path)) is None:
                 return await self._admin_routes.handle(request)
-            endpoint = Endpoint(found[1])
+            endpoint, transport = Endpoint(found[1]), found[2]
         credential = headers.get(b"authorization")
         principal = self._authenticator.remembered(credential) or await self._authenticator.authenticate(
             credential, request.base_url, path
@@ -142,7 +143,7 @@ class HttpFront:
             raise HTTPError(404, "There is no server of this name.")
         if _VIA in headers:
             self._gateway.runtime.loops.admit(headers[_VIA], caller)
-        return await self._streamable.handle(exchange, caller)
+        return await (self._sse if transport == "sse" else self._streamable).handle(exchange, caller)
 
     def _record(self, exchange: Exchange, outcome: str) -> None:
         """Audit a user's request that is turned away before its body is read."""

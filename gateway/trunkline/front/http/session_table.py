@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class SessionTable:
+    """Holds the sessions of both HTTP transports, and keeps them within the limits."""
+
     def __init__(self, handler: RequestHandler) -> None:
         self._handler = handler
         self._all: dict[str, Session] = {}
@@ -26,29 +28,35 @@ class SessionTable:
         if url := handler.gateway.config.redis:
             from trunkline.front.http import replication
 
-            self._replicator = replication.SessionReplicator(url, handler.gateway, self._drop)
+            self._replicator = replication.SessionReplicator(url, handler.gateway, self.drop)
         self.are_shared = self._replicator is not None
 
     def create(self, caller: Caller, params: Fields) -> Session:
         session = Session.initialize(secrets.token_hex(16), caller, params)
-        self._add(session)
+        self.add(session)
         return session
 
-    def _add(self, session: Session) -> None:
+    def add(self, session: Session) -> None:
         while len(self._all) >= self._handler.gateway.config.limits.sessions:
             oldest = next(iter(max(self._by_user.values(), key=len).values()))
             self._end(oldest, "The session gave way to a newer one (limits.sessions).")
         self._all[session.id] = session
         self._by_user.setdefault(session.user, OrderedDict())[session.id] = session
         self._handler.open(session)
-        if self._replicator:
+        if self._replicator and not session.ends_with_stream:
             self._replicator.track(session)
 
-    def find(self, id: str, caller: Caller) -> Session:
+    def find(self, id: str, caller: Caller, *, ends_with_stream: bool = False) -> Session:
         """Raises a 404 `HTTPError`, for another user's session too."""
         session = self._all.get(id)
-        if session is None or session.user != caller.user or session.endpoint != caller.endpoint:
-            raise HTTPError(404, "The session has ended or is unknown. Send initialize again.")
+        if (
+            session is None
+            or session.user != caller.user
+            or session.endpoint != caller.endpoint
+            or session.ends_with_stream != ends_with_stream
+        ):
+            remedy = "Open a new stream" if ends_with_stream else "Send initialize again"
+            raise HTTPError(404, f"The session has ended or is unknown. {remedy}.")
         self._touch(session)
         return session
 
@@ -57,10 +65,11 @@ class SessionTable:
         replicator = self._replicator
         assert replicator is not None
         if session := self._all.get(id):
-            await replicator.check(session)
+            if not session.ends_with_stream:
+                await replicator.check(session)
         elif (found := await replicator.load(id, caller)) and id not in self._all:
             session, record = found
-            self._add(session)
+            self.add(session)
             await replicator.adopt(session, record)
 
     def _touch(self, session: Session) -> None:
@@ -79,16 +88,16 @@ class SessionTable:
 
     def _end(self, session: Session, reason: str) -> None:
         """End a session on every replica."""
-        self._drop(session, reason)
+        self.drop(session, reason)
         if self._replicator:
             self._replicator.ended.add(session.id)
 
-    def _drop(self, session: Session, reason: str) -> None:
+    def drop(self, session: Session, reason: str) -> None:
         """End a session on this replica."""
         if self._all.get(session.id) is not session:
             return
         del self._all[session.id]
-        if self._replicator:
+        if self._replicator and not session.ends_with_stream:
             self._replicator.forget(session)
         own = self._by_user[session.user]
         del own[session.id]
@@ -107,7 +116,7 @@ class SessionTable:
         long_ago = monotonic() - self._handler.gateway.config.limits.session_idle
         for own in list(self._by_user.values()):
             for session in list(takewhile(lambda session: session.last_used < long_ago, own.values())):
-                self._drop(session, "The session has expired (limits.sessionIdle).")
+                self.drop(session, "The session has expired (limits.sessionIdle).")
         if self._replicator:
             await self._replicator.sweep()
 

@@ -1,17 +1,20 @@
 """Streamable HTTP: what POST, GET and DELETE mean at an MCP endpoint."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
-from trunkline.core.caller import Caller
-from trunkline.core.http import HTTPError, Response
+from trunkline.core.caller import SESSION_OMITTED, Caller
+from trunkline.core.http import HTTPError, Response, require_json
 from trunkline.front.handler import RequestContext, RequestHandler, is_request
 from trunkline.front.http.server.exchange import Exchange
 from trunkline.front.http.session_table import SessionTable
+from trunkline.front.quotas import UserQuota
 from trunkline.front.session import InFlightRequests, Session
 from trunkline.protocol import envelope, errors, revisions
 from trunkline.protocol.envelope import Message, Unreadable
-from trunkline.protocol.errors import RpcError
+from trunkline.protocol.errors import RpcError, SessionRequired
 from trunkline.protocol.wire import Fields, is_object
 
 _LEGACY = {revision.encode() for revision in revisions.LEGACY}
@@ -25,11 +28,14 @@ _STATUS = {
     errors.UNSUPPORTED_VERSION: 400,
     errors.METHOD_NOT_FOUND: 404,
 }
+_MODERN_ONLY = ("subscriptions/listen", "server/discover")
 _ACCEPTED = Response(202)
 _ALLOW = ((b"allow", b"GET, POST, DELETE"),)
 
 
 class StreamableEndpoint:
+    """Tells a request's era, finds its session, and turns the reply into an HTTP response."""
+
     def __init__(self, handler: RequestHandler, sessions: SessionTable) -> None:
         self.in_flight = InFlightRequests()
         self._handler = handler
@@ -53,7 +59,7 @@ class StreamableEndpoint:
 
     async def _get_or_delete(self, exchange: Exchange, caller: Caller) -> Response:
         method, headers = exchange.request.method, exchange.request.headers
-        if method not in ("GET", "DELETE") or b"mcp-session-id" not in headers:
+        if method not in ("GET", "DELETE") or not headers.get(b"mcp-session-id"):
             raise HTTPError(405, "This is an MCP endpoint. POST a JSON-RPC message to it.", _ALLOW)
         session = self._session(exchange, caller)
         if method == "DELETE":
@@ -63,10 +69,6 @@ class StreamableEndpoint:
 
     def _session(self, exchange: Exchange, caller: Caller) -> Session:
         headers = exchange.request.headers
-        if b"mcp-session-id" not in headers:
-            raise HTTPError(
-                400, "The Mcp-Session-Id header is missing. Send initialize first, and use the id it gives."
-            )
         if not _names_legacy(headers):
             raise HTTPError(400, f"A session speaks one of these revisions: {', '.join(revisions.LEGACY)}.")
         caller.session = headers[b"mcp-session-id"].decode("latin-1")
@@ -76,9 +78,7 @@ class StreamableEndpoint:
 
     async def _post(self, exchange: Exchange, caller: Caller) -> Response:
         headers, quota = exchange.request.headers, self._handler.quotas.of(caller.user)
-        # A web page can send other types to any address without the browser asking first.
-        if not headers.get(b"content-type", b"").lower().startswith(b"application/json"):
-            raise HTTPError(415, "Send the header Content-Type: application/json.")
+        require_json(exchange.request)
         if not exchange.is_ready:
             await exchange.receive(quota)
         try:
@@ -86,23 +86,22 @@ class StreamableEndpoint:
         except Unreadable as problem:
             return Response(400, envelope.refusal(problem.id, problem))
         if isinstance(message, list):
-            session = self._session(exchange, caller)
-            context = RequestContext(caller, quota, exchange, session.in_flight, session, headers)
-            frame, code = await self._handler.answer_batch(message, context)
-            return Response(400 if code else 200, frame) if frame else _ACCEPTED
+            return await self._batch(exchange, caller, message, quota)
         meta = envelope.meta_of(message.params or {})
-        if not _names_legacy(headers) or (revisions.VERSION in meta and b"mcp-session-id" not in headers):
+        is_legacy, has_session = _names_legacy(headers), headers.get(b"mcp-session-id")
+        if revisions.VERSION in meta:
+            is_legacy = is_legacy and bool(has_session)
+        elif message.method == "initialize":
+            # Its body negotiates the revision, whatever the header names.
+            is_legacy = True
+        if not is_legacy:
             context = RequestContext(caller, quota, exchange, self.in_flight, None, headers)
             return await self._modern(exchange, message, meta, context)
         if message.method == "initialize" and is_request(message):
-            try:
-                session = exchange.session = self._sessions.create(caller, message.params or {})
-            except RpcError as error:
-                return Response(400, envelope.refusal(message.id, error))
-            caller.session = session.id
-            exchange.extra_headers = (*exchange.extra_headers, (b"mcp-session-id", session.id.encode()))
-        else:
-            session = self._session(exchange, caller)
+            return await self._initialize(exchange, caller, message, quota)
+        if not has_session:
+            return await self._without_session(exchange, caller, message, quota)
+        session = self._session(exchange, caller)
         context = RequestContext(caller, quota, exchange, session.in_flight, session, headers)
         if not is_request(message):
             self._handler.take(message, context)
@@ -110,6 +109,64 @@ class StreamableEndpoint:
         # In the legacy era a broken connection cancels nothing.
         frame, _ = await self._handler.answer(message, meta, context)
         return Response(200, frame) if frame else _ACCEPTED
+
+    async def _initialize(
+        self, exchange: Exchange, caller: Caller, message: Message, quota: UserQuota
+    ) -> Response:
+        params = message.params or {}
+        try:
+            session = exchange.session = self._sessions.create(caller, params)
+        except RpcError as error:
+            return Response(400, envelope.refusal(message.id, error))
+        caller.session = session.id
+        exchange.extra_headers = (*exchange.extra_headers, (b"mcp-session-id", session.id.encode()))
+        context = RequestContext(
+            caller, quota, exchange, session.in_flight, session, exchange.request.headers
+        )
+        frame, _ = await self._handler.answer(message, envelope.meta_of(params), context)
+        return Response(200, frame) if frame else _ACCEPTED
+
+    async def _batch(
+        self, exchange: Exchange, caller: Caller, members: list[bytes], quota: UserQuota
+    ) -> Response:
+        headers = exchange.request.headers
+        if len(members) == 1:
+            with suppress(Unreadable):
+                if (only := envelope.parse_member(members[0])).method == "initialize" and is_request(only):
+                    response = await self._initialize(exchange, caller, only, quota)
+                    return Response(response.status, response.body and b"[%b]" % response.body)
+        if not _names_legacy(headers):
+            raise HTTPError(400, f"Batches are for the revisions {', '.join(revisions.LEGACY)}. Send singly.")
+        if not headers.get(b"mcp-session-id"):
+            return await self._without_session(exchange, caller, members, quota)
+        session = self._session(exchange, caller)
+        context = RequestContext(caller, quota, exchange, session.in_flight, session, headers)
+        frame, code = await self._handler.answer_batch(members, context)
+        return Response(400 if code else 200, frame) if frame else _ACCEPTED
+
+    async def _without_session(
+        self, exchange: Exchange, caller: Caller, message: Message | list[bytes], quota: UserQuota
+    ) -> Response:
+        """Serve a legacy request as a stateless server would: as a new client without capabilities."""
+        servers, headers = self._handler.gateway.catalog.visible(caller), exchange.request.headers
+        if (servers and all(server.per_session for server in servers)) or _needs_session(message):
+            return Response(400, envelope.refusal(getattr(message, "id", None), SessionRequired()))
+        caller.session = SESSION_OMITTED
+        revision = headers.get(b"mcp-protocol-version", _UNNAMED).decode()
+        session = Session(secrets.token_hex(16), caller, revision, {}, None)
+        context = RequestContext(caller, quota, exchange, session.in_flight, session, headers)
+        try:
+            if isinstance(message, list):
+                frame, code = await self._handler.answer_batch(message, context)
+            elif is_request(message):
+                frame, code = await self._handler.answer(
+                    message, envelope.meta_of(message.params or {}), context
+                )
+            else:
+                return _ACCEPTED
+        finally:
+            session.end("The request has ended.")
+        return Response(400 if code == errors.INVALID_REQUEST else 200, frame) if frame else _ACCEPTED
 
     async def _modern(
         self, exchange: Exchange, message: Message, meta: Fields, context: RequestContext
@@ -146,6 +203,10 @@ class StreamableEndpoint:
             del session.in_flight.tasks[exchange.task]
             session.detach(exchange)
         return Response(200)
+
+
+def _needs_session(message: Message | list[bytes]) -> bool:
+    return isinstance(message, Message) and (message.method is None or message.method in _MODERN_ONLY)
 
 
 def _names_legacy(headers: dict[bytes, bytes]) -> bool:

@@ -281,7 +281,7 @@ class HttpConnection(asyncio.Protocol):
         self.exchanges.popleft()
         self._deadline = monotonic() + (_PATIENCE if exchange.complete else _LINGER)
         if self._full:
-            self._owe(exchange.quota)
+            self.count_unsent(exchange.quota)
         if exchange.keep_alive:
             self._answering = False
             if self.exchanges or self._paused:
@@ -308,7 +308,10 @@ class HttpConnection(asyncio.Protocol):
         self._settle_debt()
         self._loop.call_soon(self._answer_next)
 
-    def _owe(self, quota: UserQuota | None) -> None:
+    def count_unsent(self, quota: UserQuota | None) -> None:
+        """Count what a slow client has left unread against its user, until it catches up."""
+        if not self._full:
+            return
         self._debtor = self._debtor or quota
         if self._debtor:
             self._debtor.hold(self, self.unsent())
@@ -330,7 +333,7 @@ class HttpConnection(asyncio.Protocol):
     def sweep(self, now: float) -> None:
         """Drop a client that has stopped sending or reading."""
         if self._full:
-            self._owe(self.exchanges[0].quota if self.exchanges else None)
+            self.count_unsent(self.exchanges[0].quota if self.exchanges else None)
             if self.unsent() < self._last_unsent or not self._last_unsent:
                 self._deadline = now + _PATIENCE
             self._last_unsent = self.unsent()

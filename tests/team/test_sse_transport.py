@@ -1,0 +1,141 @@
+"""The HTTP+SSE transport keeps the rules that Streamable HTTP keeps."""
+
+import asyncio
+import json
+from contextlib import asynccontextmanager
+
+import httpx
+import psutil
+import pytest
+from mcp import Client
+from mcp.client.sse import sse_client
+from mcp.types import ElicitResult
+
+from tests.support.clients import ANSWERS
+from tests.support.polling import eventually
+from tests.support.scripted import entry
+from tests.team.crew import ROLES, Team
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def team(tmp_path):
+    servers = {"a": entry(), "own": entry(scope="session")}
+    return Team(tmp_path, servers, roles={**ROLES, "echoer": {"allow": ["a__echo"]}})
+
+
+class Stream:
+    """A client of the transport, written by hand."""
+
+    def __init__(self, http, response):
+        self.http, self._lines = http, response.aiter_lines()
+        self.address = None
+
+    async def data(self):
+        """Return the next event's data, or None at the stream's end."""
+        async for line in self._lines:
+            if line.startswith("data: ") and "list_changed" not in line:
+                return line[6:]
+        return None
+
+    async def send(self, name, headers=None, meta=None, **arguments):
+        params = {"name": name, "arguments": arguments, "_meta": meta or {}}
+        message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        return (await self.http.post(self.address, json=message, headers=headers)).status_code
+
+    async def call(self, name, **arguments):
+        assert await self.send(name, **arguments) == 202
+        return json.loads(await self.data())
+
+
+@asynccontextmanager
+async def stream(gateway, headers):
+    origin = gateway.url.removesuffix("/mcp")
+    async with (
+        httpx.AsyncClient(base_url=origin, headers=headers, timeout=60, trust_env=False) as http,
+        http.stream("GET", "/sse") as response,
+    ):
+        assert response.status_code == 200
+        opened = Stream(http, response)
+        opened.address = await opened.data()
+        yield opened
+
+
+@pytest.mark.parametrize(("mode", "path", "tool"), [("legacy", "", "a__ask"), ("auto", "/servers/a", "ask")])
+async def test_the_python_sdk_calls_and_is_asked(gateways, team, mode, path, tool):
+    async def elicit(*_):
+        return ElicitResult(**ANSWERS["form"])
+
+    headers = team.join("alice")
+    url = gateways.http(team.path).url.replace("/mcp", f"{path}/sse")
+    async with Client(sse_client(url, headers), mode=mode, elicitation_callback=elicit) as client:
+        assert tool in [each.name for each in (await client.list_tools()).tools]
+        assert (await client.call_tool(tool)).structured_content["answer"] == ANSWERS["form"]
+
+
+async def test_sign_in_roles_and_audit_hold(gateways, team):
+    alice, bob = team.join("alice", "echoer"), team.join("bob")
+    gateway = gateways.http(team.path)
+    async with stream(gateway, alice) as opened:
+        assert (await opened.http.get("/sse", headers={"Authorization": ""})).status_code == 401
+        assert (await opened.http.get("/servers/own/sse")).status_code == 404
+        assert (await opened.http.post("/sse", json={})).status_code == 405
+        assert (await opened.http.post(opened.address, content="{}")).status_code == 415
+        assert await opened.send("a__echo", {"Authorization": ""}) == 401
+        assert await opened.send("a__echo", bob) == 404
+        elsewhere = {"Mcp-Session-Id": opened.address.partition("=")[2]}
+        assert (await opened.http.get("/mcp", headers=elsewhere)).status_code == 404
+
+        assert (await opened.call("a__count"))["error"]["code"] == -32602
+        assert (await opened.call("a__echo", x=1))["result"]["structuredContent"] == {"x": 1}
+        assert {line["user"] for line in await team.audited(3)} == {"alice"}
+
+        team.revoke("alice")
+        assert await opened.data() is None
+
+
+async def test_the_session_and_its_servers_end_with_the_stream(gateways, team):
+    alice = team.join("alice")
+    gateway = gateways.http(team.path)
+    async with stream(gateway, alice) as other:
+        async with stream(gateway, alice) as opened:
+            pid = (await opened.call("own__inspect"))["result"]["structuredContent"]["pid"]
+        await eventually(lambda: not psutil.pid_exists(pid))
+        other.address = opened.address
+        assert await other.send("a__echo") == 404
+
+
+async def test_streams_count_as_sessions(gateways, team):
+    team.change(limits={"sessions": 1})
+    alice = team.join("alice")
+    gateway = gateways.http(team.path)
+    async with stream(gateway, alice) as older, stream(gateway, alice) as newer:
+        assert await older.data() is None
+        assert "result" in await newer.call("a__echo")
+
+
+async def test_a_stream_whose_unread_replies_fill_its_users_room_is_dropped(gateways, team):
+    team.change(limits={"bufferMegabytes": 8, "messageMegabytes": 4})
+    alice = team.join("alice")
+    async with stream(gateways.http(team.path), alice) as opened:
+        for sent in range(1, 100):
+            if (status := await opened.send("a__big", size=2**21)) == 404:
+                break
+            await team.audited(sent) if status == 202 else await asyncio.sleep(0.1)
+    assert status == 404
+
+
+async def test_a_call_under_way_is_answered_before_the_gateway_stops(gateways, team):
+    alice = team.join("alice")
+    gateway = gateways.http(team.path)
+    async with stream(gateway, alice) as opened:
+        await opened.call("a__progress", meta={"progressToken": 1}, steps=2, pause=0.3)
+        gateway.process.terminate()
+        events = [json.loads(data) async for data in _rest(opened)]
+    assert not events[-1]["result"].get("isError")
+
+
+async def _rest(opened):
+    while data := await opened.data():
+        yield data
