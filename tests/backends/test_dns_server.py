@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 from mcp import Client, stdio_client
 from mcp.server.mcpserver.exceptions import ToolError
 
-from tests.backends.running import ERAS, answer, in_process, on_stdio, refusal
+from tests.backends.running import BACKEND, ERAS, answer, in_process, on_stdio, refusal
+from tests.support.clients import connect
 from tests.support.dns import NEGATIVE_TTL, DnsServer
+from tests.support.polling import eventually
+from trunkline_backends.dns import cache
 from trunkline_backends.dns.question import parse_question
 
 pytestmark = pytest.mark.anyio
@@ -139,7 +142,7 @@ async def test_an_absence_holds_for_the_negative_ttl(zone, client):
         NEGATIVE_TTL,
     )
     zone.soa = None
-    assert await look_up(client, "gone.test") == ("No such name: gone.test", 0)
+    assert await look_up(client, "other.test") == ("No such name: other.test", 0)
 
 
 async def test_a_failure_is_never_cacheable(zone, client):
@@ -208,6 +211,15 @@ async def test_hackertarget_errors_are_errors(api, reply, told):
         assert told in await refusal(client, "dns_lookup", domain="example.test")
 
 
+async def test_hackertarget_says_which_types_it_cannot_tell(api):
+    api.reply = 200, "A : 192.0.2.1"
+    async with Client(on_stdio(*api.arguments, env={"no_proxy": "*"})) as client:
+        assert "cannot tell" in await refusal(client, "dns_lookup", domain="example.test", types=["CAA"])
+        text, _ = await look_up(client, "example.test", "A", "SRV")
+        assert text.startswith("A : 192.0.2.1\n") and "cannot tell whether there are SRV records" in text
+        assert (await look_up(client, "example.test", "MX"))[0] == "example.test has no records of type MX"
+
+
 async def test_the_api_key_is_not_logged(api, tmp_path):
     api.reply = 200, "A : 192.0.2.1"
     server = on_stdio(*api.arguments, env={"HACKERTARGET_API_KEY": "hush-hush"})
@@ -216,3 +228,45 @@ async def test_the_api_key_is_not_logged(api, tmp_path):
             assert await answer(client, "dns_lookup", domain="example.test") == "A : 192.0.2.1"
     assert api.asked[1]["apikey"] == "hush-hush"
     assert "hush-hush" not in (tmp_path / "log").read_text()
+
+
+async def test_alone_it_asks_once_for_each_name_and_type(zone):
+    zone.faults["example.test", "TXT"] = SERVFAIL
+    async with Client(on_stdio("dns", "--resolver", zone.address)) as client:
+        assert await look_up(client, "example.test", "A") == ("A : 192.0.2.1", 300)
+        text, left = await look_up(client, "https://EXAMPLE.test./x", "a")
+        assert text == "A : 192.0.2.1" and 240 < left < 300
+        await look_up(client, "example.test", "MX", "A", "TXT")
+        del zone.faults["example.test", "TXT"]
+        assert "failed" not in (await look_up(client, "example.test", "MX", "A", "TXT"))[0]
+    assert zone.queries["example.test", "A"] == zone.queries["example.test", "MX"] == 1
+
+
+async def test_a_kept_answer_ends_with_its_ttl(zone, client):
+    zone.add("brief.test", "A", "192.0.2.1", ttl=1)
+    await look_up(client, "brief.test", "A")
+    zone.add("brief.test", "A", "192.0.2.2")
+
+    async def is_renewed():
+        return (await look_up(client, "brief.test", "A"))[0] == "A : 192.0.2.2"
+
+    await eventually(is_renewed)
+
+
+async def test_the_oldest_answers_give_way(zone, client, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_ANSWERS", 2)
+    for name in "abcca":
+        await look_up(client, f"{name}.test", "A")
+    assert [zone.queries[f"{name}.test", "A"] for name in "abc"] == [2, 1, 1]
+
+
+@pytest.mark.parametrize("how", ["bundled", "command"])
+async def test_behind_the_gateway_it_keeps_nothing_itself(gateways, zone, how):
+    args = ["--resolver", zone.address]
+    server = {"bundled": "dns", "args": args, "cache": {}}
+    if how == "command":
+        server = {"command": BACKEND[0], "args": [*BACKEND[1:], "dns", *args]}
+    async with connect(gateways.stdio({"mcpServers": {"dns": server}})) as client:
+        for name in ("example.test", "EXAMPLE.test"):
+            await client.report("dns__dns_lookup", domain=name, types=["A"])
+    assert zone.queries["example.test", "A"] == 2

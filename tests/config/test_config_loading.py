@@ -183,7 +183,7 @@ def test_plain_json_loads_no_other_parser(tmp_path):
     run = subprocess.run(
         [sys.executable, "-c", code, save(tmp_path / "a.json", "a")], capture_output=True, check=True
     )
-    assert not {b"json5", b"tomllib", b"tomlkit", b"dotenv"} & set(run.stdout.split())
+    assert not {b"json5", b"tomllib", b"tomlkit"} & set(run.stdout.split())
 
 
 @pytest.mark.parametrize(

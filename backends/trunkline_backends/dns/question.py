@@ -20,6 +20,8 @@ _NAME = re.compile(r"(\*\.)?([a-z0-9_-]+\.)+")
 
 @dataclass(frozen=True)
 class Question:
+    """A name in its canonical form, and the record types that are wanted for it."""
+
     # In ASCII and lower case, without the final dot.
     name: str
     types: tuple[str, ...]

@@ -17,30 +17,27 @@ from trunkline_backends.dns.question import Question
 _TIMEOUT = 5
 
 
-async def ask_resolver(address: tuple[str, int] | None, question: Question) -> Answer:
+async def ask_resolver(address: tuple[str, int] | None, question: Question) -> dict[str, Answer]:
     """Ask the resolver at `address`, or else the system's, for all of a question's types at once."""
     resolver = _resolver(address)
     name = dns.name.from_text(question.name)
     outcomes = await asyncio.gather(*(_ask(resolver, name, kind) for kind in question.types))
-    failures = {kind: why for kind, why in zip(question.types, outcomes, strict=True) if isinstance(why, str)}
-    replies = [reply for reply in outcomes if isinstance(reply, Message)]
-    if not replies:
-        raise ToolError(f"The lookup of {question.name} failed: {outcomes[0]}. Try again later.")
+    return dict(zip(question.types, map(_answer, outcomes), strict=True))
 
-    # An alias comes with every reply, and is shown once.
-    sets = [rrset for reply in replies for rrset in reply.answer]
-    records = dict.fromkeys(
+
+def _answer(reply: Message | str) -> Answer:
+    if isinstance(reply, str):
+        return Answer([], 0, failure=reply)
+    records = [
         Record(name=rrset.name.to_text(omit_final_dot=True), type=rrset.rdtype.name, value=item.to_text())
-        for rrset in sets
+        for rrset in reply.answer
         for item in rrset
-    )
-    missing = [reply for reply in replies if reply.rcode() == dns.rcode.NXDOMAIN]
-    return Answer(
-        records=list(records),
-        ttl=min([rrset.ttl for rrset in sets] + [*map(_negative_ttl, missing if sets else replies)]),
-        exists=bool(sets) or len(missing) < len(replies),
-        failures=failures,
-    )
+    ]
+    exists = reply.rcode() != dns.rcode.NXDOMAIN
+    ttls = [rrset.ttl for rrset in reply.answer]
+    if not (records and exists):
+        ttls.append(_negative_ttl(reply))
+    return Answer(records, min(ttls), exists)
 
 
 def _resolver(address: tuple[str, int] | None) -> dns.asyncresolver.Resolver:

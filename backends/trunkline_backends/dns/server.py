@@ -4,7 +4,6 @@ import argparse
 import os
 import socket
 import sys
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from typing import Annotated
@@ -15,11 +14,13 @@ from mcp.types import CallToolResult, ToolAnnotations
 from pydantic import Field
 
 from trunkline_backends.basics import VERSION
-from trunkline_backends.dns.answer import Answer, Lookup, to_result
-from trunkline_backends.dns.question import USUAL_TYPES, Question, parse_question
+from trunkline_backends.dns.answer import Lookup, Provider, to_result
+from trunkline_backends.dns.question import USUAL_TYPES, parse_question
 from trunkline_backends.dns.resolver import ask_resolver
 
 _API_URL = "https://api.hackertarget.com/dnslookup/"
+# The gateway sets this for every server that it starts.
+_GATEWAY_VARIABLE = "TRUNKLINE_VIA"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -38,10 +39,18 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--api-url", metavar="URL", type=_web_address, help=f"HackerTarget's endpoint (default: {_API_URL})"
     )
+    parser.add_argument(
+        "--no-cache", action="store_true", help="keep no answers, as when a gateway starts the server"
+    )
 
 
 def build(options: argparse.Namespace) -> MCPServer:
     ask = _provider(options)
+    # A second cache behind the gateway's would outlast its refreshes and `trunkline cache clear`.
+    if not (options.no_cache or _GATEWAY_VARIABLE in os.environ):
+        from trunkline_backends.dns.cache import AnswerCache
+
+        ask = AnswerCache(ask).ask
     server = MCPServer("dns", version=VERSION)
 
     @server.tool(annotations=ToolAnnotations(read_only_hint=True, open_world_hint=True))
@@ -60,7 +69,7 @@ def build(options: argparse.Namespace) -> MCPServer:
     return server
 
 
-def _provider(options: argparse.Namespace) -> Callable[[Question], Awaitable[Answer]]:
+def _provider(options: argparse.Namespace) -> Provider:
     # An option that was ignored would send queries somewhere other than where its writer meant.
     if options.provider == "system":
         if options.api_url:

@@ -1,5 +1,6 @@
 """The `${…}` references that a value may hold."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -129,13 +130,16 @@ def env_file_path(name: str, folder: str, workspace: str | None) -> Path:
 
 def read_text(path: Path, key: str) -> str:
     try:
-        return path.read_text("utf-8-sig")
+        data = path.read_bytes()
+        # PowerShell's `>` writes UTF-16.
+        return re.sub(r"\r\n?", "\n", data.decode(json.detect_encoding(data)))
     except OSError as error:
         raise ConfigError(
             f"{key}: {path} cannot be read ({error.strerror}). Create it, or correct the path."
         ) from None
-    except ValueError:
-        raise ConfigError(f"{key}: {path} is not UTF-8. Save it as UTF-8.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{key}: {path}, line {line}, is not UTF-8. Save it as UTF-8.") from None
 
 
 def _carried(variable: str) -> str | None:

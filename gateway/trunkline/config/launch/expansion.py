@@ -1,6 +1,5 @@
 """Fills in the variables of one server's settings, for one caller."""
 
-import io
 import os
 from collections.abc import Mapping
 
@@ -9,7 +8,7 @@ from trunkline.config.launch.caller_values import Place, as_data
 from trunkline.config.launch.commands import WINDOWS, runs_a_shell
 from trunkline.config.launch.environment import is_basic
 from trunkline.config.models import ServerConfig
-from trunkline.config.variables import Reference, env_file_path, look_up, names_caller, read_text, substitute
+from trunkline.config.variables import Reference, env_file_path, look_up, names_caller, substitute
 
 
 class Expansion:
@@ -39,7 +38,7 @@ class Expansion:
         }
 
     def _read_env_file(self, template: str) -> None:
-        from dotenv import dotenv_values
+        from trunkline.config.launch.env_file import read_env_file
 
         path = env_file_path(
             self._fill("envFile", template, "path"), self._server.folder, self._server.workspace
@@ -47,11 +46,9 @@ class Expansion:
         if self.problems:
             return
         try:
-            values = dotenv_values(stream=io.StringIO(read_text(path, "envFile")), interpolate=False)
+            self.env = read_env_file(path)
         except ConfigError as error:
             self.problems.append(str(error))
-        else:
-            self.env = {name: value for name, value in values.items() if value is not None}
 
     def _fill(self, key: str, template: str, place: Place) -> str:
         def value_of(reference: Reference) -> str:
