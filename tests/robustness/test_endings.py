@@ -41,7 +41,7 @@ async def test_no_descendant_outlives_the_gateway(gateways, ending):
         gateway.process.stdin.close()
     else:
         gateway.process.send_signal(getattr(signal, ending))
-    assert await exit_code(gateway) == {"SIGKILL": -9, "SIGHUP": -1}.get(ending, 0)
+    assert await exit_code(gateway) == (-9 if ending == "SIGKILL" else 0)
     await ended(*family)
     assert "Traceback" not in gateway.log
 

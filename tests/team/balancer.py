@@ -22,7 +22,7 @@ def certify(folder):
 def nginx(folder, port, replica_ports):
     site = (ROOT / "deploy" / "nginx.conf").read_text()
     changes = {"listen 443": f"listen 127.0.0.1:{port}", "/etc/trunkline/tls": str(folder)}
-    changes |= {f":{old};": f":{new};" for old, new in zip((8001, 8002), replica_ports, strict=True)}
+    changes |= {f":{old} ": f":{new} " for old, new in zip((8001, 8002), replica_ports, strict=True)}
     for old, new in changes.items():
         assert old in site
         site = site.replace(old, new)

@@ -119,6 +119,44 @@ async def test_killing_a_replica_under_load_fails_only_its_calls_in_flight(site)
     assert set(tokens.values()) == {1}
 
 
+async def test_a_rolling_restart_fails_no_call(site, gateways):
+    done, failures = Counter(), []
+
+    async def load(user, client):
+        while True:
+            try:
+                assert await client.report("a__echo", user=user) == {"user": user}
+            except (AssertionError, Failure, ConnectionError, aiohttp.ClientError) as failure:
+                failures.append(failure)
+            done[user] += 1
+
+    async def everyone_calls():
+        goal = {user: done[user] + 10 for user in users}
+        await eventually(lambda: all(done[user] >= goal[user] for user in users), 60)
+
+    def restart(replica):
+        replica.stop()
+        port = httpx.URL(replica.url).port
+        gateways.http(site.team.path, port, env={"TRUNKLINE_SECRET": "s" * 64})
+        return f"http://127.0.0.1:{port}/readyz"
+
+    users = [f"user-{number}" for number in range(12)]
+    async with AsyncExitStack() as stack, httpx.AsyncClient() as http:
+
+        async def is_ready(url):
+            return (await http.get(url)).status_code == 200
+
+        for number, user in enumerate(users):
+            revision, headers = (LEGACY, MODERN)[number % 2], site.team.join(user)
+            client = await stack.enter_async_context(connect(site.url, revision, headers=headers))
+            client.spawn(load(user, client))
+        for replica in site.replicas:
+            await everyone_calls()
+            await eventually(functools.partial(is_ready, await asyncio.to_thread(restart, replica)))
+        await everyone_calls()
+        assert not failures, f"{len(failures)} of {done.total()} calls failed, as with {failures[0]}"
+
+
 async def test_a_user_stays_on_one_replica_whatever_their_credential(site, provider):
     for user in ("ada", "bob", "eve"):
         homes = set()

@@ -116,8 +116,8 @@ def _key(entry: KeyEntry) -> Key:
     elif entry.get("expires") is not None:
         try:
             moment = datetime.fromisoformat(entry["expires"])
-            expires = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-        except (TypeError, ValueError):
+            expires = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()
+        except (TypeError, ValueError, OverflowError):
             problem = '"expires" is not a time. Write it as in "2030-12-31T18:00:00Z"'
     return Key(fields.user, fields.roles, fields.sha256, fields.created, expires, problem)
 

@@ -13,6 +13,7 @@ from trunkline.config.launch.prepare import caller_inputs
 from trunkline.config.models import Config
 from trunkline.core.caller import local_caller
 from trunkline.core.listing import KINDS
+from trunkline.core.loops import reported_loop
 from trunkline.gateway import Gateway
 from trunkline.protocol.wire import fields_of, text_of
 from trunkline.upstream.instance import Instance
@@ -95,7 +96,7 @@ def _own_tool_names(server: InstancePool) -> list[str]:
 
 async def _examine(gateway: Gateway, server: InstancePool) -> Report:
     instance = server.instance_for(local_caller())
-    error = await await_start(instance)
+    error = await await_start(instance) or reported_loop(instance.lifecycle.stderr())
     if error or instance.listing is None:
         return Report(server.name, "failed", error, instance.lifecycle.stderr(), remedy(error or ""))
     server_catalogs = {

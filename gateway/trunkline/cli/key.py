@@ -1,10 +1,12 @@
 """`trunkline key`: add, list and revoke the team's API keys."""
 
 import argparse
+import math
 import sys
+from datetime import UTC, datetime, timedelta
 
 from trunkline.access.key_admin import add_key, key_file, revoke_keys
-from trunkline.access.keys import read_keys
+from trunkline.access.keys import Key, read_keys
 from trunkline.config.load import load_config
 
 
@@ -18,11 +20,20 @@ def run(args: argparse.Namespace) -> int:
         print(f"Revoked {count} {'key' if count == 1 else 'keys'} of {args.user}.", file=sys.stderr)
     else:
         rows = [
-            (key.user, ",".join(key.roles), f"{key.created:%Y-%m-%d %H:%M}")
+            (key.user, ",".join(key.roles), f"{key.created:%Y-%m-%d %H:%M}  {_validity(key)}".rstrip())
             for key in read_keys(key_file(config))
         ]
         _print_table([("USER", "ROLES", "CREATED (UTC)"), *sorted(rows)])
     return 0
+
+
+def _validity(key: Key) -> str:
+    if key.problem:
+        return f"not accepted: {key.problem}"
+    if key.expires == math.inf:
+        return ""
+    end = datetime.fromtimestamp(0, UTC) + timedelta(seconds=int(key.expires))
+    return f"{'expired' if end <= datetime.now(UTC) else 'expires'} {end:%Y-%m-%d %H:%M}"
 
 
 def _print_table(rows: list[tuple[str, str, str]]) -> None:

@@ -15,6 +15,7 @@ listens can be reached again, so the others send nothing unless one that listens
 """
 
 import hashlib
+import logging
 import os
 import re
 from collections.abc import Iterable
@@ -26,6 +27,8 @@ from trunkline.config.errors import ConfigError
 from trunkline.core.caller import Caller
 from trunkline.core.http import HTTPError
 
+logger = logging.getLogger("trunkline")
+
 VIA_VARIABLE = "TRUNKLINE_VIA"
 VIA_HEADER = "Trunkline-Via"
 
@@ -35,12 +38,16 @@ _DEEPEST = 8
 _LONGEST_HEADER = 2048
 # How long a calling gateway is remembered after its last request or open stream.
 _REMEMBERED_SECONDS = 5.0
+_LOG_EVERY = 60.0
 _MOST_CALLERS = 256
 _HOP = re.compile(r"([0-9a-f]{16})=([\w.~%-]{0,120})", re.ASCII)
+_STARTS_LOOP = "gateways start each other in a loop: "
 _REMEDY = "Remove one of these entries, or point it at a single server's /servers/NAME/mcp."
 
 
 class _Hop(NamedTuple):
+    """One gateway's use of one of its servers."""
+
     id: str
     # Percent-encoded, and only for the error's text.
     label: str
@@ -66,6 +73,11 @@ def _describe(path: Iterable[_Hop]) -> str:
     return " -> ".join(unquote(hop.label) for hop in path)
 
 
+def reported_loop(lines: Iterable[str]) -> str | None:
+    """Return the loop that a gateway further down has logged in these lines, if any."""
+    return next((line[line.index(_STARTS_LOOP) :] for line in lines if _STARTS_LOOP in line), None)
+
+
 class LoopDetector:
     """Knows the hops that lead to this gateway, and refuses those that lead back to it."""
 
@@ -77,6 +89,7 @@ class LoopDetector:
         self._ancestors, self._listening_ancestors = _parse(by_file), _parse(by_id)
         self._hops: dict[str, _Hop] = {}
         self._servers: dict[str, str] = {}
+        self._quiet_until = 0.0
         # By a calling gateway's own hop: when it was last heard, as whom, and the paths that it named.
         self._callers: dict[str, tuple[float, Caller, list[_Path]]] = {}
 
@@ -88,10 +101,8 @@ class LoopDetector:
         files = [each.id[:8] for each in self._ancestors]
         # Beneath a config that already runs twice, configs that all name each other would multiply.
         if hop in self._ancestors or len(set(files)) < len(files) or len(files) >= _DEEPEST:
-            raise ConfigError(
-                f"not started, since gateways start each other in a loop: "
-                f"{_describe((*self._ancestors, hop))}. Remove one of these entries"
-            )
+            loop = _describe((*self._ancestors, hop))
+            raise ConfigError(f"not started, since {_STARTS_LOOP}{loop}. Remove one of these entries")
         return f"{_format((*self._ancestors, hop))};{_format(self._own_path(server))}"
 
     def header_for(self, server: str) -> str:
@@ -117,8 +128,7 @@ class LoopDetector:
         for path in paths:
             for place, hop in enumerate(path):
                 if hop.id in self._servers and caller.sees(self._servers[hop.id]):
-                    loop = _describe((*path[place:], hop))
-                    raise HTTPError(508, f"Gateways call each other in a loop: {loop}. {_REMEDY}")
+                    self._refuse((*path[place:], hop))
         if paths:
             sender = paths[-1][-1].id
             if self._callers.pop(sender, None) is None and len(self._callers) >= _MOST_CALLERS:
@@ -130,6 +140,13 @@ class LoopDetector:
         path = _parse(header[-_LONGEST_HEADER:].decode(errors="replace"))
         if path and (heard := self._callers.get(path[-1].id)):
             self._callers[path[-1].id] = monotonic(), *heard[1:]
+
+    def _refuse(self, loop: _Path) -> None:
+        text = f"Gateways call each other in a loop: {_describe(loop)}. {_REMEDY}"
+        if monotonic() >= self._quiet_until:
+            self._quiet_until = monotonic() + _LOG_EVERY
+            logger.error("%s", text)
+        raise HTTPError(508, text)
 
     def _own_path(self, server: str) -> _Path:
         if not (self._listens or self._listening_ancestors):

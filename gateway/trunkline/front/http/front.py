@@ -1,6 +1,7 @@
 """The HTTP front: listens, lets requests in, and hands each to the part that answers it."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from http import HTTPStatus
 from time import monotonic
@@ -61,7 +62,7 @@ class HttpFront:
     async def start(self) -> None:
         try:
             self._server = await asyncio.get_running_loop().create_server(
-                lambda: HttpConnection(self._handle, self._connections, self._tasks),
+                self._connect,
                 self._host,
                 self._port,
                 ssl=self._tls.context if self._tls else None,
@@ -76,6 +77,9 @@ class HttpFront:
         host = f"[{self._host}]" if ":" in self._host else self._host
         port = self._server.sockets[0].getsockname()[1]
         logger.info("Listening on %s://%s:%d/mcp", "https" if self._tls else "http", host, port)
+
+    def _connect(self) -> HttpConnection:
+        return HttpConnection(self._handle, self._connections, self._tasks)
 
     def check(self, config: Config) -> None:
         """Raise `ConfigError` if a new config does not suit the running front."""
@@ -190,13 +194,30 @@ class HttpFront:
             await asyncio.sleep(1)
             await self._sessions.sweep()
 
+    def _stop_listening(self) -> None:
+        """Closing a listener resets the connections in its queue, so those are accepted first."""
+        loop, context = asyncio.get_running_loop(), self._tls.context if self._tls else None
+        for listening in self._server.sockets:
+            with suppress(OSError), listening.dup() as listener:
+                listener.setblocking(False)
+                while True:
+                    self._sweepers.start(
+                        _adopt(loop.connect_accepted_socket(self._connect, listener.accept()[0], ssl=context))
+                    )
+        self._server.close()
+
     async def stop(self, drain: float) -> None:
         """Take no more requests, and give those under way `drain` seconds."""
-        self._server.close()
+        self._stop_listening()
         self._handler.closing.set()
-        for connection in list(self._connections):
-            connection.close_when_idle()
-        await wait_for_all(self._tasks, drain)
+        deadline = monotonic() + drain
+        while True:
+            for connection in list(self._connections):
+                connection.close_when_idle()
+            await asyncio.sleep(0.02)
+            awaited = [each for each in self._connections if each.awaits_last_request()]
+            if not (awaited or self._tasks) or monotonic() >= deadline:
+                break
         for task in self._tasks:
             task.cancel(SHUTTING_DOWN)
         await wait_for_all(self._tasks, 1)
@@ -208,6 +229,11 @@ class HttpFront:
             connection.abort()
         await self._sweepers.close()
         await asyncio.gather(self._sessions.close(), self._authenticator.close())
+
+
+async def _adopt(accepting: Awaitable[object]) -> None:
+    with suppress(OSError):
+        await accepting
 
 
 def _refusal(status: int, error: RpcError, headers: Headers = ()) -> Response:

@@ -34,6 +34,10 @@ _UNCLAIMED = 2**16
 _PATIENCE = 75.0
 # A refused body is read on for a moment, or the client would see a reset in place of the refusal.
 _LINGER = 5.0
+# At shutdown a request may already be on its way, and a proxy cannot send a call again. So a new
+# connection gets a moment for its first request, and a proxy gets time to close its own.
+_FIRST_REQUEST_GRACE, _PROXY_GRACE = 0.5, 5.0
+_PROXY_HEADERS = (b"x-forwarded-for", b"x-forwarded-proto", b"forwarded")
 # A read may hold thousands of chunks or requests. It is parsed in slices, for so many seconds a turn.
 _SLICE, _TURN = 2**13, 0.001
 # Pieces of a body are joined up to this size, since each takes some 120 bytes besides its own.
@@ -77,6 +81,10 @@ class HttpConnection(asyncio.Protocol):
         self._answering = self._full = self._paused = self._deaf = False
         self._debtor: UserQuota | None = None
         self._last_unsent = 0
+        # None until the first request.
+        self._from_proxy: bool | None = None
+        # At shutdown, until when one last request is awaited.
+        self._last_call = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -206,6 +214,10 @@ class HttpConnection(asyncio.Protocol):
         self._url, self._headers, self._head_size = b"", {}, 0
         exchange = self._incoming = Exchange(self, request, parser.should_keep_alive(), is_1_1)
         self._deadline = exchange.last_sent + _PATIENCE
+        if self._from_proxy is None:
+            self._from_proxy = any(name in request.headers for name in _PROXY_HEADERS)
+        if self._last_call:
+            exchange.keep_alive = False
         self.exchanges.append(exchange)
         if self._answering or self._full:
             self._pause()
@@ -325,10 +337,23 @@ class HttpConnection(asyncio.Protocol):
         self._transport.abort()
 
     def close_when_idle(self) -> None:
+        """Begin to shut down, in a way that cuts off no request."""
+        if self._last_call:
+            return
+        self._last_call = monotonic() + (_PROXY_GRACE if self._from_proxy else _FIRST_REQUEST_GRACE)
         if self.exchanges:
-            self.exchanges[0].keep_alive = False
-        else:
+            # A stream's head has already told the proxy that it may use the connection again.
+            if not (self._from_proxy and self.exchanges[0].streaming):
+                self.exchanges[0].keep_alive = False
+        elif self._from_proxy is False:
             self._transport.close()
+
+    def awaits_last_request(self) -> bool:
+        if not self._last_call:
+            return True
+        if self.exchanges and self._from_proxy:
+            self._last_call = monotonic() + _PROXY_GRACE
+        return monotonic() < self._last_call and not self._transport.is_closing()
 
     def sweep(self, now: float) -> None:
         """Drop a client that has stopped sending or reading."""

@@ -1,0 +1,126 @@
+"""A gateway that runs out of file descriptors says so, leaks none, and works again once it has some."""
+
+import asyncio
+import os
+import socket
+import sys
+from contextlib import ExitStack, contextmanager
+
+import httpx
+import psutil
+import pytest
+
+from tests.robustness.watch import config, failure, logged, works
+from tests.support.clients import MODERN, Failure, connect
+from tests.support.polling import eventually
+from tests.support.scripted import entry
+from tests.team.balancer import certify
+from tests.team.crew import Team
+
+pytestmark = [
+    pytest.mark.anyio,
+    pytest.mark.skipif(sys.platform != "linux", reason="sets another process's limits"),
+]
+
+
+@contextmanager
+def descriptors(gateway, limit):
+    process = psutil.Process(gateway.process.pid)
+    before = process.rlimit(psutil.RLIMIT_NOFILE)
+    process.rlimit(psutil.RLIMIT_NOFILE, (limit, before[1]))
+    try:
+        yield process
+    finally:
+        process.rlimit(psutil.RLIMIT_NOFILE, before)
+
+
+def limit_that_leaves(gateway, free):
+    used = set(map(int, os.listdir(f"/proc/{gateway.process.pid}/fd")))
+    return [number for number in range(len(used) + free + 1) if number not in used][free]
+
+
+async def test_a_key_added_meanwhile_works_afterwards_and_so_do_the_others(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry()})
+    ada = team.join("ada")
+    gateway = gateways.http(team.path)
+    async with connect(gateway, MODERN, headers=ada) as client:
+        assert await works(client, "a__echo")
+        with descriptors(gateway, 3):
+            bob = team.join("bob")
+            await logged(gateway, "Cannot read the key file")
+            with pytest.raises(Failure) as refused:
+                await client.call("a__echo")
+    for headers in (ada, bob):
+        async with connect(gateway, headers=headers) as client:
+            assert await works(client, "a__echo")
+    # After a 401, a client would throw its key away.
+    assert refused.value.status == 503
+    assert "limit of 3 file descriptors" in gateway.log
+
+
+async def test_while_connections_take_every_descriptor_keys_still_change(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry(scope="shared")})
+    ada, eve = team.join("ada"), team.join("eve")
+    gateway = gateways.http(team.path)
+    async with (
+        connect(gateway, MODERN, headers=ada) as stays,
+        connect(gateway, MODERN, headers=eve) as leaves,
+    ):
+        assert await works(stays, "a__echo") and await works(leaves, "a__echo")
+        with descriptors(gateway, 60), ExitStack() as crowd:
+            for _ in range(100):
+                crowd.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(gateway.url).port)))
+            await logged(gateway, "New connections are turned away.*limit of 60")
+            team.revoke("eve")
+
+            async def is_refused():
+                try:
+                    await leaves.call("a__echo")
+                except Failure as refusal:
+                    return refusal.status == 401
+
+            await eventually(is_refused)
+            assert await works(stays, "a__echo")
+    async with connect(gateway, headers=ada) as client:
+        assert await works(client, "a__echo")
+    assert "Traceback" not in gateway.log
+
+
+async def test_an_edit_saved_meanwhile_is_applied_afterwards(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry()})
+    gateway = gateways.http(team.path)
+    async with connect(gateway, headers=team.join("ada")) as client:
+        assert "a__echo" in await client.names()
+        with descriptors(gateway, 3):
+            team.change(roles={"dev": {"allow": ["*"], "deny": ["a__echo"]}})
+            await logged(gateway, "Keeping the running config")
+        await logged(gateway, "Applied the new config")
+        assert "a__echo" not in await client.names()
+
+
+async def test_a_certificate_renewed_meanwhile_is_loaded_afterwards(gateways, tmp_path):
+    certify(tmp_path)
+    gateway = gateways.http(config() | {"tls": {"cert": "cert.pem", "key": "key.pem"}})
+    with descriptors(gateway, 3):
+        trust = certify(tmp_path)
+        await logged(gateway, "Keeping the certificate")
+        # Until both files have been seen as they now are.
+        await asyncio.sleep(0.6)
+    await logged(gateway, "Loaded the new certificate")
+    assert httpx.get(gateway.url.replace("/mcp", "/healthz"), verify=trust).status_code == 200
+
+
+@pytest.mark.parametrize("free", [1, 4, 7])
+async def test_a_start_that_fails_leaks_nothing_and_names_the_limit(gateways, free):
+    gateway = gateways.stdio(config(a=entry()))
+    async with connect(gateway) as client:
+        await client.names()
+        pid = (await client.report("a__inspect"))["pid"]
+        running = psutil.Process(gateway.process.pid).num_fds()
+        # The server's own three come free when it ends.
+        with descriptors(gateway, limit := limit_that_leaves(gateway, free) - 3) as process:
+            psutil.Process(pid).kill()
+            await logged(gateway, "cannot be started")
+            assert f"limit of {limit} file descriptors" in await failure(client, "a__echo")
+        await eventually(lambda: works(client, "a__echo"))
+        await eventually(lambda: process.num_fds() <= running, 5)
