@@ -19,6 +19,8 @@ _CHANGES = ToolAnnotations(read_only_hint=False, destructive_hint=False, open_wo
 
 @dataclass
 class Counter:
+    """One counter's value."""
+
     value: int = 0
 
     def add(self, step: int) -> str:

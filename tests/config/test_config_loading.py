@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.gateway import trunkline
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
 from trunkline.config.places import client_config, config_dir
@@ -222,3 +223,26 @@ def test_rival_writers_never_leave_a_mixture(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(write_and_read, range(24))) == {(100_000, 1)}
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("name", "written"),
+    [
+        ("c.json", r"C:\tools\bin"),
+        ("c.json", r"C:\new"),
+        ("c.json", r"C:\Program Files\x"),
+        ("c.json", r"\\nas\share"),
+        ("c.json", r"^\d+$"),
+        ("c.toml", r"C:\tools\bin"),
+    ],
+)
+def test_a_backslash_that_would_be_lost_is_an_error_that_names_its_line(gateways, name, written):
+    forms = {
+        "c.json": '// "C:\\x"\n{"mcpServers": {"a": {"command": "x", "args": ["Q:\\n", "//",\n"%s"]}}}',
+        "c.toml": '[mcp_servers.a] # "C:\\x"\ncommand = \'C:\\x\'\nargs = ["%s"]',
+    }
+    path = gateways.folder / name
+    path.write_text(forms[name] % written)
+    assert "line 3 has a single backslash" in trunkline("check", "--no-start", "--config", path).stderr
+    path.write_text(forms[name] % written.replace("\\", "\\\\"))
+    assert load_config(str(path)).servers["a"].args[-1] == written

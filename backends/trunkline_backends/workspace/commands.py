@@ -18,6 +18,8 @@ _MOST_KILOBYTES = 256
 
 @dataclass(frozen=True)
 class Commands:
+    """Runs the allowed programs in the workspace's root, under a time limit."""
+
     root: Path
     # The absolute path of each allowed name, so that no file in the root can stand in for it.
     programs: dict[str, str]

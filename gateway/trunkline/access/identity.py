@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class Identity(NamedTuple):
+    """The user and roles that a verified credential names."""
+
     user: str
     roles: tuple[str, ...]
     # In seconds since the epoch.

@@ -22,11 +22,15 @@ _SMALLEST_SWEEP = 1024
 
 @dataclass(slots=True)
 class _Window:
+    """The calls that one user has made in the current period."""
+
     ends: float
     used: int = 0
 
 
 class Rates:
+    """Enforces each user's rate limit, in memory or through Redis."""
+
     def __init__(self, config: Config) -> None:
         self._windows: dict[tuple[str, float], _Window] = {}
         self._sweep_at = _SMALLEST_SWEEP

@@ -17,6 +17,8 @@ return {place, left}
 
 
 class RedisRateCounter:
+    """Counts each user's calls in Redis, so that replicas share one limit."""
+
     def __init__(self, url: str) -> None:
         self._shared = RedisConnection(url, "rates")
         self._count = ForEachKey(self._shared, _COUNT)

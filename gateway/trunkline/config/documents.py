@@ -1,6 +1,7 @@
 """From a file to plain data: JSON, JSON with comments, or TOML."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,16 @@ Document = dict[str, Any]
 MAX_MEGABYTES = 64
 # json5 takes five seconds a megabyte, and no file with comments comes near this.
 MAX_LENIENT_KILOBYTES = 256
+
+# Comments and the other kinds of string are matched only to be passed over.
+_STRINGS = re.compile(
+    rb"""\'{3}.*?\'{3}|"{3}.*?"{3}|/\*.*?(?:\*/|\Z)|(?://|\#)[^\n]*|'[^'\n]*'?|"((?:\\.|[^"\\\n])*+)"""
+    rb'"?',
+    re.DOTALL,
+)
+_DRIVE = re.compile(rb'[A-Za-z]:\\(?![\\/"]|n(?![a-z])|u[0-9a-fA-F]{4})')
+# JSON has no such escape, and JSON5 would drop its backslash.
+_NO_ESCAPE = re.compile(rb"(?:\\[bfnrtu\W]|[^\\])*+\\\w")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -40,6 +51,7 @@ def is_toml(path: Path) -> bool:
 def parse(path: Path, data: bytes) -> Document:
     if not data.strip():
         raise ConfigError(f'{path}: is empty. The smallest config is {{"mcpServers": {{}}}}.')
+    _refuse_lone_backslashes(path, data)
     try:
         document = _toml(data) if is_toml(path) else _json(data)
     except UnicodeDecodeError as error:
@@ -54,6 +66,20 @@ def parse(path: Path, data: bytes) -> Document:
     if not isinstance(document, dict):
         raise ConfigError(f'{path}: must hold an object, such as {{"mcpServers": {{}}}}.')
     return document
+
+
+def _refuse_lone_backslashes(path: Path, data: bytes) -> None:
+    """A Windows path that was pasted into a string would come out with a tab, or without its backslashes."""
+    # Only programs write larger files.
+    if len(data) > MAX_LENIENT_KILOBYTES << 10 or b"\\" not in data:
+        return
+    for found in _STRINGS.finditer(data):
+        if (text := found[1]) and (_DRIVE.match(text) or (not is_toml(path) and _NO_ESCAPE.match(text))):
+            line = data.count(b"\n", 0, found.start()) + 1
+            raise ConfigError(
+                f"{path}: line {line} has a single backslash in a string, where it begins an escape."
+                r' Write each one twice, as in "C:\\tools".'
+            )
 
 
 def dig(document: Any, *keys: str) -> Any:

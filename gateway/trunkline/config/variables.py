@@ -21,6 +21,8 @@ _BUILT_IN = ("user", "userHome", "workspaceFolder", "workspaceFolderBasename", "
 
 
 class Reference(Struct, frozen=True):
+    """One `${…}` in a setting."""
+
     # "env", "header", "input", "file", "built-in", or one that only an editor can answer.
     kind: str
     name: str

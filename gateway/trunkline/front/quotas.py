@@ -12,11 +12,15 @@ _STALLED = 2.0
 
 
 class Holder(Protocol):
+    """A connection or upload for which bytes are buffered."""
+
     def abort(self) -> None:
         """Drop the connection, and with it what is buffered for it."""
 
 
 class UserQuota:
+    """One user's calls, listens and buffered bytes, counted against the limits."""
+
     def __init__(self, limits: Limits) -> None:
         self.calls = 0
         self.listens = 0
@@ -74,6 +78,8 @@ class UserQuota:
 
 
 class UserQuotas:
+    """The quota of each user, made at their first request."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._quotas: dict[str, UserQuota] = {}

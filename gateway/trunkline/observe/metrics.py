@@ -59,6 +59,8 @@ class ServerMetrics:
 
 
 class Metrics:
+    """The gateway's counters, by server."""
+
     def __init__(self) -> None:
         self.servers: dict[str, ServerMetrics] = {}
 

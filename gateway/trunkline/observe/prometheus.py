@@ -23,6 +23,8 @@ _EDGES = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
 
 
 class ServerState(Protocol):
+    """What the metrics need to know of a server."""
+
     @property
     def name(self) -> str: ...
     @property
@@ -39,6 +41,8 @@ def exposition(metrics: Metrics, servers: Sequence[ServerState]) -> bytes:
 
 
 class _Snapshot(Collector):
+    """Presents the current counters as Prometheus metrics."""
+
     def __init__(self, metrics: Metrics, servers: Sequence[ServerState]) -> None:
         # A series that exists before its first event lets `rate()` see that event.
         self._counts = {name: metrics.server(name) for name in ("", *(server.name for server in servers))}

@@ -15,6 +15,8 @@ _RICH_QUESTIONS = "2025-11-25"
 
 
 class _LegacySchema(Struct):
+    """The shape that legacy clients require of a tool's schema."""
+
     type: Literal["object"]
     properties: dict[str, Raw] = {}
     required: list[str] = []

@@ -14,6 +14,8 @@ class Oversize:
 
 
 class Lines:
+    """Splits a byte stream into lines of bounded length."""
+
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self._parts: list[bytes] = []

@@ -9,6 +9,8 @@ KeyPath = tuple[str, ...]
 
 
 class ClientFormat(Struct, frozen=True, kw_only=True):
+    """Where one MCP client keeps its config, and how it writes a server."""
+
     name: str
     title: str
     # The user's file, likeliest first. `{APP}` and the like are the folders of `places.user_files`.

@@ -14,6 +14,8 @@ _ADDRESSES = ("command", "url", "httpUrl", "serverUrl", "bundled")
 
 
 class Source(Struct, frozen=True):
+    """A parsed config file, whose format it is, and where it keeps its servers."""
+
     path: Path
     document: Document
     client: ClientFormat

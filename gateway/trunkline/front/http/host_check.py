@@ -25,6 +25,8 @@ def _origin_of(url: str) -> str:
 
 
 class HostOriginCheck:
+    """Refuses requests for a foreign host name or from a foreign web page."""
+
     def __init__(self, config: Config, bound_to: str) -> None:
         """Raises `ConfigError` if the gateway would be open to others by accident."""
         self._public_url = config.public_url.rstrip("/").removesuffix("/mcp") if config.public_url else None

@@ -65,6 +65,8 @@ class Opening(msgspec.Struct, frozen=True):
 
 
 class SessionRecord(msgspec.Struct, frozen=True):
+    """What replicas share of one session."""
+
     opening: Opening | None = None
     log_level: str | None = None
     subscriptions: frozenset[str] = frozenset()
@@ -78,6 +80,8 @@ _text = msgspec.json.Decoder(str)
 
 
 class RedisSessionStore:
+    """Reads and changes session records in Redis."""
+
     def __init__(self, url: str, idle_seconds: Callable[[], float]) -> None:
         self._shared = RedisConnection(url, "sessions")
         self._touch = ForEachKey(self._shared, _TOUCH)
