@@ -1,214 +1,273 @@
-"""The gateway without its fronts: the servers of a config, and the way each method takes to them."""
+"""The gateway without its fronts: the order of its middleware, its backends, and their lifetime."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import anyio
+from anyio.abc import TaskStatus
 
 from trunkline.access.rates import Rates
 from trunkline.cache.cache import Cache
 from trunkline.catalog.catalog import Catalog
-from trunkline.catalog.skills import SkillRoutes
+from trunkline.catalog.lists import list_handlers
 from trunkline.catalog.status import ServerStatus, status_of
 from trunkline.catalog.subscriptions import SubscriptionHub
 from trunkline.catalog.tasks import TaskRoutes
-from trunkline.catalog.translation import translating_errors
 from trunkline.catalog.uris import Uris
-from trunkline.config.models import Config
-from trunkline.core.call import Call
+from trunkline.config.load import config_from, load_config
+from trunkline.config.models import Config, ServerConfig
+from trunkline.core.call import Backend, Middleware
 from trunkline.core.caller import Caller
-from trunkline.core.listing import KINDS
-from trunkline.middleware.dispatch import Dispatch
+from trunkline.core.quotas import UserQuotas
+from trunkline.middleware.cache import use_cache
+from trunkline.middleware.caller_limits import limit_caller
+from trunkline.middleware.mirror_headers import check_mirrored_headers
+from trunkline.middleware.observe import Observer
+from trunkline.middleware.resolve import Resolver
+from trunkline.middleware.suspend import SuspendedCalls
+from trunkline.middleware.translate import translate
 from trunkline.observe.audit import Audit
 from trunkline.observe.log import logger
 from trunkline.observe.metrics import Metrics
-from trunkline.protocol.errors import (
-    INVALID_PARAMS,
-    METHOD_NOT_FOUND,
-    RpcError,
-)
-from trunkline.protocol.revisions import UNCACHED
-from trunkline.protocol.wire import Fields, text_of
-from trunkline.providers.search import tools as search
-from trunkline.upstream.instance import Instance
-from trunkline.upstream.pool import InstancePool
+from trunkline.pipeline import Pipeline
+from trunkline.providers.kinds import Provided, create_backend, create_discovery
 from trunkline.upstream.runtime import Runtime, SoleClient
 from trunkline.upstream.subscriptions import FAMILIES
-from trunkline.util.tasks import BackgroundTasks
+from trunkline.util.tasks import first_of
 
-Handler = Callable[[Call, Caller], Awaitable[Fields]]
-
-# How the methods begin that only the gateway itself may send to a server.
-_STANDARD = (
-    "tools/",
-    "prompts/",
-    "resources/",
-    "tasks/",
-    "completion/",
-    "logging/",
-    "subscriptions/",
-    "initialize",
-    "notifications/initialized",
-    "notifications/cancelled",
-    "notifications/progress",
-    "notifications/roots/",
-)
+if TYPE_CHECKING:
+    from trunkline.session import ClientSession
 
 
 class Gateway:
-    def __init__(self, config: Config, sole: SoleClient | None) -> None:
-        """Starts the servers. `sole` is None behind the HTTP front. Raises `ConfigError`."""
-        self.draining = False
+    """Many servers as one. It serves inside `async with`, to fronts or to sessions from `connect`."""
+
+    def __init__(
+        self,
+        config: Config | Mapping[str, Any],
+        *,
+        middleware: Iterable[Middleware] = (),
+        backends: Mapping[str, Provided] = {},
+        sole: SoleClient | None = None,
+    ) -> None:
+        """`config` has the form of a config file. Raises `ConfigError`."""
+        config = config if isinstance(config, Config) else config_from(config, provided=backends)
+        self._middleware = list(middleware)
+        self._provided = dict(backends)
+        self._plugins = self._load_plugins(config)
         self.metrics = Metrics()
         self.runtime = Runtime(config, self, self.metrics, sole)
-        self.cache = Cache(config, self.metrics)
         self.catalog = Catalog()
-        self._rates = Rates(config)
-        uris = Uris(self.catalog)
-        tasks = TaskRoutes(self.catalog, uris, self.runtime.sealer)
-        skills = SkillRoutes(self.catalog, uris)
-        self.subscriptions = SubscriptionHub(self.catalog, uris, tasks)
-        self.dispatch = Dispatch(self.runtime, self.catalog, uris, self.cache, self._rates)
-        self.dispatch.audit = Audit(config.audit) if config.audit else None
-        self._retiring = BackgroundTasks()
-        either: dict[str, Handler] = {
-            "tools/call": self.dispatch.counted,
-            "prompts/get": self.dispatch.counted,
-            "resources/read": self.dispatch.counted,
-            "completion/complete": self.dispatch.complete,
-            "tasks/get": tasks.relay,
-            "tasks/cancel": tasks.relay,
-            "skills/list": skills.list_all,
-            "skills/get": skills.relay,
-            "resources/directory/read": skills.relay,
-            **{method: partial(self._list, kind) for kind, (method, _) in KINDS.items()},
-        }
-        self._legacy = {**either, "tasks/result": tasks.relay, "tasks/list": tasks.list_all}
-        self._modern = {**either, "tasks/update": tasks.relay}
-        self._adopt(config, {})
+        self.quotas = UserQuotas(config.limits)
+        self.observer = Observer(self.metrics)
+        self.suspended = SuspendedCalls(self.runtime.sealer, lambda: self.config.limits)
+        self.uris = Uris(self.catalog)
+        self._tasks = TaskRoutes(self.catalog, self.runtime.sealer)
+        self.subscriptions = SubscriptionHub(self.catalog, self.uris, self._tasks)
+        self._stop_events: dict[Backend, asyncio.Event] = {}
+        self._has_been_ready = self._draining = False
+        # Lasts while the gateway serves. It fails if any of the gateway's long-lived tasks does.
+        self.running: asyncio.Task[None] | None = None
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        middleware: Iterable[Middleware] = (),
+        backends: Mapping[str, Provided] = {},
+    ) -> Self:
+        config = load_config(os.fspath(path), provided=backends)
+        return cls(config, middleware=middleware, backends=backends)
 
     @property
     def config(self) -> Config:
         return self.runtime.config
 
-    def handle(self, call: Call, caller: Caller) -> Awaitable[Fields]:
-        """Answer a request, or raise `RpcError`."""
-        handlers = self._modern if call.client.modern else self._legacy
-        return handlers.get(call.method, self._pass_on)(call, caller)
+    def _build_pipeline(self) -> None:
+        """The way of a call. Each step is absent from the chains of the routes that do not use it."""
+        self.pipeline = Pipeline(
+            [
+                self.observer.observe,
+                partial(limit_caller, self.quotas, self._rates),
+            ],
+            # Here a call is resolved to its route. Lists, handshakes and subscriptions are answered instead.
+            [
+                check_mirrored_headers,
+                self.suspended.suspend,
+                lambda route, forward: self._plugins(route, forward),
+                partial(translate, self.uris),
+                partial(use_cache, self.cache),
+            ],
+        )
+        resolver = Resolver(self.catalog, self.uris, self._tasks, self.suspended, self.pipeline.build_chain)
+        self.pipeline.serve(resolver.handlers | list_handlers(self.catalog, self.uris, self._tasks))
+        self.pipeline.serve_all_others(resolver.vendor_method)
+        self._call_tool = resolver.handlers["tools/call"]
 
-    async def _list(self, kind: str, call: Call, caller: Caller) -> Fields:
-        if text_of(call.params.get("cursor")):
-            raise RpcError(INVALID_PARAMS, "Invalid cursor: every list is one page. Ask without a cursor.")
-        if kind == "tools" and self.config.discovery == "search" and caller.endpoint.server is None:
-            hints = UNCACHED if call.client.modern else {}
-            return {"tools": search.meta_tools(self.catalog, caller), **hints}
-        return await self.catalog.result(caller, kind, modern=call.client.modern)
+    def _load_plugins(self, config: Config) -> Middleware:
+        if not config.plugins and not self._middleware:
+            return lambda route, forward: forward
+        from trunkline.middleware.plugins import load_plugins, run_plugins
 
-    def _alone(self, caller: Caller, method: str) -> InstancePool | None:
-        """A server's own methods work where it stands alone, and nothing of it is hidden from the caller."""
-        servers = self.catalog.visible(caller)
-        if len(servers) != 1 or caller.endpoint.shown(servers[0].config.prefix) or caller.principal.rules:
-            return None
-        return None if method.casefold().startswith(_STANDARD) else servers[0]
+        return partial(run_plugins, [*load_plugins(config), *self._middleware])
 
-    async def _pass_on(self, call: Call, caller: Caller) -> Fields:
-        server = self._alone(caller, call.method)
-        if server is None:
-            raise RpcError(METHOD_NOT_FOUND, f"Method not found: {call.method[:200]}")
+    def connect(
+        self,
+        *,
+        user: str | None = None,
+        roles: Sequence[str] = (),
+        headers: Mapping[str, str] = {},
+        answer: Callable[[str, dict[str, Any]], Any] | None = None,
+        on_notification: Callable[[str, dict[str, Any]], object] | None = None,
+    ) -> AbstractAsyncContextManager["ClientSession"]:
+        """Open a session in this process. With a `user`, `roles` decide what it may use."""
+        from trunkline.session import caller_for, open_session
+
+        if self.running is None or self.running.done():
+            raise RuntimeError("The gateway is not running. Connect inside `async with gateway:`.")
+        caller = caller_for(self.config, user, roles, headers)
+        return open_session(self.pipeline, self.catalog, self.subscriptions, caller, answer, on_notification)
+
+    # Lifetime
+
+    async def __aenter__(self) -> Self:
+        """Start the servers, without waiting for them. Raises `ConfigError`."""
+        if self.running is not None:
+            raise RuntimeError("A gateway runs once. Make a new one.")
+        self._closing = asyncio.Event()
+        started = asyncio.get_running_loop().create_future()
+        # A task of its own keeps the gateway's task group from wrapping the errors of the caller's block.
+        self.running = asyncio.create_task(self._run(started), name="gateway")
         try:
-            with translating_errors(server, lambda uri: uri):
-                return await server.instance_for(caller).request(call)
+            await asyncio.wait([started, self.running], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            self.cache.invalidate(server.name)
+            if not started.done():
+                await self.__aexit__()
+        return self
 
-    def pass_on_notice(self, caller: Caller, method: str, params: Fields) -> None:
-        """Relay a legacy client's notification that Trunkline does not know, if its server is running."""
-        server = self._alone(caller, method)
-        instance = server.running_for(caller) if server else None
-        if instance and instance.notify(method, params):
-            instance.outdate_results()
+    async def __aexit__(self, *_: object) -> None:
+        assert self.running is not None
+        self._draining = True
+        self._closing.set()
+        with anyio.CancelScope(shield=True):
+            await asyncio.shield(self.running)
 
-    def running_for(self, caller: Caller) -> list[Instance]:
-        return [
-            instance for server in self.catalog.visible(caller) if (instance := server.running_for(caller))
-        ]
+    async def _run(self, started: asyncio.Future[None]) -> None:
+        config = self.config
+        self.cache = Cache(config, self.metrics)
+        self._rates = Rates(config)
+        try:
+            self.observer.audit = Audit(config.audit) if config.audit else None
+            self._build_pipeline()
+            backends = self._backends_for(config, {})
+            async with anyio.create_task_group() as self.task_group:
+                await self._adopt(config, backends)
+                started.set_result(None)
+                await self._closing.wait()
+                self.suspended.drop_all()
+                await self.subscriptions.close()
+                for stop in list(self._stop_events.values()):
+                    stop.set()
+        finally:
+            await self.runtime.closing_tasks.join()
+            await asyncio.gather(self.cache.close(), self._rates.close())
+            if self.observer.audit:
+                await asyncio.to_thread(self.observer.audit.close)
+            await asyncio.to_thread(self.runtime.reaper.close)
 
-    def end_session(self, session: str) -> None:
-        for server in self.catalog.per_session:
-            server.end_session(session)
+    async def _run_backend(
+        self, backend: Backend, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED
+    ) -> None:
+        stop = self._stop_events[backend] = asyncio.Event()
+        try:
+            async with backend.running():
+                task_status.started()
+                await stop.wait()
+        finally:
+            del self._stop_events[backend]
 
-    def has_instances(self, session: str) -> bool:
-        return any(server.has_session(session) for server in self.catalog.per_session)
+    async def _retire(self, backend: Backend) -> None:
+        """Stop a backend that has left the config, once its calls, tasks and questions are done."""
+        stop = self._stop_events[backend]
+        await first_of(backend.drained(), stop.wait())
+        stop.set()
+        self.catalog.forget_retired(backend)
+
+    def begin_drain(self) -> None:
+        self._draining = True
 
     @property
     def ready(self) -> bool:
-        """True once a list would not have to wait for any server's start."""
-        templates = [server.template for server in self.catalog.servers.values() if server.template]
-        starting = any(
-            each.lifecycle.state == "starting" and each.lists.is_awaited("tools") for each in templates
+        """True once a list would not have to wait for any server's first start."""
+        self._has_been_ready = self._has_been_ready or not any(
+            backend.is_starting for backend in self.catalog.mcp_servers
         )
-        return not self.draining and not (starting and self._is_first_config)
+        return self._has_been_ready and not self._draining
 
     def status(self) -> list[ServerStatus]:
         return [status_of(self.catalog, config) for config in self.config.servers.values()]
 
-    def reconfigure(self, config: Config) -> None:
+    # Reloading
+
+    async def reconfigure(self, config: Config) -> None:
         """Apply a new config, or raise `ConfigError` and change nothing."""
-        before, old_audit = self.config, self.dispatch.audit
+        before, old_audit, old = self.config, self.observer.audit, self.catalog.backends
+        plugins = self._load_plugins(config)
         audit = old_audit if config.audit == before.audit else Audit(config.audit) if config.audit else None
         self.cache.reconfigure(config)
         self._rates.reconfigure(config)
-        self.dispatch.audit = audit
+        self.quotas.reconfigure(config.limits)
+        self._plugins, self.observer.audit, self._has_been_ready = plugins, audit, True
         if old_audit and old_audit is not audit:
             self.runtime.closing_tasks.start(asyncio.to_thread(old_audit.close))
-        old = self.catalog.servers
-        same_users = config.authenticates == before.authenticates
-        kept = {
-            name: each for name, each in old.items() if same_users and config.servers.get(name) == each.config
-        }
-        self._adopt(config, kept)
-        for server in kept.values():
-            server.follow_limits()
-        for name in old.keys() - kept.keys():
+        self.runtime.config = config
+        await self._adopt(config, self._backends_for(config, old))
+        changed = sorted(
+            name
+            for name in old.keys() | self.catalog.backends.keys()
+            if old.get(name) is not self.catalog.backends.get(name)
+            or before.servers.get(name) != config.servers.get(name)
+        )
+        for name in changed:
             self.cache.invalidate(name)
-            self._retiring.start(old[name].close(after_calls=True))
         self.subscriptions.follow_reload()
-        changed = sorted((old.keys() | self.catalog.servers.keys()) - kept.keys())
         looks = [(each.discovery, each.max_name_length, each.roles) for each in (before, config)]
         if changed or looks[0] != looks[1]:
             self.subscriptions.announce(FAMILIES)
         logger.info("Applied the new config; servers changed: %s", ", ".join(changed) or "none")
 
-    def _adopt(self, config: Config, kept: dict[str, InstancePool]) -> None:
-        self._is_first_config = config is self.runtime.config
-        self.runtime.config = config
-        enabled = {name: server for name, server in config.servers.items() if not server.disabled}
-        servers = {
-            name: kept.get(name) or InstancePool(server, self.runtime) for name, server in enabled.items()
-        }
-        self.catalog.replace(servers, config.max_name_length)
-        self.metrics.keep(servers)
-        for name, server in servers.items():
-            if name not in kept:
-                server.start()
+    def _backends_for(self, config: Config, old: Mapping[str, Backend]) -> dict[str, Backend]:
+        def backend_for(server: ServerConfig) -> Backend:
+            if server.name in old and old[server.name].reconfigure(server):
+                return old[server.name]
+            return create_backend(server, self.runtime, self._provided.get(server.name))
 
-    async def close(self) -> None:
-        await self.subscriptions.close()
-        await asyncio.gather(
-            self._retiring.close(), *(server.close() for server in self.catalog.servers.values())
-        )
-        await self.runtime.closing_tasks.join()
-        await asyncio.gather(self.cache.close(), self._rates.close())
-        if self.dispatch.audit:
-            self.dispatch.audit.close()
-        self.runtime.reaper.close()
+        return {name: backend_for(server) for name, server in config.servers.items() if not server.disabled}
 
-    # What instances report
+    async def _adopt(self, config: Config, backends: dict[str, Backend]) -> None:
+        discovery = create_discovery(config, self.catalog, self._call_tool)
+        wanted, running = [*backends.values(), *discovery.values()], self.catalog.all_backends
+        for backend in wanted:
+            if backend not in self._stop_events:
+                await self.task_group.start(self._run_backend, backend)
+        self.catalog.replace(config, backends, discovery)
+        self.metrics.keep(backends)
+        for backend in running:
+            if backend not in wanted:
+                self.task_group.start_soon(self._retire, backend)
+
+    # What backends report
 
     def listing_replaced(self) -> None:
         self.catalog.outdate()
 
-    def list_changed(self, source: Instance, family: str) -> None:
-        self.subscriptions.announce([family], source)
+    def list_changed(self, server: str, family: str, concerns: Callable[[Caller], bool]) -> None:
+        self.subscriptions.announce([family], lambda caller: caller.sees(server) and concerns(caller))
 
     def results_outdated(self, server: str) -> None:
         self.cache.invalidate(server)

@@ -8,8 +8,10 @@ from msgspec import Raw
 
 from trunkline.cache.cache import Cache
 from trunkline.config.models import CacheConfig, Config, ServerConfig
-from trunkline.core.call import Call, Client
+from trunkline.core.call import Backend, Call, CallRecord, Client, Route
+from trunkline.core.caller import local_caller
 from trunkline.core.listing import Listing, ServerInfo
+from trunkline.middleware.cache import use_cache
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol import wire
 
@@ -47,33 +49,26 @@ class Request:
         self.reply.set_result(result)
 
 
-class Subscriptions:
-    def __init__(self):
-        self.asked, self.ended, self.refusal = [], asyncio.Queue(), None
-
-    async def add(self, kind, name, subscriber):
-        self.asked.append(name)
-        if self.refusal:
-            raise self.refusal
-
-    def remove(self, kind, name, subscriber):
-        self.ended.put_nowait(name)
-
-
-class Server:
-    """Stands for an instance. Answers with `respond(call)`, or holds each request when that is None."""
+class Server(Backend):
+    """A backend that answers with `respond(call)`, or holds each request when that is None."""
 
     def __init__(self, config, owner="", modern=False):
-        self.config = config
-        self.key = f"{config.name}/{owner}"
-        self.modern = modern
-        self.listing = Listing(
-            ServerInfo(revision="2025-11-25", capabilities={"resources": {"subscribe": True}}), {}
-        )
-        self.subscriptions = Subscriptions()
-        self.questions = self.open_questions = self.calls = 0
+        super().__init__(config)
+        self.owner = owner
+        self.info = ServerInfo("2026-07-28" if modern else "2025-11-25", {"resources": {"subscribe": True}})
+        self.watched = set()
+        self.calls = 0
         self.respond = lambda call: {"n": self.calls}
         self.held = asyncio.Queue()
+
+    def listing(self, caller):
+        return Listing(self.info, {})
+
+    def cache_key(self, caller):
+        return f"{self.name}/{self.owner}"
+
+    async def watch(self, caller, uri, seconds):
+        self.watched.add(uri)
 
     def hold(self):
         self.respond = None
@@ -83,6 +78,7 @@ class Server:
 
     async def request(self, call):
         self.calls += 1
+        call.sending()
         if self.respond:
             result = self.respond(call)
         else:
@@ -99,7 +95,9 @@ class Server:
 
 def new_call(method, params, user="ann", meta=None, sink=None):
     client = Client(user, user, "2025-11-25", False, {})
-    return Call(method, received(params), received(meta or {}), client, sink or Sink())
+    return Call(
+        method, received(params), received(meta or {}), client, sink or Sink(), local_caller(), CallRecord()
+    )
 
 
 class Stage:
@@ -118,14 +116,19 @@ class Stage:
     def get(self, key="k", *, tool="get", read_only=True, server=None, params=None, refresh=False, **caller):
         params = {"name": tool, "arguments": {"key": key}, **(params or {})}
         call = new_call("tools/call", params, meta={"trunkline/refresh": refresh}, **caller)
-        return _start(self.cache.call_tool(server or self.server, call, tool, read_only))
+        return _start(self.send(call, server, tool, read_only))
 
     def write(self, **options):
         return self.get(tool="set", read_only=False, **options)
 
     def read(self, uri="doc://a", *, server=None, refresh=False, **caller):
         call = new_call("resources/read", {"uri": uri}, meta={"trunkline/refresh": refresh}, **caller)
-        return _start(self.cache.read_resource(server or self.server, call, uri))
+        return _start(self.send(call, server, uri))
+
+    async def send(self, call, server, target, read_only=False):
+        route = call.route = Route(call.method, server or self.server, target, read_only=read_only)
+        call.target = target
+        return await use_cache(self.cache, route, route.backend.request)(call)
 
     async def settle(self):
         """Return once every call started so far has been answered, has joined a flight or has been sent."""

@@ -32,9 +32,9 @@ async def test_a_hit_keeps_every_byte_and_each_caller_may_change_their_own(stage
     stage.server.always(body + b"}}")
     for hit in (False, True, True):
         call = new_call("tools/call", {})
-        result = await stage.cache.call_tool(stage.server, call, "get", True)
+        result = await stage.send(call, None, "get", True)
         assert wire.encode(result).startswith(body)
-        assert call.cache_hit == hit
+        assert call.record.cache_hit == hit
         if hit:
             result["_meta"].clear()
         result.clear()

@@ -89,7 +89,7 @@ async def test_what_is_meant_for_one_caller_is_not_shared(stage, personal):
 async def test_a_question_sends_the_others_to_the_server_at_once(stage, leader_stays):
     sink = Sink()
     first, second, request = await flight(stage, sink=sink)
-    stage.server.questions += 1
+    request.call.record.asked = True
     stage.server.always({"n": 8})
     if leader_stays:
         assert await request.call.sink.ask("question", {}) == {"action": "accept"}
@@ -109,7 +109,7 @@ async def test_a_question_sends_the_others_to_the_server_at_once(stage, leader_s
 
 async def test_a_failure_over_a_question_is_the_first_callers_alone(stage):
     first, second, request = await flight(stage)
-    stage.server.questions += 1
+    request.call.record.asked = True
     stage.server.always({"n": 8})
     failure = ServerFailure("it needs an answer that it did not get")
     request.answer(failure)
@@ -118,12 +118,11 @@ async def test_a_failure_over_a_question_is_the_first_callers_alone(stage):
 
 async def test_a_question_in_another_call_spoils_this_one_too(stage):
     first, second, request = await flight(stage)
-    stage.server.questions = stage.server.open_questions = 1
+    request.call.record.asked = True
     stage.server.always({"n": 8})
     request.answer({"n": 7})
     assert await asyncio.gather(first, second) == [{"n": 7}, {"n": 8}]
-    stage.server.open_questions = 0
-    assert [is_hit(await stage.get()) for _ in range(2)] == [False, True]
+    assert (await stage.get())["n"] == 8
 
 
 async def test_a_read_from_before_a_write_is_neither_joined_nor_stored(stage):

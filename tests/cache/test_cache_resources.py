@@ -3,17 +3,19 @@
 import asyncio
 import gc
 import sys
-import weakref
 from pathlib import Path
 
 import pytest
 from mcp import Client
 
-from tests.cache.stage import AGE, Server, is_hit
+from tests.cache.stage import AGE, is_hit
 from tests.cache.test_cache_gateway import Stdio, shop
+from tests.support import scripted
 from tests.support.gateway import DEADLINE
-from trunkline.cache import resource_watcher
-from trunkline.protocol.errors import RpcError
+from tests.support.polling import eventually
+from trunkline import Gateway
+from trunkline.upstream import resource_watcher
+from trunkline.upstream.instance import Instance
 
 pytestmark = pytest.mark.anyio
 
@@ -58,42 +60,66 @@ async def test_a_client_with_a_cache_of_its_own_reads_its_writes(gateways):
 @pytest.mark.parametrize(
     ("rules", "ttl", "wanted"), [(ALL, 0, 1), ({}, 90_000, 1), ({}, 0, 0), ({"*": 0}, 1, 0)]
 )
-async def test_only_what_is_kept_is_subscribed_to_and_only_once(stages, rules, ttl, wanted):
+async def test_only_what_is_kept_is_subscribed_to(stages, rules, ttl, wanted):
     stage = stages(cache_resources=rules, modern=True)
     stage.server.always({"ttlMs": ttl})
     await asyncio.gather(stage.read(), stage.read(refresh=True), stage.get())
-    assert stage.server.subscriptions.asked == ["doc://a"] * wanted
+    assert list(stage.server.watched) == ["doc://a"] * wanted
 
 
-async def test_a_server_that_refuses_subscriptions_is_cached_and_not_pestered(stages):
-    stage = stages(cache_resources=ALL)
-    stage.server.subscriptions.refusal = RpcError(-32601, "no")
-    results = [await stage.read(refresh=refresh) for refresh in (False, True, False)]
-    assert [is_hit(result) for result in results] == [False, False, True]
-    assert stage.server.subscriptions.asked == ["doc://a"]
+async def test_a_server_that_refuses_subscriptions_is_cached_and_not_pestered(tmp_path):
+    record = tmp_path / "record"
+    refusing = scripted.entry(
+        scripted.LEGACY, refuses_subscriptions=True, record=str(record), cacheResources=ALL, prefix=""
+    )
+    async with Gateway({"mcpServers": {"s": refusing}}) as gateway, gateway.connect() as session:
+        reads = [
+            {"uri": "note://first", "_meta": {"trunkline/refresh": each}} for each in (False, True, False)
+        ]
+        assert [is_hit(await session.request("resources/read", each)) for each in reads] == [
+            False,
+            False,
+            True,
+        ]
+    assert record.read_text().count("resources/subscribe") == 1
 
 
-@pytest.mark.parametrize(
-    "settings", [{"cache_resources": {"*": 0.01}}, {"cache_resources": ALL, "idle": 0.01}]
-)
-async def test_a_subscription_ends_with_its_entry_or_to_let_the_server_idle(stages, settings, monkeypatch):
-    monkeypatch.setattr(resource_watcher, "_GRACE", 0)
-    stage = stages(**settings)
-    await stage.read()
-    assert await asyncio.wait_for(stage.server.subscriptions.ended.get(), DEADLINE) == "doc://a"
+@pytest.mark.parametrize("settings", [{"cacheResources": {"*": 0.3}}, {"cacheResources": ALL, "idle": 0.5}])
+async def test_a_subscription_ends_with_its_entry_or_to_let_the_server_idle(settings, monkeypatch):
+    monkeypatch.setattr(resource_watcher, "_GRACE", 0.3)
+    config = {"mcpServers": {"s": scripted.entry(scripted.LEGACY, prefix="", **settings)}}
+    async with Gateway(config) as gateway, gateway.connect() as session, asyncio.timeout(DEADLINE):
+        await session.list_tools()
+        watched = asyncio.create_task(session.call_tool("until", {"watched": "note://first"}))
+        await session.read_resource("note://first")
+        assert not (await watched).get("isError")
+        assert not (await session.call_tool("until", {"unwatched": "note://first"})).get("isError")
 
 
-async def test_subscriptions_are_bounded_and_keep_no_instance_alive(stages):
-    stage = stages(cache_resources=ALL)
-    server = Server(stage.settings)
-    for n in range(resource_watcher.MOST + 1):
-        await stage.read(f"doc://{n}", server=server)
-    assert len(server.subscriptions.asked) == resource_watcher.MOST
-    gone = weakref.ref(server)
-    del server
-    await stage.settle()
-    gc.collect()
-    assert gone() is None
+async def test_a_subscription_keeps_no_instance_alive():
+    def instances():
+        gc.collect()
+        return sum(isinstance(each, Instance) and each.config.name == "kept" for each in gc.get_objects())
+
+    entry = scripted.entry(scripted.LEGACY, prefix="", cacheResources=ALL, scope="session")
+    async with Gateway({"mcpServers": {"kept": entry}}) as gateway:
+        async with gateway.connect() as session:
+            await session.list_tools()
+            await session.read_resource("note://first")
+            await session.call_tool("until", {"watched": "note://first"})
+            with_session = instances()
+        await eventually(lambda: instances() == with_session - 1)
+
+
+async def test_subscriptions_are_bounded(monkeypatch):
+    monkeypatch.setattr(resource_watcher, "MOST", 2)
+    config = {"mcpServers": {"s": scripted.entry(scripted.LEGACY, prefix="", cacheResources=ALL)}}
+    async with Gateway(config) as gateway, gateway.connect() as session, asyncio.timeout(DEADLINE):
+        await session.list_tools()
+        for number in range(3):
+            await session.read_resource(f"note://{number}")
+        for state in ({"watched": "note://0"}, {"watched": "note://1"}, {"unwatched": "note://2"}):
+            assert not (await session.call_tool("until", state)).get("isError")
 
 
 @pytest.mark.parametrize("newer", [{"cacheScope": "public"}, {"isError": True}])

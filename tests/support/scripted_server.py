@@ -45,6 +45,7 @@ class Options:
     # On stdio, "exit" or "ignore" when anything comes before `initialize`.
     before_initialize = None
     start_delay = 0
+    refuses_subscriptions = False
     # Send the replies to tool calls as batches of one.
     batches = False
     # Write so many bytes at a time.
@@ -238,6 +239,8 @@ class Server:
         return {}
 
     def _subscribe(self, request):
+        if self.options.refuses_subscriptions:
+            raise Refusal(-32601, "No subscriptions")
         uris = request.peer.subscriptions
         (uris.add if request.method == "resources/subscribe" else uris.discard)(request.params["uri"])
         self.note(request.method)

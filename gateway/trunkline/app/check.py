@@ -16,8 +16,8 @@ from trunkline.core.listing import KINDS
 from trunkline.core.loops import reported_loop
 from trunkline.gateway import Gateway
 from trunkline.protocol.wire import fields_of, text_of
+from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.instance import Instance
-from trunkline.upstream.pool import InstancePool
 
 _PATIENCE = 60.0
 _SHORTEST_PATIENCE = 5.0
@@ -55,7 +55,7 @@ async def check_servers(config: Config, on_done: Callable[[Report], object] = id
 
     offered: dict[str, list[str]] = {}
 
-    async def examine(gateway: Gateway, server: InstancePool) -> Report:
+    async def examine(gateway: Gateway, server: McpBackend) -> Report:
         report = await _examine(gateway, server)
         if report.state == "ready":
             offered[server.name] = _own_tool_names(server)
@@ -63,12 +63,10 @@ async def check_servers(config: Config, on_done: Callable[[Report], object] = id
         return report
 
     async with terminal_gateway(replace(config, servers=eager, audit=None)) as gateway:
-        examined = await asyncio.gather(
-            *(examine(gateway, server) for server in gateway.catalog.servers.values())
-        )
+        examined = await asyncio.gather(*(examine(gateway, server) for server in gateway.catalog.mcp_servers))
         reports = {report.name: report for report in examined}
         for kind in KINDS:
-            for server, collision in gateway.catalog.table(local_caller(), kind).collisions:
+            for server, collision in gateway.catalog.view(local_caller(), kind).collisions:
                 reports[server].warnings.append(collision)
     for server, warning in misnamed_tools(config, offered):
         reports[server].warnings.append(warning)
@@ -88,14 +86,14 @@ async def await_start(instance: Instance) -> str | None:
     return instance.lifecycle.error or instance.lists.problems.get("tools")
 
 
-def _own_tool_names(server: InstancePool) -> list[str]:
-    listing = server.instance_for(local_caller()).listing
+def _own_tool_names(server: McpBackend) -> list[str]:
+    listing = server.pool.instance_for(local_caller()).listing
     tools = listing.items["tools"].raws if listing and "tools" in listing.items else []
     return [text_of(fields_of(tool).get("name")) or "" for tool in tools]
 
 
-async def _examine(gateway: Gateway, server: InstancePool) -> Report:
-    instance = server.instance_for(local_caller())
+async def _examine(gateway: Gateway, server: McpBackend) -> Report:
+    instance = server.pool.instance_for(local_caller())
     error = await await_start(instance) or reported_loop(instance.lifecycle.stderr())
     if error or instance.listing is None:
         return Report(server.name, "failed", error, instance.lifecycle.stderr(), remedy(error or ""))
@@ -116,7 +114,9 @@ async def _examine(gateway: Gateway, server: InstancePool) -> Report:
         resources=len(resources),
         resource_templates=len(templates),
         tokens=sum(len(tool.modern) for tool in tools) // _BYTES_PER_TOKEN,
-        not_cached=skipped_by_wildcard(server.config, {tool.original: tool.read_only for tool in tools}),
+        not_cached=skipped_by_wildcard(
+            server.config, {tool.original: tool.route.read_only for tool in tools}
+        ),
         warnings=[
             *instance.lists.problems.values(),
             *(each for server_catalog in server_catalogs.values() for each in server_catalog.problems),

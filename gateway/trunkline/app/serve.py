@@ -3,11 +3,12 @@
 import asyncio
 import math
 import signal
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from time import monotonic
 from typing import Protocol
 
+import anyio
 from msgspec.structs import replace
 
 from trunkline.app.memory import manage_memory
@@ -20,7 +21,7 @@ from trunkline.observe.log import logger
 from trunkline.upstream.runtime import SoleClient
 from trunkline.util.descriptors import require_descriptors, shortage
 from trunkline.util.files import stamp_of
-from trunkline.util.tasks import BackgroundTasks
+from trunkline.util.tasks import first_of
 
 _LOOK_EVERY = 0.25
 _RETRY_EVERY = 1.0
@@ -50,29 +51,23 @@ async def serve(config: Config, address: tuple[str, int] | None) -> None:
     """Serve on HTTP at `address`, or on stdio without one, until a signal or the end of the input."""
     signals = _listen_for_signals()
     _log_notes(config, on_stdio=address is None)
-    gateway, tasks = Gateway(config, None if address else SoleClient()), BackgroundTasks()
-    try:
+    async with Gateway(config, sole=None if address else SoleClient()) as gateway:
         handler = RequestHandler(gateway)
         front = _front(handler, address)
         await front.start()
-        if config.path:
-            tasks.start(_follow(config.path, partial(_apply, handler, front)))
-        if address:
-            tasks.start(_watch_descriptors())
-        tasks.start(manage_memory())
-        signalled = tasks.start(signals.get())
-        either: list[asyncio.Future[None] | asyncio.Future[int]] = [front.ended, signalled]
-        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        gateway.draining = True
-        drain = gateway.config.limits.drain * (1 if signalled.done() else _DRAIN_AFTER_INPUT)
-        signalled.cancel()
-        stopping = tasks.start(front.stop(drain))
-        # A signal now means that whoever sent it will not wait.
-        impatience = tasks.start(_urgent_signal(signals))
-        await asyncio.wait([stopping, impatience], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        await tasks.close()
-        await gateway.close()
+        async with anyio.create_task_group() as tasks:
+            if config.path:
+                tasks.start_soon(_follow, config.path, partial(_apply, gateway, front))
+            if address:
+                tasks.start_soon(_watch_descriptors)
+            tasks.start_soon(manage_memory)
+            assert gateway.running is not None
+            await first_of(signals.get(), asyncio.shield(front.ended), asyncio.wait([gateway.running]))
+            gateway.begin_drain()
+            drain = gateway.config.limits.drain * (_DRAIN_AFTER_INPUT if front.ended.done() else 1)
+            # A signal now means that whoever sent it will not wait.
+            await first_of(front.stop(drain), _urgent_signal(signals))
+            tasks.cancel_scope.cancel()
 
 
 def _front(handler: RequestHandler, address: tuple[str, int] | None) -> Front:
@@ -126,7 +121,7 @@ def _log_notes(config: Config, *, on_stdio: bool, known: Collection[str] = ()) -
         )
 
 
-async def _follow(path: str, apply: Callable[[Config], None]) -> None:
+async def _follow(path: str, apply: Callable[[Config], Awaitable[None]]) -> None:
     """Polling sees every way of saving: in place, by rename, through a link, on a network disk."""
     # The file may have changed since it was read, so the first look always reads it.
     tried: object = object()
@@ -141,7 +136,7 @@ async def _follow(path: str, apply: Callable[[Config], None]) -> None:
             continue
         is_new, tried, retry_at, began = seen != tried, seen, math.inf, monotonic()
         try:
-            apply(await asyncio.to_thread(load_config, path))
+            await apply(await asyncio.to_thread(load_config, path))
         except (ConfigError, OSError) as error:
             if is_new or str(error) != problem or monotonic() >= remind_at:
                 problem, remind_at = str(error), monotonic() + _REMIND_EVERY
@@ -155,14 +150,13 @@ async def _follow(path: str, apply: Callable[[Config], None]) -> None:
             logger.exception("Internal error in applying %s; please report it", path)
 
 
-def _apply(handler: RequestHandler, front: Front, config: Config) -> None:
-    running, on_stdio = handler.gateway.config, handler.gateway.runtime.sole is not None
+async def _apply(gateway: Gateway, front: Front, config: Config) -> None:
+    running, on_stdio = gateway.config, gateway.runtime.sole is not None
     if not on_stdio:
         config = _without_what_needs_a_restart(config, running)
     if config != running:
         front.check(config)
-        handler.gateway.reconfigure(config)
-        handler.quotas.reconfigure(config.limits)
+        await gateway.reconfigure(config)
         front.reconfigure(config)
         _log_notes(config, on_stdio=on_stdio, known=running.notes)
 

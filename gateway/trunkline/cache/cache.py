@@ -1,4 +1,4 @@
-"""The cache as routing sees it: every tool call and resource read passes through."""
+"""The cache: which store holds each server's entries, and how they are dropped."""
 
 from __future__ import annotations
 
@@ -6,34 +6,31 @@ import asyncio
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
-from trunkline.cache import policy
 from trunkline.cache.memory import MemoryStore
-from trunkline.cache.query import Query, is_personal
+from trunkline.cache.query import Query
 from trunkline.cache.read_through import ReadThrough
-from trunkline.cache.resource_watcher import ResourceWatcher
 from trunkline.cache.single_flight import Flights
 from trunkline.cache.store import Store
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
-from trunkline.core.call import Call
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol.errors import ServerFailure
 from trunkline.protocol.wire import Fields
 
 if TYPE_CHECKING:
     from trunkline.cache.redis_store import RedisStore
-    from trunkline.upstream.instance import Instance
 
 # One result may take this share of `maxMegabytes`, so that it cannot push out all the others.
 _LARGEST_SHARE = 1 / 4
 
 
 class Cache:
+    """Keeps results in memory or in Redis."""
+
     def __init__(self, config: Config, metrics: Metrics) -> None:
         self._flights = Flights()
         self._memory = MemoryStore(metrics)
-        self._watcher = ResourceWatcher()
-        self._reader = ReadThrough(self._flights, self._watcher, metrics)
+        self._reader = ReadThrough(self._flights, metrics)
         self._redis = _open_redis(config.redis)
         self._retired: list[asyncio.Task[None]] = []
         self._adopt(config)
@@ -63,41 +60,21 @@ class Cache:
         }
 
     async def close(self) -> None:
-        await asyncio.gather(self._watcher.close(), *self._retired)
+        await asyncio.gather(*self._retired)
         if self._redis:
             await self._redis.link.close()
 
-    def call_tool(self, instance: Instance, call: Call, tool: str, read_only: bool) -> Awaitable[Fields]:
-        config = instance.config
-        if config.cache and (seconds := policy.tool_seconds(config, tool, read_only)):
-            if is_personal(call):
-                return instance.request(call)
-            return self._reader.read(Query.of_tool(instance, call, tool, seconds), self._store(config.name))
-        return instance.request(call) if read_only else self._write(instance, call, config.name)
+    @property
+    def has_users(self) -> bool:
+        return self._config.authenticates
 
-    async def _write(self, instance: Instance, call: Call, server: str) -> Fields:
-        self.invalidate(server)
-        try:
-            return await instance.request(call)
-        finally:
-            self.invalidate(server)
-            # The caller's next read may go to another gateway, which must know by then.
-            if redis := self._in_redis.get(server):
-                await redis.link.settle()
+    def read(self, query: Query) -> Awaitable[Fields]:
+        return self._reader.read(query, self._store(query.server))
 
-    async def read_resource(self, instance: Instance, call: Call, uri: str) -> Fields:
-        seconds = policy.resource_seconds(instance.config, uri)
-        # Only a modern server gives hints of its own.
-        is_hintless = seconds is None and instance.listing is not None and not instance.modern
-        if seconds == 0 or is_hintless or is_personal(call):
-            result = await instance.request(call)
-        else:
-            query = Query.of_resource(instance, call, uri, seconds)
-            result = await self._reader.read(query, self._store(query.server))
-        # A shared cache further on knows nothing of roles, nor of whose instance this is.
-        if "cacheScope" in result and self._config.authenticates:
-            result["cacheScope"] = "private"
-        return result
+    def published(self, server: str) -> Awaitable[bool] | None:
+        """Return what to wait for until other gateways know of this one's invalidations, if anything."""
+        redis = self._in_redis.get(server)
+        return redis.link.settle() if redis else None
 
     def invalidate(self, server: str) -> None:
         """Drop a server's entries for every user. Reads now in flight are neither joined nor stored."""

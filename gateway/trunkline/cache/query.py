@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from msgspec import Struct
 
 from trunkline.cache import policy
 from trunkline.cache.keys import key_of
 from trunkline.cache.store import CacheEntry
-from trunkline.core.call import Call
+from trunkline.core.call import Backend, Call, Handler, Route
 from trunkline.protocol.wire import Fields, text_of, value_of
-
-if TYPE_CHECKING:
-    from trunkline.upstream.instance import Instance
 
 # A request that goes on from a question, or that asks for a task, is one caller's own business.
 _PERSONAL = frozenset({"inputResponses", "requestState", "task"})
@@ -24,7 +19,11 @@ def is_personal(call: Call) -> bool:
 
 
 class Query(Struct):
-    instance: Instance
+    """A read that the cache may answer."""
+
+    backend: Backend
+    # Takes the call on to its server.
+    forward: Handler
     server: str
     call: Call
     # The caller's own key first, and last the key for everyone who uses the instance. Mostly they are one.
@@ -35,15 +34,15 @@ class Query(Struct):
     uri: str | None
 
     @classmethod
-    def of_tool(cls, instance: Instance, call: Call, tool: str, seconds: float) -> Query:
-        key = key_of(instance.key, call.method, {"arguments": {}, **call.params, "name": tool})
-        return cls(instance, instance.config.name, call, (key,), seconds, None)
+    def of_tool(cls, route: Route, forward: Handler, call: Call, seconds: float) -> Query:
+        key = key_of(route.backend.cache_key(call.caller), call.method, {"arguments": {}, **call.params})
+        return cls(route.backend, forward, route.backend.name, call, (key,), seconds, None)
 
     @classmethod
-    def of_resource(cls, instance: Instance, call: Call, uri: str, seconds: float | None) -> Query:
-        key = key_of(instance.key, call.method, {**call.params, "uri": uri})
-        keys = (key_of(key, call.client.user), key) if instance.config.scope == "shared" else (key,)
-        return cls(instance, instance.config.name, call, keys, seconds, uri)
+    def of_resource(cls, route: Route, forward: Handler, call: Call, seconds: float | None) -> Query:
+        key = key_of(route.backend.cache_key(call.caller), call.method, call.params)
+        keys = (key_of(key, call.client.user), key) if route.config.scope == "shared" else (key,)
+        return cls(route.backend, forward, route.backend.name, call, keys, seconds, call.target)
 
     @property
     def refresh(self) -> bool:
@@ -60,7 +59,7 @@ class Query(Struct):
         return (entry.lifetime if self.seconds is None else min(entry.lifetime, self.seconds)) - age
 
     def hit(self, entry: CacheEntry, age: float) -> Fields:
-        self.call.cache_hit = True
+        self.call.record.cache_hit = True
         age_ms = int(age * 1000)
         if policy.AGE in entry.meta and type(earlier := value_of(entry.meta[policy.AGE])) is int:
             age_ms += earlier

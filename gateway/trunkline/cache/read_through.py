@@ -4,7 +4,6 @@ import time
 
 from trunkline.cache import policy
 from trunkline.cache.query import Query
-from trunkline.cache.resource_watcher import ResourceWatcher
 from trunkline.cache.single_flight import Flight, Flights, Outcome
 from trunkline.cache.store import CacheEntry, Found, Store
 from trunkline.observe.metrics import Metrics
@@ -22,10 +21,9 @@ _PERSONAL_ERRORS = (MISSING_CAPABILITY, URL_ELICITATION_REQUIRED)
 
 
 class ReadThrough:
-    def __init__(self, flights: Flights, watcher: ResourceWatcher, metrics: Metrics) -> None:
+    def __init__(self, flights: Flights, metrics: Metrics) -> None:
         self.largest_entry = 0
         self._flights = flights
-        self._watcher = watcher
         self._metrics = metrics
 
     async def read(self, query: Query, store: Store) -> Fields:
@@ -37,7 +35,7 @@ class ReadThrough:
         try:
             return await self._join(query, found) or await self._lead(query, store, found)
         except ServerFailure:
-            window = query.instance.config.stale_if_error
+            window = query.backend.config.stale_if_error
             if not window:
                 raise
             # Looked up anew, since a write may have dropped the entry while the server was failing.
@@ -57,9 +55,6 @@ class ReadThrough:
         return query.hit(entry, age)
 
     async def _join(self, query: Query, found: Found) -> Fields | None:
-        # The result is then not going to be shared, and waiting for it would only add delay.
-        if query.instance.open_questions:
-            return None
         flight = self._flights.to_join(query.server, query.keys[-1], query.keys[0], found)
         common = await flight.join() if flight else None
         if isinstance(common, Exception):
@@ -67,7 +62,7 @@ class ReadThrough:
         return self._hit(query, common, 0) if common else None
 
     async def _lead(self, query: Query, store: Store, found: Found) -> Fields:
-        flight = Flight(query.call.sink, query.keys[0], found)
+        flight = Flight(query.call, query.keys[0], found)
         self._flights.add(query.server, query.keys[-1], flight)
         task = flight.start(self._fly(query, store, found, flight))
         task.add_done_callback(lambda _: self._flights.remove(query.server, query.keys[-1], flight))
@@ -86,7 +81,7 @@ class ReadThrough:
     async def _fly(self, query: Query, store: Store, found: Found, flight: Flight) -> Outcome:
         if query.uri is not None and query.seconds:
             # Ahead of the read, so that no update falls in between. A hint is known only afterwards.
-            await self._watcher.follow(query.instance, query.uri, 0)
+            await query.backend.watch(query.call.caller, query.uri, 0)
         outcome = await _request(query, flight)
         if isinstance(outcome.own, ServerFailure):
             return outcome
@@ -98,9 +93,9 @@ class ReadThrough:
         entry = outcome.common
         if not isinstance(entry, CacheEntry) or not entry.lifetime or entry.size() > self.largest_entry:
             entry = None
-        keep = min(entry.lifetime + query.instance.config.stale_if_error, policy.LONGEST) if entry else 0
+        keep = min(entry.lifetime + query.backend.config.stale_if_error, policy.LONGEST) if entry else 0
         if entry and query.uri is not None:
-            await self._watcher.follow(query.instance, query.uri, keep)
+            await query.backend.watch(query.call.caller, query.uri, keep)
         key = query.key_for(entry)
         private = entry is not None and key != query.keys[-1]
         is_newest = self._flights.claim(query.server, query.keys[-1], flight, private=private)
@@ -112,18 +107,16 @@ class ReadThrough:
 
 async def _request(query: Query, flight: Flight) -> Outcome:
     """Call the server, and decide what of its answer is fit for other callers."""
-    instance = query.instance
-    answered = instance.questions - instance.open_questions
+    record = query.call.record
     started = time.monotonic()
     try:
-        result = await instance.request(query.call.but(sink=flight))
+        result = await query.forward(query.call.but(sink=flight))
     except (RpcError, ServerFailure) as error:
         about_client = (
             error.code in _PERSONAL_ERRORS if isinstance(error, RpcError) else isinstance(error, Unsuited)
         )
-        return Outcome(error, None if about_client or instance.questions != answered else error)
-    # A question need not name its call, so any that was open meanwhile may have shaped this result.
-    if instance.questions != answered or not policy.is_complete(result):
+        return Outcome(error, None if about_client or record.asked else error)
+    if record.asked or not policy.is_complete(result):
         return Outcome(result, None)
     lifetime = policy.lifetime(result, query.seconds, resource=query.uri is not None)
     if not lifetime and query.seconds is None:

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
 from trunkline.cache.store import CacheEntry, Found
-from trunkline.core.call import Sink
+from trunkline.core.call import Call, Sink
 from trunkline.protocol.errors import INTERNAL_ERROR, RpcError, ServerFailure
 from trunkline.protocol.wire import Fields
 
@@ -27,13 +27,19 @@ class Flight:
 
     _task: asyncio.Task[Outcome]
 
-    def __init__(self, leader: Sink, own_key: str, found: Found) -> None:
+    def __init__(self, leader: Call, own_key: str, found: Found) -> None:
         # Tells users apart where they share an instance, since the answer may turn out private.
         self.own_key = own_key
         self.found = found
-        self.joinable = True
-        self._leader: Sink | None = leader
+        self._record = leader.record
+        self._is_open = True
+        self._leader: Sink | None = leader.sink
         self._joiners: set[asyncio.Future[CacheEntry | Failure | None]] = set()
+
+    @property
+    def joinable(self) -> bool:
+        # A result that a question may have shaped is not going to be shared, so waiting would only add delay.
+        return self._is_open and not self._record.asked
 
     def start(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
         self._task = asyncio.create_task(work)
@@ -72,14 +78,14 @@ class Flight:
         self._release(None if task.cancelled() or task.exception() else task.result().common)
 
     def _release(self, common: CacheEntry | Failure | None) -> None:
-        self.joinable = False
+        self._is_open = False
         for waiter in self._joiners:
             if not waiter.done():
                 waiter.set_result(common)
 
     def _cancel_if_deserted(self) -> None:
         if self._leader is None and not self._joiners:
-            self.joinable = False
+            self._is_open = False
             self._task.cancel()
 
 

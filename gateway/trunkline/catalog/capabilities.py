@@ -25,21 +25,18 @@ _LEGACY_TASKS: dict[str, Any] = {"list": {}, "cancel": {}, "requests": {"tools":
 
 async def describe_gateway(catalog: Catalog, caller: Caller, revision: str) -> Fields:
     """Return `capabilities`, and `instructions` if there are any."""
-    shown = [(server, server.shown_to(caller)) for server in catalog.visible(caller)]
-    if waits := [
-        instance.lists.settled("tools") for _, instance in shown if instance and not instance.listing
-    ]:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*waits), _WAIT)
-    known = [
-        (server, instance.listing.server_info) for server, instance in shown if instance and instance.listing
-    ]
+    shown = catalog.visible(caller)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_WAIT):
+            starting = [each for each in shown if not each.listing(caller) and not each.names_caller]
+            await catalog.settle(caller, "tools", starting)
+    known = [(backend, listing.server_info) for backend in shown if (listing := backend.listing(caller))]
     infos = [server_info for _, server_info in known]
     result: Fields = {"capabilities": _capabilities(infos, revision, all_known=len(known) == len(shown))}
     sections = []
-    for server, server_info in known:
+    for backend, server_info in known:
         if server_info.instructions:
-            prefix = caller.endpoint.shown(server.config.prefix)
+            prefix = caller.endpoint.shown(backend.config.prefix)
             start = name_start(prefix, catalog.name_limit)
             heading = f"## {prefix} (names start with {start})\n\n" if prefix else ""
             sections.append(heading + server_info.instructions)

@@ -1,132 +1,183 @@
-"""What each caller can see and call. Callers who see the same share one table."""
+"""What each caller can see and call.
+
+Each backend's list is filtered and named once, as a `ServerCatalog`. A `CatalogView` merges those for one
+set of roles, and callers who see the same share it. Both last exactly as long as the lists that they are
+built from, so a list that has changed or whose instance has ended leaves nothing behind.
+"""
 
 import asyncio
+import weakref
 from collections.abc import Iterable
-from contextlib import suppress
-from time import monotonic
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from functools import lru_cache
 
-from trunkline.catalog.server_catalog import ServerCatalog, build_server_catalog
+from trunkline.catalog.server_catalog import CatalogEntry, ServerCatalog, build_server_catalog
 from trunkline.catalog.view import CatalogView
+from trunkline.config.models import Config
+from trunkline.core.call import Backend, Route
 from trunkline.core.caller import Caller
 from trunkline.core.listing import Items
 from trunkline.observe.log import logger
-from trunkline.protocol.errors import LimitReached, NotDelivered, SessionRequired
-from trunkline.protocol.wire import Fields
+from trunkline.protocol.methods import is_vendor_method
+from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.instance import Instance
-from trunkline.upstream.pool import InstancePool
 
-_VIEWS_KEPT = 4096
-_LONGEST_HINT = 3600.0
+_CALLERS_REMEMBERED = 32_768
+# A vendor method's name is whatever the caller sent.
+_ROUTES_REMEMBERED, _LONGEST_REMEMBERED = 4096, 200
+
+
+class _Derived:
+    """Values that are built from lists, each kept until one of its lists is gone."""
+
+    def __init__(self) -> None:
+        self._values: dict[object, tuple[object, list[weakref.ref[Items]]]] = {}
+
+    def get(self, key: object, sources: list[Items]) -> object:
+        found = self._values.get((key, *map(id, sources)))
+        return found[0] if found else None
+
+    def put(self, key: object, sources: list[Items], value: object) -> None:
+        key, owner = (key, *map(id, sources)), weakref.ref(self)
+
+        def drop(_: object) -> None:
+            if derived := owner():
+                derived._values.pop(key, None)
+
+        self._values[key] = value, [weakref.ref(items, drop) for items in sources]
 
 
 class Catalog:
-    def __init__(self) -> None:
-        self._generation = 0
-        self.replace({}, 0)
+    """The backends of the running config, and each caller's view of what they offer."""
 
-    def replace(self, servers: dict[str, InstancePool], name_limit: int) -> None:
-        self.servers = servers
-        self.name_limit = name_limit
-        self.by_tag: dict[str, list[InstancePool]] = {}
-        for server in servers.values():
-            self.by_tag.setdefault(server.tag, []).append(server)
-        self.header_names = {name.encode() for server in servers.values() for name in server.header_names}
-        self.per_session = [server for server in servers.values() if server.per_session]
-        self._views: dict[object, tuple[int, CatalogView]] = {}
-        self._tables: WeakValueDictionary[object, CatalogView] = WeakValueDictionary()
-        self._server_catalogs: WeakKeyDictionary[Items, dict[bool, ServerCatalog]] = WeakKeyDictionary()
+    def __init__(self) -> None:
+        self.backends: dict[str, Backend] = {}
+        self._discovery: dict[str, Backend] = {}
+        # Backends that have left the config, and are finishing their tasks.
+        self.retired: list[Backend] = []
+        self.replace(Config(), {}, {})
+
+    def replace(self, config: Config, backends: dict[str, Backend], discovery: dict[str, Backend]) -> None:
+        self.retired += [old for name, old in self.backends.items() if backends.get(name) is not old]
+        self.backends, self._discovery = backends, discovery
+        self._default_discovery = config.discovery
+        self.name_limit = config.max_name_length
+        self.mcp_servers = [each for each in backends.values() if isinstance(each, McpBackend)]
+        self.by_tag: dict[str, list[Backend]] = {}
+        for backend in backends.values():
+            self.by_tag.setdefault(backend.tag, []).append(backend)
+        self.header_names = {name.encode() for each in backends.values() for name in each.header_names}
+        self._per_session = [backend for backend in backends.values() if backend.per_session]
+        self._views: dict[object, CatalogView] = {}
+        self._derived = _Derived()
+        self._routes = lru_cache(_ROUTES_REMEMBERED)(Route)
         self._reported: set[str] = set()
 
+    @property
+    def all_backends(self) -> list[Backend]:
+        return [*self.backends.values(), *self._discovery.values()]
+
+    def forget_retired(self, backend: Backend) -> None:
+        if backend in self.retired:
+            self.retired.remove(backend)
+
     def outdate(self) -> None:
-        self._generation += 1
+        """Some caller's listing has changed."""
+        self._views.clear()
 
-    def visible(self, caller: Caller) -> list[InstancePool]:
-        return [server for server in self.servers.values() if caller.sees(server.name)]
+    def visible(self, caller: Caller) -> list[Backend]:
+        return [backend for name, backend in self.backends.items() if caller.sees(name)]
 
-    def table(self, caller: Caller, kind: str) -> CatalogView:
-        session = caller.session if self.per_session else None
-        view = (kind, caller.principal.rules, caller.endpoint, caller.user, session, *caller.headers.items())
-        known = self._views.get(view)
-        if known is not None and known[0] == self._generation:
-            return known[1]
-        table = self._merge(caller, kind)
-        if len(self._views) >= _VIEWS_KEPT:
+    def alone(self, caller: Caller, method: str) -> Backend | None:
+        """A server's own methods work where it stands alone, and nothing of it is hidden from the caller."""
+        backends = self.visible(caller)
+        if len(backends) != 1 or caller.endpoint.shown(backends[0].config.prefix) or caller.principal.rules:
+            return None
+        return backends[0] if is_vendor_method(method) else None
+
+    def route(self, backend: Backend, method: str) -> Route:
+        """Return the route of a method that is not about one listed tool or prompt."""
+        return (self._routes if len(method) <= _LONGEST_REMEMBERED else Route)(method, backend)
+
+    # Views
+
+    def find(self, caller: Caller, kind: str, name: str) -> CatalogEntry | None:
+        if self._discovery and (view := self.discovery_view(caller, kind)) and name in view.entries:
+            return view.entries[name]
+        return self.view(caller, kind).entries.get(name)
+
+    def view(self, caller: Caller, kind: str) -> CatalogView:
+        """Return everything of a kind that the caller may use."""
+        session = caller.session if self._per_session else None
+        key = (kind, caller.principal.rules, caller.endpoint, caller.user, session, *caller.headers.items())
+        view = self._views.get(key)
+        if view is None:
+            view = self._remember(key, self._merge(caller, kind, self.visible(caller)))
+        return view
+
+    def discovery_view(self, caller: Caller, kind: str) -> CatalogView | None:
+        """Return what the caller's list holds in place of their view, if their endpoint has `discovery`."""
+        backend = self._discovery.get(caller.endpoint.discovery or self._default_discovery)
+        if backend is None or kind != "tools":
+            return None
+        key = (backend, caller.principal.rules, caller.endpoint)
+        return self._views.get(key) or self._remember(key, self._merge(caller, kind, [backend]))
+
+    def _remember(self, key: object, view: CatalogView) -> CatalogView:
+        if len(self._views) >= _CALLERS_REMEMBERED:
             self._views.clear()
-        self._views[view] = self._generation, table
-        return table
+        self._views[key] = view
+        return view
 
-    def _merge(self, caller: Caller, kind: str) -> CatalogView:
-        sources = [
-            (server, items) for server in self.visible(caller) if (items := _items(server, caller, kind))
-        ]
-        key = (kind, caller.principal.rules, caller.endpoint, *(items for _, items in sources))
-        if (table := self._tables.get(key)) is None:
-            table = self._tables[key] = CatalogView(
-                entry
-                for server, items in sources
-                for entry in self.server_catalog(
-                    server, kind, items, untouched=caller.endpoint.server is not None
-                ).entries
-                if caller.may_use(server.name, entry.original, entry.merged)
-            )
-            for collision in {advice for _, advice in table.collisions} - self._reported:
-                self._reported.add(collision)
-                logger.warning("Name collision: %s", collision)
-        return table
+    def _merge(self, caller: Caller, kind: str, backends: list[Backend]) -> CatalogView:
+        sources = {
+            backend: items
+            for backend in backends
+            if (listing := backend.listing(caller)) and (items := listing.items.get(kind))
+        }
+        untouched = caller.endpoint.server is not None
+        key, lists = (kind, caller.principal.rules, untouched, *sources), list(sources.values())
+        if isinstance(view := self._derived.get(key, lists), CatalogView):
+            return view
+        view = CatalogView(
+            entry
+            for backend, items in sources.items()
+            for entry in self.server_catalog(backend, kind, items, untouched=untouched).entries
+            # Roles apply to the calls that a delegating tool makes.
+            if backend.delegates or caller.may_use(backend.name, entry.original, entry.merged)
+        )
+        if lists:
+            self._derived.put(key, lists, view)
+        for collision in {advice for _, advice in view.collisions} - self._reported:
+            self._reported.add(collision)
+            logger.warning("Name collision: %s", collision)
+        return view
 
     def server_catalog(
-        self, server: InstancePool, kind: str, items: Items, *, untouched: bool = False
+        self, backend: Backend, kind: str, items: Items, *, untouched: bool = False
     ) -> ServerCatalog:
-        server_catalogs = self._server_catalogs.setdefault(items, {})
-        if untouched not in server_catalogs:
-            server_catalogs[untouched] = build_server_catalog(
-                server, kind, items, self.name_limit, untouched=untouched
-            )
-        return server_catalogs[untouched]
+        key = (backend, kind, untouched)
+        if not isinstance(built := self._derived.get(key, [items]), ServerCatalog):
+            built = build_server_catalog(backend, kind, items, self.name_limit, untouched=untouched)
+            self._derived.put(key, [items], built)
+        return built
 
     async def settle(
-        self, caller: Caller, kind: str, servers: Iterable[InstancePool], *, missed: bool = False
-    ) -> list[Instance]:
-        """Wait, as long as a list may, for these servers' lists. Return the instances that they come from."""
-        instances = []
-        for server in servers:
-            if server.is_personal:
-                with suppress(NotDelivered, LimitReached, SessionRequired):
-                    server.instance_for(caller)
-            if instance := server.shown_to(caller):
-                instance.lists.recheck(kind, missed=missed)
-                instances.append(instance)
-        if waits := [
-            instance.lists.settled(kind) for instance in instances if instance.lists.is_awaited(kind)
-        ]:
+        self, caller: Caller, kind: str, backends: Iterable[Backend], *, missed: bool = False
+    ) -> None:
+        """Wait for these backends' lists, as long as a list may."""
+        if waits := [wait for each in backends if (wait := each.expect(caller, kind, missed=missed))]:
             await asyncio.gather(*waits)
-        return instances
 
-    async def result(self, caller: Caller, kind: str, *, modern: bool) -> Fields:
-        servers = None
-        # A reload may replace the servers that the list is waiting for.
-        while servers is not self.servers:
-            servers = self.servers
-            instances = await self.settle(caller, kind, self.visible(caller))
-        for instance in instances:
-            instance.lists.shown(kind)
-        table = self.table(caller, kind)
-        if not modern:
-            return {kind: table.legacy}
-        now = monotonic()
-        life = min((instance.lists.expires.get(kind, now) - now for instance in instances), default=0)
-        is_public = caller.principal.rules is None and all(
-            kind in instance.lists.public and instance is self.servers[instance.config.name].shared
-            for instance in instances
-        )
-        return {
-            kind: table.modern,
-            "ttlMs": int(max(0, min(life, _LONGEST_HINT)) * 1000),
-            "cacheScope": "public" if is_public else "private",
-        }
+    # Instances
 
+    def running_for(self, caller: Caller) -> list[Instance]:
+        """Return the instances of MCP servers that the caller has, without making any."""
+        pools = (backend.pool for backend in self.mcp_servers if caller.sees(backend.name))
+        return [instance for pool in pools if (instance := pool.running_for(caller))]
 
-def _items(server: InstancePool, caller: Caller, kind: str) -> Items | None:
-    instance = server.shown_to(caller)
-    return instance.listing.items.get(kind) if instance and instance.listing else None
+    def end_session(self, session: str) -> None:
+        for backend in self._per_session:
+            backend.end_session(session)
+
+    def has_instances(self, session: str) -> bool:
+        return any(each.pool.has_session(session) for each in self.mcp_servers if each.per_session)

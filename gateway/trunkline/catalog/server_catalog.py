@@ -9,19 +9,23 @@ from msgspec import Raw
 
 from trunkline.catalog.item_shapes import SHAPES, Tool, conform
 from trunkline.config.models import ServerConfig
+from trunkline.core.call import Backend, Route
 from trunkline.core.listing import Items
 from trunkline.observe.log import logger
 from trunkline.protocol.downgrade import downgrade_tool
-from trunkline.protocol.headers import Mirrors, find_mirrors
+from trunkline.protocol.headers import find_mirrors
 from trunkline.protocol.links import rewrite_app
 from trunkline.protocol.names import expose_name, expose_uri
 from trunkline.protocol.wire import Fields, fields_of, freeze, mentions, text_of, value_of
-from trunkline.upstream.pool import InstancePool
+
+_METHODS = {"tools": "tools/call", "prompts": "prompts/get"}
 
 
 @dataclass(slots=True)
 class CatalogEntry:
-    server: InstancePool
+    """One tool, prompt, resource or template, and the route of a call to it."""
+
+    route: Route
     original: str
     # Its name or URI in the merged catalog, which roles match at every endpoint.
     merged: str
@@ -29,13 +33,12 @@ class CatalogEntry:
     # The item as a modern and as a legacy client gets it.
     modern: Raw
     legacy: Raw
-    read_only: bool = False
-    needs_task: bool = False
-    mirrors: Mirrors = field(default_factory=dict)
 
 
 @dataclass
 class ServerCatalog:
+    """The entries of one list of one backend, and what had to be left out."""
+
     entries: list[CatalogEntry] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
@@ -48,10 +51,10 @@ class ServerCatalog:
 
 
 def build_server_catalog(
-    server: InstancePool, kind: str, items: Items, name_limit: int, *, untouched: bool
+    backend: Backend, kind: str, items: Items, name_limit: int, *, untouched: bool
 ) -> ServerCatalog:
     key, shape = SHAPES[kind]
-    config, server_catalog = server.config, ServerCatalog()
+    config, built = backend.config, ServerCatalog()
     for raw in items.raws:
         original = text_of(fields_of(raw).get(key)) or ""
         if kind == "tools" and _is_hidden(config, original):
@@ -59,28 +62,28 @@ def build_server_catalog(
         try:
             item, checked, lost = conform(raw, shape)
         except (msgspec.DecodeError, RecursionError) as error:
-            server_catalog.problems.append(f"left out the malformed item {original!r} of its {kind}: {error}")
+            built.problems.append(f"left out the malformed item {original!r} of its {kind}: {error}")
             continue
         if lost:
-            server_catalog.problems.append(
-                f"left out the malformed {', '.join(lost)} of {original!r} in its {kind}"
-            )
+            built.problems.append(f"left out the malformed {', '.join(lost)} of {original!r} in its {kind}")
         if key == "name":
             renamed = config.rename.get(original, original) if kind == "tools" else original
             merged = expose_name(config.prefix, renamed, name_limit)
         else:
-            merged = expose_uri(server.tag, original)
+            merged = expose_uri(backend.tag, original)
         item[key] = exposed = original if untouched else merged
         if isinstance(checked, Tool):
             _mend_schema(item, checked)
-            rewrite_app(item, lambda uri: expose_uri("" if untouched else server.tag, uri))
-        entry = CatalogEntry(server, original, merged, exposed, frozen := freeze(item), frozen)
+            rewrite_app(item, lambda uri: expose_uri("" if untouched else backend.tag, uri))
+        frozen = freeze(item)
+        route = Route(_METHODS.get(kind, "resources/read"), backend, original, merged, frozen)
+        entry = CatalogEntry(route, original, merged, exposed, frozen, frozen)
         if isinstance(checked, Tool):
             _describe_tool(entry, item, checked)
-        server_catalog.entries.append(entry)
-    for problem in server_catalog.problems[:10]:
-        logger.warning("%s: %s", server.name, problem)
-    return server_catalog
+        built.entries.append(entry)
+    for problem in built.problems[:10]:
+        logger.warning("%s: %s", backend.name, problem)
+    return built
 
 
 def _is_hidden(config: ServerConfig, name: str) -> bool:
@@ -95,9 +98,9 @@ def _mend_schema(item: Fields, tool: Tool) -> None:
 
 
 def _describe_tool(entry: CatalogEntry, item: Fields, tool: Tool) -> None:
-    entry.read_only = tool.annotations.read_only_hint
-    entry.needs_task = tool.execution.task_support == "required"
+    entry.route.read_only = tool.annotations.read_only_hint
+    entry.route.needs_task = tool.execution.task_support == "required"
     if mentions(item["inputSchema"], b"x-mcp-header"):
-        entry.mirrors = find_mirrors(value_of(item["inputSchema"]))
+        entry.route.mirrors = find_mirrors(value_of(item["inputSchema"]))
     if (downgraded := downgrade_tool(item)) is not item:
         entry.legacy = freeze(downgraded)

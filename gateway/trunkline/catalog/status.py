@@ -1,15 +1,14 @@
-"""How each server is doing, for the status page and the metrics."""
+"""How each server is doing, for the console and the metrics."""
 
 import msgspec
 
 from trunkline.catalog.catalog import Catalog
 from trunkline.config.models import ServerConfig
 
-# A server is in the best state that any of its instances is in.
-_BEST_FIRST = ("ready", "starting", "backoff", "stopped")
-
 
 class ServerStatus(msgspec.Struct):
+    """One server of the config, with its state and the tools that it offers."""
+
     name: str
     transport: str
     state: str
@@ -20,18 +19,13 @@ class ServerStatus(msgspec.Struct):
 
 
 def status_of(catalog: Catalog, config: ServerConfig) -> ServerStatus:
-    server = catalog.servers.get(config.name)
-    if server is None:
+    backend = catalog.backends.get(config.name)
+    if backend is None:
         return ServerStatus(config.name, config.transport, "disabled")
-    instances = list(server.instances())
-    states = [instance.lifecycle.state for instance in instances]
-    status = ServerStatus(
-        config.name, config.transport, min(states, key=_BEST_FIRST.index, default="stopped")
-    )
-    status.instances = sum(state in ("ready", "starting") for state in states)
-    status.error = next(filter(None, (each.lifecycle.last_error for each in instances)), None)
-    if listing := next((instance.listing for instance in instances if instance.listing), None):
-        status.revision = listing.server_info.revision
-        if tools := listing.items.get("tools"):
-            status.tools = catalog.server_catalog(server, "tools", tools).summaries
+    own = backend.status()
+    status = ServerStatus(config.name, config.transport, own.state, error=own.error, instances=own.instances)
+    if own.listing:
+        status.revision = own.listing.server_info.revision
+        if tools := own.listing.items.get("tools"):
+            status.tools = catalog.server_catalog(backend, "tools", tools).summaries
     return status

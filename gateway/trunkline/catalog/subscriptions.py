@@ -1,18 +1,26 @@
 """The clients that want to hear of changes: to lists, to resources, to tasks."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from trunkline.catalog.catalog import Catalog
 from trunkline.catalog.tasks import TaskRoutes
-from trunkline.catalog.translation import translating_errors
 from trunkline.catalog.uris import Uris
+from trunkline.core.call import Backend
 from trunkline.core.caller import Caller
-from trunkline.protocol.errors import LimitReached, RpcError
+from trunkline.protocol.errors import (
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    LimitReached,
+    RpcError,
+    ServerFailure,
+    failure_text,
+)
+from trunkline.protocol.links import rewrite_error, rewrite_task
 from trunkline.protocol.wire import Fields, text_of
+from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.instance import Instance
-from trunkline.upstream.pool import InstancePool
 from trunkline.upstream.subscriptions import RESOURCES, Subscriber
 from trunkline.util.tasks import BackgroundTasks
 
@@ -21,7 +29,9 @@ MOST_TOPICS = 10_000
 
 @dataclass(slots=True)
 class _Topic:
-    server: InstancePool
+    """One subscription, and the instance that holds it."""
+
+    backend: Backend
     instance: Instance
     original: str
     subscriber: Subscriber
@@ -39,6 +49,8 @@ class Listener:
 
 
 class SubscriptionHub:
+    """Passes list changes and updates from backends to the listeners that may hear them."""
+
     def __init__(self, catalog: Catalog, uris: Uris, tasks: TaskRoutes) -> None:
         self._catalog = catalog
         self._uris = uris
@@ -54,22 +66,13 @@ class SubscriptionHub:
         for kind, exposed in list(listener.topics):
             self.unsubscribe(listener, kind, exposed)
 
-    def announce(self, families: Iterable[str], source: Instance | None = None) -> None:
-        """Tell of changed lists: everyone, or those who are shown the lists of `source`."""
-        server = self._catalog.servers.get(source.config.name) if source else None
+    def announce(self, families: Iterable[str], concerns: Callable[[Caller], bool] = bool) -> None:
+        """Tell of changed lists: everyone, or the callers whom it `concerns`."""
         for listener in self._listeners:
-            caller = listener.caller
-            if source is None or (server and caller.sees(server.name) and server.shown_to(caller) is source):
+            if concerns(listener.caller):
                 for family in families:
                     if family in listener.families:
                         listener.notify(f"notifications/{family}/list_changed", {})
-
-    def announce_to(self, users: Collection[str]) -> None:
-        """Tell these users' clients that all their lists may have changed."""
-        for listener in self._listeners if users else ():
-            if listener.caller.user in users:
-                for family in listener.families:
-                    listener.notify(f"notifications/{family}/list_changed", {})
 
     async def subscribe(self, listener: Listener, kind: str, exposed: str) -> None:
         if (kind, exposed) in listener.topics:
@@ -79,27 +82,35 @@ class SubscriptionHub:
         caller = listener.caller
         if kind == RESOURCES:
             found = await self._uris.locate(caller, exposed)
-            server, original = found.server, found.original
+            backend, original = found.backend, found.original
         else:
-            server, original = self._tasks.locate(caller, exposed)
+            backend, original = self._tasks.locate(caller, exposed)
+        if not isinstance(backend, McpBackend):
+            raise RpcError(INVALID_PARAMS, "The server sends no updates for this.")
 
         def expose(uri: str) -> str:
-            return exposed if uri == original else self._uris.expose(caller, server, uri)
+            return exposed if uri == original else self._uris.expose(caller, backend, uri)
 
         def subscriber(method: str, params: Fields) -> None:
             if kind != RESOURCES:
-                listener.notify(method, self._tasks.translate_state(params, caller, server, instance))
-            elif self._uris.may_read(listener.caller, server, uri := text_of(params.get("uri")) or ""):
+                listener.notify(
+                    method, rewrite_task(instance.tasks.expose_state(params, caller.user), expose)
+                )
+            elif self._uris.may_read(listener.caller, backend, uri := text_of(params.get("uri")) or ""):
                 listener.notify(method, {**params, "uri": expose(uri)})
 
-        with translating_errors(server, expose):
-            instance = server.instance_for(caller)
+        try:
+            instance = backend.pool.instance_for(caller)
             await instance.lifecycle.ready(instance.timeout)
             await instance.subscriptions.add(kind, original, subscriber)
+        except ServerFailure as failure:
+            raise RpcError(INTERNAL_ERROR, failure_text(backend.name, failure)) from None
+        except RpcError as error:
+            raise rewrite_error(error, expose) from None
         if listener not in self._listeners or (kind, exposed) in listener.topics:
             instance.subscriptions.remove(kind, original, subscriber)
         else:
-            listener.topics[kind, exposed] = _Topic(server, instance, original, subscriber)
+            listener.topics[kind, exposed] = _Topic(backend, instance, original, subscriber)
 
     def unsubscribe(self, listener: Listener, kind: str, exposed: str) -> None:
         if topic := listener.topics.pop((kind, exposed), None):
@@ -109,7 +120,7 @@ class SubscriptionHub:
         """Move subscriptions from servers that were replaced to their successors."""
         for listener in self._listeners:
             for (kind, exposed), topic in list(listener.topics.items()):
-                if self._catalog.servers.get(topic.server.name) is not topic.server:
+                if self._catalog.backends.get(topic.backend.name) is not topic.backend:
                     self.unsubscribe(listener, kind, exposed)
                     self._moves.start(self.try_to_subscribe(listener, kind, exposed))
 

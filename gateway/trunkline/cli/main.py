@@ -6,8 +6,8 @@ import io
 import os
 import sys
 
-from trunkline import __version__
 from trunkline.config.errors import ConfigError
+from trunkline.version import __version__
 from trunkline_backends.main import SERVERS, address
 
 _EXAMPLES = """examples:

@@ -1,6 +1,8 @@
 """Finds the config and reads it."""
 
+import json
 import os
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +22,25 @@ from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server, no
 from trunkline.config.settings import read_settings
 
 
-def load_config(argument: str | None) -> Config:
+def load_config(argument: str | None, *, provided: Collection[str] = ()) -> Config:
     """Return the config that `--config` names, or else the one in force without it."""
     path = find_config(argument)
     if path is None:
         document = {"mcpServers": {name: {"bundled": name} for name in DEFAULT_SERVERS}}
         return replace(build_config(identify(config_dir() / "config.json", document)), path=None)
-    return build_config(identify(path, read_document(path)))
+    return build_config(identify(path, read_document(path)), provided)
+
+
+def config_from(document: Mapping[str, Any], *, provided: Collection[str] = ()) -> Config:
+    """Return a config that is given as a dict, with paths relative to the working directory."""
+    try:
+        plain = json.loads(json.dumps(dict(document), default=os.fspath))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(
+            f"The config must be a dict of JSON values, or come by `from_file`: {error}"
+        ) from None
+    source = Source(Path.cwd() / "config", plain, TRUNKLINE, ("mcpServers",))
+    return replace(build_config(source, provided), path=None)
 
 
 def find_config(argument: str | None) -> Path | None:
@@ -45,19 +59,23 @@ def find_config(argument: str | None) -> Path | None:
     return path
 
 
-def build_config(source: Source) -> Config:
+def build_config(source: Source, provided: Collection[str] = ()) -> Config:
+    """`provided` names the backends that an embedding program supplies. They need no entry or command."""
     notes: list[str] = []
     try:
         config = read_settings(source, notes)
-        servers = _servers(source, config.authenticates, notes)
+        servers = _servers(source, config.authenticates, provided, notes)
     except ConfigError as error:
         raise ConfigError(f"{source.path}: {error}") from None
     return replace(config, path=str(source.path), servers=servers, notes=tuple(notes))
 
 
-def _servers(source: Source, auth: bool, notes: list[str]) -> dict[str, ServerConfig]:
+def _servers(
+    source: Source, auth: bool, provided: Collection[str], notes: list[str]
+) -> dict[str, ServerConfig]:
     defaults = _defaults(source.document.get("defaults") if source.key else None, notes)
     entries, switched_off = _entries(source, notes)
+    entries = entries | {name: entries.get(name, {}) for name in provided}
     facts = {"folder": str(source.path.parent), "workspace": source.project and str(source.project)}
     permissions = ClientPermissions(source)
     servers = {}
@@ -77,7 +95,9 @@ def _servers(source: Source, auth: bool, notes: list[str]) -> dict[str, ServerCo
         if serves_same_file(source, entry):
             notes.append(f"{where}: disabled, since it would start this same gateway without end")
             entry["disabled"] = True
-        server = servers[name] = build_server(where, entry, defaults, auth=auth, name=name, **facts)
+        server = servers[name] = build_server(
+            where, entry, defaults, auth=auth, name=name, provided=name in provided, **facts
+        )
         if source.client.milliseconds and "timeout" in entry and server.timeout and server.timeout < 1:
             notes.append(
                 f"{where}.timeout: is under a second, since {source.client.title} counts milliseconds"

@@ -50,6 +50,8 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     workspace: str | None = None
     # Why this entry, valid in its client, cannot be served.
     unsupported: str | None = None
+    # Whether the program that embeds the gateway supplies its backend.
+    provided: bool = False
 
 
 class CacheConfig(Section, frozen=True, kw_only=True):
@@ -123,6 +125,7 @@ class Config(Section, frozen=True, kw_only=True):
     public_url: str | None = None
     origins: tuple[str, ...] = ()
     tls: TlsConfig | None = None
+    plugins: tuple[str, ...] = ()
     limits: Limits = field(default_factory=Limits)
     # What `check` shows about the file, such as unknown keys.
     notes: tuple[str, ...] = ()

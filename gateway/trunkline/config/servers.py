@@ -11,7 +11,7 @@ from trunkline.config.models import ServerConfig
 from trunkline.config.typos import RESTRICTING, refuse_restrictions, unknown_keys
 from trunkline.config.variables import caller_inputs, names_caller
 
-SERVER_KEYS = keys_of(ServerConfig) - {"name", "folder", "workspace", "unsupported"}
+SERVER_KEYS = keys_of(ServerConfig) - {"name", "folder", "workspace", "unsupported", "provided"}
 # What makes one server differ from the next cannot have a default.
 DEFAULT_KEYS = SERVER_KEYS - {"command", "args", "url", "bundled", "transport", "prefix", "rename"}
 _VITAL = RESTRICTING & (SERVER_KEYS | SPELLINGS)
@@ -26,7 +26,7 @@ def build_server(
     if "bundled" in entry:
         entry = unbundle(where, entry)
     entry = with_defaults(entry, defaults)
-    transport = "http" if unsupported else _transport(where, entry)
+    transport = "http" if unsupported else "stdio" if facts["provided"] else _transport(where, entry)
     settings = {key: value for key, value in entry.items() if key in SERVER_KEYS}
     settings = {
         "prefix": facts["name"],
@@ -39,7 +39,7 @@ def build_server(
     if server.scope == "shared" and "bundled" in own and "scope" not in own and _names_caller(server):
         server = convert(f"{where}.", settings | {"scope": "user"}, ServerConfig)
     if not server.disabled:
-        _check_callers(where, server, auth=auth, scope_written="scope" in entry)
+        _check_callers(where, server, auth=auth, scope_written="scope" in entry or server.provided)
     return server
 
 

@@ -1,21 +1,38 @@
-"""The one inner form of a request, whatever era and transport it came by."""
+"""The way of a call, as types.
 
-from collections.abc import Hashable
+A front turns a request into a `Call`. The call resolves to a `Route`, whose handler is a chain of
+`Middleware` that ends in a `Backend`. Era and transport end at the two edges, so each step is written once.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, Protocol
 
-from msgspec import Struct, structs
+from msgspec import Raw, Struct, structs
 
+from trunkline.config.models import ServerConfig
+from trunkline.core.caller import Caller
+from trunkline.core.listing import BackendStatus, Freshness, Listing
+from trunkline.protocol.headers import Mirrors
+from trunkline.protocol.names import tag_of
+from trunkline.protocol.plain import to_plain
+from trunkline.protocol.revisions import NEWEST_LEGACY
 from trunkline.protocol.wire import Fields
+
+Handler = Callable[["Call"], Awaitable[Fields]]
+# Runs once for each route. A step that has nothing to do there returns the handler that it was given.
+Middleware = Callable[["Route", Handler], Handler]
 
 
 class Sink(Protocol):
-    """The way back to a client, for everything that is not the reply."""
+    """Sends progress, logs and questions to the client that made a call."""
 
     def notify(self, method: str, params: Fields) -> None:
         """Send a notification. Never blocks."""
 
     async def ask(self, method: str, params: Fields) -> Fields:
-        """Put a server's question to the client and return the answer, or raise `RpcError`."""
+        """Put a question to the client and return the answer, or raise `RpcError`."""
 
 
 class Client(Struct, eq=False):
@@ -33,22 +50,180 @@ class Client(Struct, eq=False):
     sink: Sink | None = None
 
 
-class Call(Struct, eq=False):
+class Route(Struct, eq=False):
+    """Where calls go: one tool or prompt of a backend, or another of its methods."""
+
     method: str
-    # Without `_meta`. Routing puts the server's own names here before the call goes upstream.
+    backend: "Backend"
+    # The backend's own name for a tool or prompt. Empty for other methods.
+    name: str = ""
+    # That name in the merged catalog, which roles match at every endpoint.
+    merged: str = ""
+    raw_definition: Raw | None = None
+    read_only: bool = False
+    needs_task: bool = False
+    mirrors: Mirrors = {}
+    # Set by a step that may ask the client something, so that a modern client's call is made suspendable.
+    may_ask: bool = False
+    # The chain, built at the route's first call.
+    handler: Handler | None = None
+
+    @property
+    def server(self) -> str:
+        return self.backend.name
+
+    @property
+    def config(self) -> ServerConfig:
+        return self.backend.config
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        """The tool or prompt as it is listed. Empty for other methods."""
+        return {} if self.raw_definition is None else dict(to_plain(self.raw_definition))
+
+
+class CallRecord(Struct, gc=False):
+    """What the steps find out about a call. All copies of the call share it."""
+
+    # The name, URI or task id as the caller wrote it.
+    name: str = ""
+    server: str = ""
+    cache_hit: bool = False
+    # Whether it was handed to its server, and so may have had an effect.
+    sent: bool = False
+    # Whether a question may have shaped its result, which is then fit for no other caller.
+    asked: bool = False
+    # Whether the gateway holds it open across a modern client's rounds, so that its sink takes questions.
+    suspended: bool = False
+
+
+class Call(Struct, eq=False):
+    """One request, whatever era and transport it came by."""
+
+    method: str
+    # Without `_meta`. The `translate` step puts the server's own names here.
     params: Fields
     # `_meta`, without the keys that `client` stands for.
     meta: Fields
     client: Client
     sink: Sink
+    caller: Caller
+    record: CallRecord
+    # The client's JSON-RPC id.
+    id: Any = None
+    # Set by the `resolve` step, with the backend's own name, URI or task id.
+    route: Route | None = None
+    target: str = ""
     # The `Mcp-Param-*` headers that a modern HTTP server is to get.
     mirrored: dict[str, str] = {}
-    # Set by the cache, for the audit trail.
-    cache_hit: bool = False
+    # Whether `mirrored` is what the client sent for this tool, and so has to agree with the arguments.
+    client_mirrors: bool = False
+    # Set by the cache, which drops a server's entries when a write goes out.
+    on_sending: Callable[[], None] | None = None
+
+    @property
+    def arguments(self) -> Any:
+        """A tool's or prompt's arguments as plain values. The server gets them as they are left here."""
+        arguments = self.params.get("arguments")
+        if arguments is None or type(arguments) is Raw:
+            plain = to_plain(arguments)
+            arguments = self.params["arguments"] = {} if plain is None else plain
+        return arguments
+
+    @arguments.setter
+    def arguments(self, arguments: Any) -> None:
+        self.params["arguments"] = arguments
 
     def but(self, **changes: Any) -> "Call":
         return structs.replace(self, **changes)
 
+    def sending(self) -> None:
+        """A backend says so just before the call can have an effect."""
+        self.record.sent = True
+        if self.on_sending is not None:
+            self.on_sending()
+
 
 class CancelReason(str):
     """A client's reason for cancelling, as the message of the task's cancellation."""
+
+
+class Backend(ABC):
+    """Offers tools, prompts or resources: an MCP server, tool search, Python functions.
+
+    `listing` and `request` are all that one needs. The other methods are for a backend whose lists take
+    time to get, or that differs between callers.
+    """
+
+    # Whether its tools run other tools, whose results are in the caller's terms already.
+    delegates = False
+    # The request headers that its settings name, in lower case.
+    header_names: tuple[str, ...] = ()
+    # Whether its settings hold `${user}` or a header, so that even its lists are each caller's own.
+    names_caller = False
+    # Whether each session has its own state and lists.
+    per_session = False
+
+    def __init__(self, config: ServerConfig) -> None:
+        self.name = config.name
+        self._adopt(config)
+
+    def _adopt(self, config: ServerConfig) -> None:
+        self.config = config
+        # The prefix as it goes before a URI.
+        self.tag = tag_of(config.prefix)
+
+    @abstractmethod
+    def listing(self, caller: Caller) -> Listing | None:
+        """Return what the caller is offered, without waiting. None if that is not known yet."""
+
+    @abstractmethod
+    def request(self, call: Call) -> Awaitable[Fields]:
+        """Answer a call, or raise `RpcError`. Raises `ServerFailure` when there is no answer to be had."""
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        """Return the context in which it serves. Entering it must not wait for anything slow."""
+        return nullcontext()
+
+    def reconfigure(self, config: ServerConfig) -> bool:
+        """Take edited settings, or return False to be replaced by a new backend."""
+        return config == self.config
+
+    async def drained(self) -> None:  # noqa: B027
+        """Wait until the work that was begun is done, after the backend has left the config."""
+
+    def expect(self, caller: Caller, kind: str, *, missed: bool = False) -> Awaitable[None] | None:
+        """Return what a list should wait for, if anything. `missed` says that a name was not found in it."""
+        return None
+
+    async def await_listing(self, caller: Caller, kind: str) -> None:  # noqa: B027
+        """Wait for a first list for as long as a call may. Raises `NotDelivered` with the cause."""
+
+    def listed(self, caller: Caller, kind: str) -> Freshness:
+        """Note that the caller is shown a list now, and so is to hear of its next change."""
+        return Freshness()
+
+    def is_up(self, caller: Caller) -> bool:
+        return True
+
+    def revision(self, caller: Caller) -> str:
+        """Return the protocol revision that its results are in."""
+        listing = self.listing(caller)
+        return listing.server_info.revision if listing else NEWEST_LEGACY
+
+    def may_ask(self, caller: Caller) -> bool:
+        """Tell whether it may use `call.sink.ask` in the middle of a call."""
+        return False
+
+    def cache_key(self, caller: Caller) -> str:
+        """Return a text that is equal for callers who get the same answers, on every replica."""
+        return self.name if self.config.scope == "shared" else f"{self.name}\n{caller.user}"
+
+    async def watch(self, caller: Caller, uri: str, seconds: float) -> None:  # noqa: B027
+        """See to it that the cache hears of changes to a resource, for at least `seconds` more."""
+
+    def end_session(self, session: str) -> None:  # noqa: B027
+        """Drop what belongs to a session that has ended."""
+
+    def status(self) -> BackendStatus:
+        return BackendStatus("ready", instances=1)

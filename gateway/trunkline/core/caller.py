@@ -34,6 +34,8 @@ class Endpoint(Struct, frozen=True, cache_hash=True):
 
     # Set at `/servers/NAME/mcp`, which shows one server under its own names.
     server: str | None = None
+    # "list", or the backend whose tools stand in for the list. None leaves it to the config.
+    discovery: str | None = None
 
     def shown(self, prefix: str) -> str:
         """Return a server's name prefix or URI tag as it appears at this endpoint."""

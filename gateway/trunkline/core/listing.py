@@ -1,9 +1,13 @@
 """What a server offers, as values that never change."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 from msgspec import Raw
+
+from trunkline.protocol.revisions import NEWEST_LEGACY
+from trunkline.protocol.wire import freeze
 
 # Each kind goes by its key in a list result. With it: the method, and the capability that it is part of.
 KINDS = {
@@ -39,3 +43,27 @@ class Listing(msgspec.Struct, eq=False):
     # The name in snapshots.
     server_info: ServerInfo = msgspec.field(name="greeting")
     items: dict[str, Items]
+
+
+def tool_listing(tools: Iterable[dict[str, Any]]) -> Listing:
+    """Return the listing of a backend that offers these tools, each given by its MCP definition."""
+    return Listing(
+        ServerInfo(NEWEST_LEGACY, {"tools": {}}), {"tools": Items([freeze(tool) for tool in tools])}
+    )
+
+
+class Freshness(msgspec.Struct, frozen=True):
+    """For how long a client may keep a list, and whether it may share it between users."""
+
+    # By the monotonic clock.
+    expires: float = 0
+    public: bool = False
+
+
+class BackendStatus(msgspec.Struct, frozen=True):
+    """How a backend is doing, over all of its instances."""
+
+    state: str
+    error: str | None = None
+    instances: int = 0
+    listing: Listing | None = None

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from msgspec import UNSET, Struct
 
-from trunkline.core.call import Call, CancelReason
+from trunkline.core.call import Call, CallRecord, CancelReason
 from trunkline.core.caller import Caller
+from trunkline.core.quotas import UserQuota
 from trunkline.front import legacy, modern
 from trunkline.front.channel import ClientChannel
-from trunkline.front.quotas import UserQuota, UserQuotas
 from trunkline.front.session import InFlightRequests, Session
 from trunkline.gateway import Gateway
 from trunkline.observe.log import logger
@@ -18,19 +18,15 @@ from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
-    METHOD_NOT_FOUND,
-    LimitReached,
     RpcError,
     let_go,
 )
-from trunkline.protocol.params import refuse_lookalikes
 from trunkline.protocol.wire import Fields, text_of, value_of
 
 SHUTTING_DOWN = "The gateway is shutting down."
 
 # A reply this small goes out whatever else is buffered: refusing it would take as much room.
 _SMALL = 4096
-_MODERN_ONLY = ("server/discover", "subscriptions/listen")
 _PARAM = headers.PARAM.encode()
 
 
@@ -48,11 +44,13 @@ class RequestContext(Struct):
 
 
 class RequestHandler:
+    """Turns a client's requests into calls, and their outcomes into replies."""
+
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
-        self.quotas = UserQuotas(gateway.config.limits)
         # Set at shutdown, which ends the listen requests in good order.
         self.closing = asyncio.Event()
+        gateway.pipeline.serve(legacy.handlers(gateway) | modern.handlers(gateway, self.closing))
 
     async def answer(
         self, message: Message, meta: Fields, context: RequestContext
@@ -62,7 +60,8 @@ class RequestHandler:
         assert task is not None
         context.in_flight.tasks[task] = message.id
         try:
-            frame = envelope.reply(message.id, await self._run(message, meta, context))
+            result = await self.gateway.pipeline.handle(self._call_of(message, meta, context))
+            frame = envelope.reply(message.id, result if context.session else modern.finish(result))
             if len(frame) > _SMALL:
                 context.quota.make_room(len(frame))
             return frame, 0
@@ -82,53 +81,22 @@ class RequestHandler:
             del context.in_flight.tasks[task]
         return envelope.refusal(message.id, failure), failure.code
 
-    async def _run(self, message: Message, meta: Fields, context: RequestContext) -> Fields:
-        method, params = message.method or "", message.params or {}
-        gateway, caller, session, quota = self.gateway, context.caller, context.session, context.quota
+    def _call_of(self, message: Message, meta: Fields, context: RequestContext) -> Call:
+        method, params, caller = message.method or "", message.params or {}, context.caller
         params.pop("_meta", None)
+        if context.session:
+            return Call(method, params, meta, context.session.client, context.channel, caller, CallRecord())
         try:
-            if session:
-                client = session.client
-            else:
-                client = modern.client_of(method, params, meta, caller.user, context.headers)
-            refuse_lookalikes(params)
+            client = modern.client_of(method, params, meta, caller.user, context.headers)
         except RpcError:
-            gateway.dispatch.turned_away(caller.user, method, params, "error")
+            self.gateway.observer.malformed(caller.user, method, params)
             raise
-        call = Call(method, params, meta, client, context.channel)
-        if session is None:
-            if (sole := gateway.runtime.sole) and not sole.known.is_set():
-                sole.introduce(client)
-            if method == "subscriptions/listen":
-                return await self._listen(message, call, context)
-            if context.headers is not None and method == "tools/call":
-                call.mirrored = _mirrored(context.headers)
-        try:
-            quota.begin_call()
-        except LimitReached:
-            gateway.dispatch.turned_away(caller.user, method, params, "limited")
-            raise
-        try:
-            if method in (_MODERN_ONLY if session else legacy.METHODS):
-                raise RpcError(METHOD_NOT_FOUND, f"Protocol {client.revision} has no {method}.")
-            if session:
-                own = legacy.METHODS.get(method)
-                return await (own(gateway, session, call, caller) if own else gateway.handle(call, caller))
-            if method == "server/discover":
-                return modern.finish(await modern.discover(gateway, caller))
-            return modern.finish(await gateway.handle(call, caller))
-        finally:
-            quota.calls -= 1
-
-    async def _listen(self, message: Message, call: Call, context: RequestContext) -> Fields:
-        assert message.id is not None and message.id is not UNSET
-        context.quota.begin_listen()
-        try:
-            return modern.finish(
-                await modern.listen(self.gateway, call, context.caller, message.id, self.closing)
-            )
-        finally:
-            context.quota.listens -= 1
+        if (sole := self.gateway.runtime.sole) and not sole.known.is_set():
+            sole.introduce(client)
+        call = Call(method, params, meta, client, context.channel, caller, CallRecord(), message.id)
+        if context.headers is not None and method == "tools/call":
+            call.mirrored, call.client_mirrors = _mirrored(context.headers), True
+        return call
 
     def take(self, message: Message, context: RequestContext) -> None:
         """Take a notification, or an answer to a question."""
@@ -175,7 +143,7 @@ class RequestHandler:
     def close(self, session: Session, reason: str) -> None:
         session.end(reason)
         self.gateway.subscriptions.leave(session.listener)
-        self.gateway.end_session(session.id)
+        self.gateway.catalog.end_session(session.id)
 
 
 def is_request(message: Message) -> bool:

@@ -3,15 +3,14 @@
 import asyncio
 from collections.abc import Hashable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from trunkline.catalog.capabilities import describe_gateway
 from trunkline.catalog.subscriptions import MOST_TOPICS, Listener
 from trunkline.catalog.tasks import require_extension
-from trunkline.core.call import Call, Client
-from trunkline.core.caller import Caller
+from trunkline.core.call import Call, Client, Handler
 from trunkline.gateway import Gateway
 from trunkline.protocol import envelope, headers, revisions
-from trunkline.protocol.envelope import Id
 from trunkline.protocol.errors import INVALID_PARAMS, RESOURCE_NOT_FOUND, UNSUPPORTED_VERSION, RpcError
 from trunkline.protocol.revisions import (
     LEGACY,
@@ -73,12 +72,20 @@ def finish_error(error: RpcError) -> RpcError:
     return error.but(code=INVALID_PARAMS) if error.code == RESOURCE_NOT_FOUND else error
 
 
-async def discover(gateway: Gateway, caller: Caller) -> Fields:
-    said = await describe_gateway(gateway.catalog, caller, MODERN)
+def handlers(gateway: Gateway, closing: asyncio.Event) -> dict[str, Handler]:
+    """`closing` ends the listen requests."""
+    return {
+        "server/discover": partial(_discover, gateway),
+        "subscriptions/listen": partial(_listen, gateway, closing),
+    }
+
+
+async def _discover(gateway: Gateway, call: Call) -> Fields:
+    said = await describe_gateway(gateway.catalog, call.caller, MODERN)
     return {"supportedVersions": _SUPPORTED, **said, **UNCACHED}
 
 
-async def listen(gateway: Gateway, call: Call, caller: Caller, id: Id, closing: asyncio.Event) -> Fields:
+async def _listen(gateway: Gateway, closing: asyncio.Event, call: Call) -> Fields:
     if not is_object(call.params.get("notifications")):
         raise RpcError(INVALID_PARAMS, 'subscriptions/listen needs "notifications", an object.')
     wanted = fields_of(call.params["notifications"])
@@ -89,12 +96,14 @@ async def listen(gateway: Gateway, call: Call, caller: Caller, id: Id, closing: 
 
     def notify(method: str, params: Fields) -> None:
         if early is None:
-            call.sink.notify(method, {**params, "_meta": {**envelope.meta_of(params), SUBSCRIPTION_ID: id}})
+            call.sink.notify(
+                method, {**params, "_meta": {**envelope.meta_of(params), SUBSCRIPTION_ID: call.id}}
+            )
         elif (method, params) not in early:
             early.append((method, params))
 
     families = tuple(family for family in FAMILIES if value_of(wanted.get(f"{family}ListChanged")) is True)
-    listener = Listener(caller, notify, families)
+    listener = Listener(call.caller, notify, families)
     gateway.subscriptions.join(listener)
     try:
         accepted: Fields = {f"{family}ListChanged": True for family in families}
@@ -106,7 +115,7 @@ async def listen(gateway: Gateway, call: Call, caller: Caller, id: Id, closing: 
         ]:
             notify(method, params)
         await closing.wait()
-        return {"_meta": {SUBSCRIPTION_ID: id}}
+        return {"_meta": {SUBSCRIPTION_ID: call.id}}
     finally:
         gateway.subscriptions.leave(listener)
 

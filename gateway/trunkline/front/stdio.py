@@ -24,7 +24,7 @@ class StdioFront(ClientChannel):
         self._loop = asyncio.get_running_loop()
         self._streams = StandardStreams(self._read, self._read_last)
         self._lines = Lines(handler.gateway.config.limits.message_bytes)
-        self._quota = handler.quotas.of("")
+        self._quota = handler.gateway.quotas.of("")
         self._quota.unread = self.unsent
         self._modern = RequestContext(local_caller(), self._quota, self, InFlightRequests(), None, None)
         self._legacy = self._modern

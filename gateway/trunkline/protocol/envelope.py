@@ -9,7 +9,7 @@ import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, RpcError
-from trunkline.protocol.wire import Fields, decode, encode, fields_of, text_of, value_of
+from trunkline.protocol.wire import Fields, decode, encode, fields_of, freeze, text_of, value_of
 
 Id = int | float | str
 
@@ -32,6 +32,7 @@ class Unreadable(RpcError):
 
 
 _message = msgspec.json.Decoder(Message)
+_value = msgspec.json.Decoder(Raw)
 _batch = msgspec.json.Decoder(list[Raw])
 _object = msgspec.json.Decoder(dict[str, Raw])
 _BATCH = re.compile(rb"\s*\[")
@@ -90,6 +91,15 @@ def _as_utf8(data: bytes, mend: bool) -> bytes:
             raise
         data = data.decode(errors="replace").encode()
     return data.removeprefix(BOM_UTF8)
+
+
+def parse_value(text: str) -> Raw:
+    """Read JSON that came as a string. What is not JSON stays that string."""
+    data = text.replace("\n", "\t").replace("\r", "\t").encode()
+    try:
+        return decode(_value, data)
+    except (msgspec.DecodeError, RecursionError):
+        return freeze(text)
 
 
 def parse_member(data: bytes) -> Message:

@@ -1,6 +1,6 @@
 """The ways a request can fail, and their JSON-RPC codes."""
 
-from typing import Any
+from typing import Any, Self
 
 PARSE_ERROR = -32700
 INVALID_REQUEST = -32600
@@ -12,8 +12,9 @@ HEADER_MISMATCH = -32020
 MISSING_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
-# Trunkline's own code lies outside the range that JSON-RPC and MCP reserve.
+# Trunkline's own codes lie outside the range that JSON-RPC and MCP reserve.
 LIMIT_REACHED = -31029
+REFUSED = -31003
 
 
 class RpcError(Exception):
@@ -26,9 +27,10 @@ class RpcError(Exception):
         if data is not None:
             self.fields["data"] = data
 
-    def but(self, **changes: Any) -> "RpcError":
+    def but(self, **changes: Any) -> Self:
         """Return a copy with some fields replaced."""
-        copy = RpcError(changes.get("code", self.code), str(self))
+        copy = Exception.__new__(type(self))
+        copy.args, copy.code = self.args, changes.get("code", self.code)
         copy.fields = {**self.fields, **changes}
         return copy
 
@@ -49,6 +51,17 @@ class SessionRequired(RpcError):
         super().__init__(INVALID_REQUEST, text)
 
 
+class NotFound(RpcError):
+    """There is no such thing, or none that this caller may use: the two must look alike."""
+
+
+class Refused(RpcError):
+    """A policy has turned a call down. For a tool, the text reaches the model as an `isError` result."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(REFUSED, message)
+
+
 class ServerFailure(Exception):
     """A server gave no answer: it is down, too slow or unreadable. The text says why, without secrets."""
 
@@ -59,6 +72,18 @@ class NotDelivered(ServerFailure):
 
 class Unsuited(ServerFailure):
     """The server cannot serve this client, though it may serve others."""
+
+
+class ServerDown(NotDelivered):
+    """The name that was asked for belongs under a server that cannot say what it has."""
+
+    def __init__(self, server: str, failure: NotDelivered) -> None:
+        super().__init__(*failure.args)
+        self.server = server
+
+
+def failure_text(server: str, failure: ServerFailure) -> str:
+    return f'The server "{server}" failed: {str(failure).rstrip(".")}.'
 
 
 def let_go(error: BaseException | None) -> None:

@@ -5,7 +5,9 @@ from typing import Any, Literal
 
 from msgspec import Struct, json
 
-from trunkline.protocol.wire import Fields, fields_of, items_of, read_as, text_of
+from trunkline.protocol.envelope import error_of
+from trunkline.protocol.errors import RpcError
+from trunkline.protocol.wire import Fields, fields_of, items_of, mentions, read_as, text_of
 
 Rewrite = Callable[[str], str]
 
@@ -33,6 +35,23 @@ def rewrite_result(result: Fields, rewrite: Rewrite) -> None:
         _rewrite_each(result, "contents", _contents, rewrite)
     if "_meta" in result:
         rewrite_app(result, rewrite)
+
+
+def rewrite_error(error: RpcError, rewrite: Rewrite) -> RpcError:
+    if not mentions(error.fields.get("data"), b'"uri"'):
+        return error
+    # A copy, since callers who shared one request also share its error.
+    return error.but(data=rewrite_key(error.fields["data"], "uri", rewrite))
+
+
+def rewrite_task(task: Fields, rewrite: Rewrite) -> Fields:
+    """Replace the URIs in the result or error that a modern task's state holds."""
+    if result := fields_of(task.get("result")):
+        rewrite_result(result, rewrite)
+        task["result"] = result
+    if error := fields_of(task.get("error")):
+        task["error"] = rewrite_error(error_of(error), rewrite).fields
+    return task
 
 
 def rewrite_app(owner: Fields, rewrite: Rewrite) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from functools import lru_cache
 
 from trunkline.protocol.wire import encode
 
@@ -32,6 +33,7 @@ def expose_name(prefix: str, name: str, limit: int) -> str:
     return f"{f'{head}__{tail}'[:room]}_{_hash(prefix, name)}"
 
 
+@lru_cache(maxsize=4096)
 def name_start(prefix: str, limit: int) -> str:
     """Return what every name under `prefix` starts with, the shortened ones too."""
     head = _mend(prefix)

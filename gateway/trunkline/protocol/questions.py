@@ -5,8 +5,6 @@ from typing import Any
 from trunkline.protocol.errors import METHOD_NOT_FOUND, MISSING_CAPABILITY, RpcError
 from trunkline.protocol.wire import Fields, fields_of, text_of
 
-# The requests that a modern server may answer with a question.
-MAY_NEED_INPUT = ("tools/call", "prompts/get", "resources/read")
 CAPABILITY_FOR = {
     "elicitation/create": "elicitation",
     "sampling/createMessage": "sampling",
@@ -15,6 +13,18 @@ CAPABILITY_FOR = {
 
 # What a legacy server is told when its callers are not known in advance.
 USUAL_OFFER: dict[str, Any] = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}}
+
+
+# The params by which a modern request goes on from a question.
+CONTINUATION = ("requestState", "inputResponses")
+
+
+def needs_input(result: Fields) -> bool:
+    return text_of(result.get("resultType")) == "input_required"
+
+
+def opening_params(params: Fields) -> Fields:
+    return {key: value for key, value in params.items() if key not in CONTINUATION}
 
 
 def can_be_asked(capabilities: dict[str, Any]) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from trunkline import __version__
+from trunkline.version import __version__
 
 LEGACY = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
 NEWEST_LEGACY = LEGACY[0]

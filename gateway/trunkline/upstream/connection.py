@@ -99,6 +99,8 @@ class Connection:
         request = Pending(id, method, params, modern, call, timeout, monotonic(), self._loop.create_future())
         self.transport.send(envelope.request(id, method, params), request)
         self.pending[id] = request
+        if call is not None:
+            call.sending()
         if timeout is not None and not self._sweeping:
             self._sweeping = True
             self._loop.call_later(_SWEEP, self._sweep)

@@ -1,7 +1,7 @@
 """One running copy of a server. Calls go in and results come out; which era it speaks ends here."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 from typing import Any
@@ -12,6 +12,7 @@ from trunkline.core.caller import Caller
 from trunkline.core.listing import Listing
 from trunkline.protocol import envelope, revisions
 from trunkline.protocol.errors import (
+    HEADER_MISMATCH,
     METHOD_NOT_FOUND,
     URL_ELICITATION_REQUIRED,
     NotDelivered,
@@ -19,21 +20,20 @@ from trunkline.protocol.errors import (
     ServerFailure,
     let_go,
 )
+from trunkline.protocol.headers import Mirrors, find_mirrors, mirror
 from trunkline.protocol.names import tag_of
 from trunkline.protocol.questions import (
-    MAY_NEED_INPUT,
     USUAL_OFFER,
-    can_be_asked,
     gives_roots,
     missing_capability,
+    needs_input,
 )
 from trunkline.protocol.revisions import MODERN, SEVERITY, TASKS_EXTENSION
-from trunkline.protocol.wire import Fields, fields_of
+from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
 from trunkline.upstream.bridge.attribution import CallState
 from trunkline.upstream.bridge.elicitations import Elicitations
 from trunkline.upstream.bridge.inbox import Inbox
-from trunkline.upstream.bridge.rounds import in_rounds, needs_input
-from trunkline.upstream.bridge.suspended_calls import SuspendedCalls
+from trunkline.upstream.bridge.rounds import in_rounds
 from trunkline.upstream.bridge.tasks import Tasks
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.handshake import modern_meta
@@ -59,9 +59,11 @@ class Instance:
         *,
         on_demand: bool,
         template: "Instance | None",
+        on_list_change: Callable[["Instance", str], None],
     ) -> None:
         """`template` is the fresh instance whose listing stands in for this one's until it has run."""
         self.config = config
+        self._on_list_change = on_list_change
         self.runtime = runtime
         self.owner = owner
         self.login = login_for(config, runtime)
@@ -71,14 +73,13 @@ class Instance:
         self.is_common = runtime.has_users and config.scope == "shared"
         self.calls: dict[Call, CallState] = {}
         self.last_used = monotonic()
-        self.questions = self.open_questions = 0
+        self.open_questions = 0
         self.lists = ListSync(config, runtime.events.listing_replaced, self._announce)
         self.subscriptions = Subscriptions(self._missed_notices)
         self.tasks = Tasks(config.name, runtime.sealer, self.outdate_results)
         self.elicitations = Elicitations(tag_of(config.prefix))
         self.inbox = Inbox(self)
         self.lifecycle = Lifecycle(self)
-        self._suspended = SuspendedCalls(config.name, runtime, self._deliver, self.outdate_results)
         self.timeout = config.timeout or runtime.default_timeout
         self._last_client: Client | None = None
         self._log_level: str | None = None
@@ -120,15 +121,9 @@ class Instance:
 
     # Calls
 
-    def request(self, call: Call) -> Awaitable[Fields]:
+    async def request(self, call: Call) -> Fields:
         """Raises `RpcError` for the server's own errors, and `ServerFailure` when it gives no answer."""
-        if call.client.modern and call.method in MAY_NEED_INPUT:
-            connection = self.lifecycle.connection
-            may_be_asked = not (connection and connection.modern) and can_be_asked(call.client.capabilities)
-            return self._suspended.request(call, may_be_asked=may_be_asked)
-        return self._deliver(call)
-
-    async def _deliver(self, call: Call) -> Fields:
+        call.record.asked |= self.open_questions > 0
         state = self.calls[call] = CallState(monotonic())
         self._last_client, self._only_listing = call.client, False
         answered = False
@@ -142,7 +137,7 @@ class Instance:
                 let_go(failure)
                 result = await self._send(await self.lifecycle.ready(self.timeout), call)
             answered = True
-            return result
+            return self.tasks.expose_result(call, result)
         except RpcError as error:
             answered = True
             if error.code == URL_ELICITATION_REQUIRED:
@@ -152,6 +147,8 @@ class Instance:
             raise
         finally:
             del self.calls[call]
+            if call.method == "tasks/result":
+                self.tasks.finished(call.target)
             self.last_used = monotonic()
             if not answered:
                 self.inbox.abandoned(call)
@@ -179,13 +176,37 @@ class Instance:
             meta[revisions.LOG_LEVEL] = level
 
         async def send(round: Call) -> Fields:
-            result = await connection.wait(
-                connection.send(round.method, round.params, meta, self.timeout, round)
-            )
-            self.questions += needs_input(result)
+            if round.route and round.route.mirrors:
+                round = round.but(mirrored=_mirrored(round, round.route.mirrors))
+            try:
+                result = await connection.wait(
+                    connection.send(round.method, round.params, meta, self.timeout, round)
+                )
+            except RpcError as error:
+                # The server has run nothing, and its schema may have changed.
+                if error.code != HEADER_MISMATCH or (mirrors := await self._new_mirrors(round)) is None:
+                    raise
+                round = round.but(mirrored=_mirrored(call, mirrors))
+                result = await connection.wait(
+                    connection.send(round.method, round.params, meta, self.timeout, round)
+                )
+            call.record.asked |= needs_input(result)
             return result
 
-        return await (send(call) if client.modern else in_rounds(call, capabilities, send))
+        takes_rounds = client.modern and not call.record.suspended
+        return await (send(call) if takes_rounds else in_rounds(call, capabilities, send))
+
+    async def _new_mirrors(self, call: Call) -> Mirrors | None:
+        """Return the headers that a tool's schema calls for now, unless they are the ones that were sent."""
+        if call.route is None or call.method != "tools/call":
+            return None
+        await self.lists.read("tools", anew=True)
+        tools = self.listing.items.get("tools") if self.listing else None
+        for tool in map(fields_of, tools.raws if tools else ()):
+            if text_of(tool.get("name")) == call.target:
+                mirrors = find_mirrors(value_of(tool.get("inputSchema")))
+                return None if mirrors == call.route.mirrors else mirrors
+        return None
 
     def notify(self, method: str, params: Fields) -> bool:
         """Send a notification, and tell whether it went: only a running legacy server takes any."""
@@ -247,7 +268,7 @@ class Instance:
             self.lists.changed(family)
 
     def _announce(self, family: str) -> None:
-        self.runtime.events.list_changed(self, family)
+        self._on_list_change(self, family)
 
     # What the supervisor needs
 
@@ -316,9 +337,13 @@ class Instance:
         return self.last_used + idle - monotonic()
 
     async def close(self) -> None:
-        self._suspended.close()
         await self.lifecycle.close()
         await self.save_snapshot()
+        self.lists.listing = self._saved = None
+
+
+def _mirrored(call: Call, mirrors: Mirrors) -> dict[str, str]:
+    return {**call.mirrored, **mirror(mirrors, call.params.get("arguments"))}
 
 
 def _level_for(client: Client) -> str | None:

@@ -83,7 +83,17 @@ class InstancePool:
 
     def _create(self, owner: Caller, *, on_demand: bool = True) -> Instance:
         template = None if owner is NOBODY else self.template
-        return Instance(self.config, self._runtime, owner, on_demand=on_demand, template=template)
+        return Instance(
+            self.config,
+            self._runtime,
+            owner,
+            on_demand=on_demand,
+            template=template,
+            on_list_change=self._announce,
+        )
+
+    def _announce(self, source: Instance, family: str) -> None:
+        self._runtime.events.list_changed(self.name, family, lambda caller: self.shown_to(caller) is source)
 
     def _make_room(self, user: str) -> None:
         limit = self._runtime.config.limits.instances
@@ -120,9 +130,5 @@ class InstancePool:
         self._runtime.closing_tasks.start(self._instances.pop(slot).close())
         self._runtime.events.listing_replaced()
 
-    async def close(self, *, after_calls: bool = False) -> None:
-        try:
-            while after_calls and any(instance.calls for instance in self.instances()):
-                await asyncio.sleep(0.05)
-        finally:
-            await asyncio.gather(*(instance.close() for instance in self.instances()))
+    async def close(self) -> None:
+        await asyncio.gather(*(instance.close() for instance in self.instances()))

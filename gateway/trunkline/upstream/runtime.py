@@ -1,19 +1,18 @@
 """What all instances of one gateway have in common."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 from trunkline.config.models import Config
 from trunkline.core.call import Client
+from trunkline.core.caller import Caller
 from trunkline.core.loops import LoopDetector
 from trunkline.core.sealing import Sealer
 from trunkline.observe.metrics import Metrics
 from trunkline.upstream.process.reaper import Reaper
 from trunkline.util.tasks import BackgroundTasks
-
-if TYPE_CHECKING:
-    from trunkline.upstream.instance import Instance
 
 _HTTP_TIMEOUT = 300.0
 
@@ -23,8 +22,8 @@ class InstanceEvents(Protocol):
 
     def listing_replaced(self) -> None: ...
 
-    def list_changed(self, source: "Instance", family: str) -> None:
-        """Clients that see the instance `source` should read its tools, prompts or resources again."""
+    def list_changed(self, server: str, family: str, concerns: Callable[[Caller], bool]) -> None:
+        """The callers whom it `concerns` should read the server's tools, prompts or resources again."""
 
     def results_outdated(self, server: str) -> None: ...
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine, Iterable
+from collections.abc import Awaitable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 logger = logging.getLogger("trunkline")
@@ -37,6 +37,19 @@ class BackgroundTasks:
     async def close(self) -> None:
         self.cancel()
         await self.join()
+
+
+async def first_of(*waits: Awaitable[Any]) -> None:
+    """Wait for whichever ends first, cancel the others, and raise its error if it has one."""
+    futures = [asyncio.ensure_future(each) for each in waits]
+    try:
+        done, _ = await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for future in futures:
+            future.cancel()
+    await wait_for_all(futures)
+    for future in done:
+        future.result()
 
 
 async def wait_for_all(futures: Iterable[asyncio.Future[Any]], timeout: float | None = None) -> None:

@@ -6,11 +6,11 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from trunkline import __version__
 from trunkline.config.models import AuthConfig
 from trunkline.front.console.snippets import snippets
 from trunkline.gateway import Gateway
 from trunkline.observe.metrics import BOUNDS, ServerMetrics
+from trunkline.version import __version__
 
 _TYPES = {
     ".html": b"text/html; charset=utf-8",

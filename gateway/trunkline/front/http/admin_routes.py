@@ -83,7 +83,7 @@ class AdminRoutes:
         return _json(200, {"status": "ok"})
 
     async def _readiness(self, request: Request) -> Response:
-        if (audit := self._gateway.dispatch.audit) and audit.problem:
+        if (audit := self._gateway.observer.audit) and audit.problem:
             return _json(503, {"status": "not ready", "audit": audit.problem})
         return _json(200, {"status": "ready"}) if self._gateway.ready else _json(503, {"status": "not ready"})
 

@@ -1,7 +1,7 @@
 """The HTTP front: listens, lets requests in, and hands each to the part that answers it."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Collection
 from contextlib import suppress
 from http import HTTPStatus
 from time import monotonic
@@ -26,6 +26,7 @@ from trunkline.front.http.streamable import StreamableEndpoint
 from trunkline.observe.log import logger
 from trunkline.protocol import envelope
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LimitReached, RpcError
+from trunkline.upstream.subscriptions import FAMILIES
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 # Load balancers probe by address, whatever name the gateway goes by.
@@ -132,7 +133,7 @@ class HttpFront:
         if path != "/mcp":
             if (found := ENDPOINT_PATH.fullmatch(path)) is None:
                 return await self._admin_routes.handle(request)
-            endpoint, transport = Endpoint(found[1]), found[2]
+            endpoint, transport = Endpoint(found[1], "list") if found[1] else MERGED, found[2]
         credential = headers.get(b"authorization")
         principal = self._authenticator.remembered(credential) or await self._authenticator.authenticate(
             credential, request.base_url, path
@@ -142,7 +143,7 @@ class HttpFront:
             if header in headers:
                 named[header.decode()] = headers[header].decode(errors="replace")
         caller = exchange.caller = Caller(principal.name, None, named, principal, endpoint)
-        if (name := endpoint.server) is not None and not (name in catalog.servers and caller.sees(name)):
+        if (name := endpoint.server) is not None and not (name in catalog.backends and caller.sees(name)):
             self._record(exchange, "refused")
             raise HTTPError(404, "There is no server of this name.")
         if _VIA in headers:
@@ -151,8 +152,12 @@ class HttpFront:
 
     def _record(self, exchange: Exchange, outcome: str) -> None:
         """Audit a user's request that is turned away before its body is read."""
-        if (audit := self._gateway.dispatch.audit) and (caller := exchange.caller):
+        if (audit := self._gateway.observer.audit) and (caller := exchange.caller):
             audit.record(caller.user, exchange.request.method, exchange.request.path, None, outcome, 0, False)
+
+    def _announce_to(self, users: Collection[str]) -> None:
+        if users:
+            self._gateway.subscriptions.announce(FAMILIES, lambda caller: caller.user in users)
 
     async def _sweep_connections(self) -> None:
         while True:
@@ -161,7 +166,7 @@ class HttpFront:
                 self._tls.follow(self._gateway.config.tls)
             # Otherwise a withdrawn signing key would let in the first caller after a quiet night.
             self._authenticator.recheck()
-            self._gateway.subscriptions.announce_to(self._authenticator.take_changed_users())
+            self._announce_to(self._authenticator.take_changed_users())
             now = monotonic()
             for connection in list(self._connections):
                 connection.sweep(now)

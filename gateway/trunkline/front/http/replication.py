@@ -115,7 +115,7 @@ class SessionReplicator:
             known.stamp == MISSING
             or session.client.log_level != known.log_level
             or session.subscriptions != known.subscriptions
-            or (known.home is None and self._gateway.has_instances(session.id))
+            or (known.home is None and self._gateway.catalog.has_instances(session.id))
         )
 
     async def _exchange(self, session: Session, copy: _Copy) -> None:
@@ -130,7 +130,7 @@ class SessionReplicator:
                 ),
                 client.log_level,
                 frozenset(session.subscriptions),
-                known.home or (self._replica if self._gateway.has_instances(session.id) else None),
+                known.home or (self._replica if self._gateway.catalog.has_instances(session.id) else None),
             )
             with suppress(RedisDown):
                 if session in self._copies:

@@ -54,7 +54,7 @@ class SseEndpoint:
         session = Session(caller.session, caller, min(revisions.LEGACY), {}, None)
         session.ends_with_stream = exchange.ends_with_connection = True
         self._sessions.add(session)
-        exchange.quota = self._handler.quotas.of(caller.user)
+        exchange.quota = self._handler.gateway.quotas.of(caller.user)
         address = f"{urlsplit(request.base_url).path}{quote(request.path)}?sessionId={session.id}"
         exchange.stream(b"event: endpoint\ndata: %b\n\n" % address.encode())
         session.attach(exchange)
@@ -74,7 +74,7 @@ class SseEndpoint:
         return Response(200)
 
     async def _post(self, exchange: Exchange, caller: Caller, id: str) -> Response:
-        quota = self._handler.quotas.of(caller.user)
+        quota = self._handler.gateway.quotas.of(caller.user)
         require_json(exchange.request)
         await exchange.receive(quota)
         try:

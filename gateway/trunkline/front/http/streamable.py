@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from trunkline.core.caller import SESSION_OMITTED, Caller
 from trunkline.core.http import HTTPError, Response, require_json
+from trunkline.core.quotas import UserQuota
 from trunkline.front.handler import RequestContext, RequestHandler, is_request
 from trunkline.front.http.server.exchange import Exchange
 from trunkline.front.http.session_table import SessionTable
-from trunkline.front.quotas import UserQuota
 from trunkline.front.session import InFlightRequests, Session
 from trunkline.protocol import envelope, errors, revisions
 from trunkline.protocol.envelope import Message, Unreadable
@@ -77,7 +77,7 @@ class StreamableEndpoint:
         return session
 
     async def _post(self, exchange: Exchange, caller: Caller) -> Response:
-        headers, quota = exchange.request.headers, self._handler.quotas.of(caller.user)
+        headers, quota = exchange.request.headers, self._handler.gateway.quotas.of(caller.user)
         require_json(exchange.request)
         if not exchange.is_ready:
             await exchange.receive(quota)
@@ -189,7 +189,7 @@ class StreamableEndpoint:
         # The older stream is most likely one whose end has not been noticed yet.
         if isinstance(older := session.stream, Exchange) and older.task:
             older.task.cancel()
-        exchange.quota = self._handler.quotas.of(session.user)
+        exchange.quota = self._handler.gateway.quotas.of(session.user)
         exchange.ends_with_connection = True
         exchange.keep_open()
         session.attach(exchange)

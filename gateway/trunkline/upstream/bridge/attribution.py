@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from trunkline.core.call import Call, Client
-from trunkline.protocol.questions import MAY_NEED_INPUT
+from trunkline.protocol.methods import MAY_NEED_INPUT
 
 # Most questions come right after the call that causes them has begun, or has had an answer.
 _RECENT = 0.1

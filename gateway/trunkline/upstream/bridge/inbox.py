@@ -140,7 +140,9 @@ class Inbox:
         self, connection: Connection, id: Any, method: str, params: Fields, origin: Pending | None
     ) -> None:
         instance = self._instance
-        instance.questions += 1
+        # A question need not name its call, so it may shape the result of any.
+        for each in instance.calls:
+            each.record.asked = True
         certain = origin is not None and origin.call is not None
         if method not in CAPABILITY_FOR:
             sole = instance.default_client() if instance.runtime.sole else None

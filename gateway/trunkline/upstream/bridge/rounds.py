@@ -1,4 +1,4 @@
-"""A legacy client at a modern server: `input_required` becomes real questions, and the call is repeated."""
+"""A modern server's rounds for a call that is held open: `input_required` becomes questions to its sink."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,7 +7,7 @@ from typing import Any
 from trunkline.core.call import Call, Sink
 from trunkline.protocol.downgrade import downgrade_question
 from trunkline.protocol.errors import MISSING_CAPABILITY, RpcError, ServerFailure, Unsuited
-from trunkline.protocol.questions import check_capability
+from trunkline.protocol.questions import CONTINUATION, check_capability, needs_input, opening_params
 from trunkline.protocol.revisions import MODERN, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
 
@@ -16,15 +16,6 @@ _ONLY_AS_A_TASK = (
     f"it runs this only as a task, for a client of revision {MODERN}."
     ' If it speaks older revisions too, set "protocol": "legacy" for it'
 )
-_CONTINUATION = ("requestState", "inputResponses")
-
-
-def needs_input(result: Fields) -> bool:
-    return text_of(result.get("resultType")) == "input_required"
-
-
-def opening_params(call: Call) -> Fields:
-    return {key: value for key, value in call.params.items() if key not in _CONTINUATION}
 
 
 class _RisingProgress:
@@ -54,20 +45,20 @@ async def in_rounds(
 ) -> Fields:
     """`capabilities` are those of the client that the server may use."""
     progress = _RisingProgress(call.sink) if "progressToken" in call.meta else None
-    if progress or not call.params.keys().isdisjoint(_CONTINUATION):
-        call = call.but(params=opening_params(call), sink=progress or call.sink)
+    if progress or not call.params.keys().isdisjoint(CONTINUATION):
+        call = call.but(params=opening_params(call.params), sink=progress or call.sink)
     for done in range(_MOST_ROUNDS):
         try:
             result = await send(call)
         except RpcError as error:
-            if error.code == MISSING_CAPABILITY and _wants_tasks(error):
+            if error.code == MISSING_CAPABILITY and _wants_tasks(error) and not call.client.modern:
                 raise Unsuited(_ONLY_AS_A_TASK) from None
             raise
-        if text_of(result.get("resultType")) == "task":
+        if text_of(result.get("resultType")) == "task" and not call.client.modern:
             raise Unsuited(_ONLY_AS_A_TASK)
         if not needs_input(result):
             return result
-        params = opening_params(call)
+        params = opening_params(call.params)
         if questions := fields_of(result.get("inputRequests")):
             params["inputResponses"] = await _ask_all(call, capabilities, questions)
         else:

@@ -10,6 +10,7 @@ from trunkline.protocol.revisions import RELATED_TASK
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
 
 _REMEMBERED = 10_000
+_ABOUT_ONE_TASK = ("tasks/get", "tasks/update", "tasks/cancel")
 _OVER = ("completed", "failed", "cancelled")
 
 
@@ -70,6 +71,25 @@ class Tasks:
         return dict(
             rewrite_key(task, "taskId", lambda id: self._sealer.seal([self._server, id], "task", user))
         )
+
+    def expose_state(self, task: Fields, user: str) -> Fields:
+        return self.expose_related(self.expose(task, user), user)
+
+    def expose_result(self, call: Call, result: Fields) -> Fields:
+        """Return a result with its task ids exposed. If the call has become a task, record whose it is."""
+        user = call.client.user
+        if "_meta" in result:
+            result = self.expose_related(result, user)
+        if "task" in result and "task" in call.params and (task := fields_of(result["task"])):
+            self.adopt(task, call.client)
+            result["task"] = self.expose(task, user)
+        elif "taskId" in result:
+            if call.method in _ABOUT_ONE_TASK:
+                return self.expose(result, user)
+            if call.method == "tools/call" and text_of(result.get("resultType")) == "task":
+                self.adopt(result, call.client)
+                return self.expose(result, user)
+        return result
 
     def expose_related(self, fields: Fields, user: str) -> Fields:
         """Return a result, question or notice with the task that it names exposed."""

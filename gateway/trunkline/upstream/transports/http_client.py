@@ -7,13 +7,13 @@ from contextlib import suppress
 import aiohttp
 from yarl import URL
 
-from trunkline import __version__
 from trunkline.config.launch.prepare import Launch
 from trunkline.core.loops import VIA_HEADER, LoopDetector
 from trunkline.observe.log import logger
 from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.upstream.oauth.login import Login
 from trunkline.util.network import is_loopback, system_certificates
+from trunkline.version import __version__
 
 # What aiohttp raises when a request or its reply breaks off.
 BROKEN = (aiohttp.ClientError, OSError)

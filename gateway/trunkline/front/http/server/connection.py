@@ -21,8 +21,8 @@ from urllib.parse import unquote
 import httptools
 
 from trunkline.core.http import Request
+from trunkline.core.quotas import UserQuota
 from trunkline.front.http.server.exchange import Exchange, status_and_date
-from trunkline.front.quotas import UserQuota
 
 Handler = Callable[[Exchange], Coroutine[Any, Any, None]]
 

@@ -9,10 +9,10 @@ from wsgiref.handlers import format_date_time
 
 from trunkline.core.caller import Caller
 from trunkline.core.http import Headers, HTTPError, Request, Response
+from trunkline.core.quotas import UserQuota
 from trunkline.front.channel import ClientChannel
 from trunkline.front.http.server import codings
 from trunkline.front.http.server.accept import accepted
-from trunkline.front.quotas import UserQuota
 from trunkline.protocol import envelope, framing
 from trunkline.protocol.wire import Fields
 

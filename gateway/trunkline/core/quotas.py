@@ -18,12 +18,30 @@ class Holder(Protocol):
         """Drop the connection, and with it what is buffered for it."""
 
 
+class Slots:
+    """Counts requests of one kind against a limit."""
+
+    __slots__ = ("_refusal", "_taken", "limit")
+
+    def __init__(self, refusal: str) -> None:
+        self.limit = self._taken = 0
+        self._refusal = refusal
+
+    def take(self) -> None:
+        if self._taken >= self.limit:
+            raise LimitReached(f"{self._taken} {self._refusal}")
+        self._taken += 1
+
+    def give_back(self) -> None:
+        self._taken -= 1
+
+
 class UserQuota:
     """One user's calls, listens and buffered bytes, counted against the limits."""
 
     def __init__(self, limits: Limits) -> None:
-        self.calls = 0
-        self.listens = 0
+        self.calls = Slots("calls are in flight already (limits.callsPerUser). Wait for some to end.")
+        self.listens = Slots("listen requests are open already (limits.sessions). End some.")
         self.buffered = 0
         # Bytes on their way from or to a client: how many, and since when they have not moved.
         self._held: dict[Holder, tuple[int, float]] = {}
@@ -33,22 +51,9 @@ class UserQuota:
 
     def adopt(self, limits: Limits) -> None:
         self._limits = limits
+        self.calls.limit, self.listens.limit = limits.calls_per_user, limits.sessions
         self.message_limit = limits.message_bytes
         self.most_buffered = int(limits.buffer_megabytes * 2**20)
-
-    def begin_call(self) -> None:
-        if self.calls >= self._limits.calls_per_user:
-            raise LimitReached(
-                f"{self.calls} calls are in flight already (limits.callsPerUser). Wait for some to end."
-            )
-        self.calls += 1
-
-    def begin_listen(self) -> None:
-        if self.listens >= self._limits.sessions:
-            raise LimitReached(
-                f"{self.listens} listen requests are open already (limits.sessions). End some."
-            )
-        self.listens += 1
 
     def make_room(self, size: int) -> None:
         """Raise `LimitReached` unless `size` more bytes fit."""

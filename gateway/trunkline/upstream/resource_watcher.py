@@ -1,20 +1,15 @@
 """Subscribes to cached resources, since a server announces updates only to those who asked."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary, ref
 
 from trunkline.protocol.errors import RpcError, ServerFailure
 from trunkline.protocol.wire import Fields
+from trunkline.upstream.instance import Instance
 from trunkline.upstream.subscriptions import RESOURCES
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
-
-if TYPE_CHECKING:
-    from trunkline.upstream.instance import Instance
 
 # For each instance. A modern server is sent the whole list whenever it changes.
 MOST = 256

@@ -1,0 +1,103 @@
+"""Finds each call's route, and hands the call to that route's chain.
+
+A caller's view of the catalog holds only what their roles allow, so the look-up is the authorisation.
+"""
+
+from collections.abc import Awaitable, Callable
+
+from trunkline.catalog.catalog import Catalog
+from trunkline.catalog.names import resolve_missing
+from trunkline.catalog.tasks import TaskRoutes, require_extension
+from trunkline.catalog.uris import Uris
+from trunkline.core.call import Call, Handler, Route
+from trunkline.middleware.suspend import SuspendedCalls
+from trunkline.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, NotFound, RpcError, ServerDown
+from trunkline.protocol.params import refuse_lookalikes, required_text
+from trunkline.protocol.wire import Fields, fields_of, text_of
+
+
+class Resolver:
+    """Has a handler for each method that goes to a backend."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        uris: Uris,
+        tasks: TaskRoutes,
+        suspended: SuspendedCalls,
+        build_chain: Callable[[Route], Handler],
+    ) -> None:
+        self._catalog = catalog
+        self._uris = uris
+        self._tasks = tasks
+        self._suspended = suspended
+        self._build_chain = build_chain
+        self.handlers: dict[str, Handler] = {
+            "tools/call": self._by_name,
+            "prompts/get": self._by_name,
+            "completion/complete": self._by_reference,
+            **dict.fromkeys(("resources/read", "resources/directory/read", "skills/get"), self._by_uri),
+            **dict.fromkeys(("tasks/get", "tasks/result", "tasks/update", "tasks/cancel"), self._by_task),
+        }
+
+    def _follow(self, call: Call, route: Route, target: str) -> Awaitable[Fields]:
+        call.record.server = route.backend.name
+        refuse_lookalikes(call.params)
+        call.route, call.target = route, target
+        if route.handler is None:
+            route.handler = self._build_chain(route)
+        return route.handler(call)
+
+    def _by_name(self, call: Call) -> Awaitable[Fields]:
+        kind = "tools" if call.method == "tools/call" else "prompts"
+        if entry := self._catalog.find(call.caller, kind, call.record.name):
+            return self._follow(call, entry.route, entry.original)
+        return self._by_missing_name(call, kind)
+
+    async def _by_missing_name(self, call: Call, kind: str) -> Fields:
+        route = self._suspended.route_of(call) or await self._missing(call, kind, call.params)
+        return await self._follow(call, route, route.name)
+
+    async def _missing(self, call: Call, kind: str, params: Fields) -> Route:
+        try:
+            name = required_text(params, "name")
+            return (await resolve_missing(self._catalog, call.caller, kind, name)).route
+        except ServerDown as failure:
+            call.record.server = failure.server
+            raise
+
+    async def _by_uri(self, call: Call) -> Fields:
+        try:
+            found = await self._uris.locate(call.caller, required_text(call.params, "uri"))
+        except NotFound:
+            if route := self._suspended.route_of(call):
+                return await self._follow(call, route, "")
+            raise
+        return await self._follow(call, self._catalog.route(found.backend, call.method), found.original)
+
+    async def _by_reference(self, call: Call) -> Fields:
+        ref = fields_of(call.params.get("ref"))
+        refuse_lookalikes(ref)
+        kind = text_of(ref.get("type"))
+        if kind == "ref/prompt":
+            entry = self._catalog.find(call.caller, "prompts", required_text(ref, "name"))
+            prompt = entry.route if entry else await self._missing(call, "prompts", ref)
+            backend, target = prompt.backend, prompt.name
+        elif kind == "ref/resource":
+            found = await self._uris.locate(call.caller, required_text(ref, "uri"))
+            backend, target = found.backend, found.original
+        else:
+            raise RpcError(INVALID_PARAMS, '"ref" needs a "type" of "ref/prompt" or "ref/resource".')
+        return await self._follow(call, self._catalog.route(backend, call.method), target)
+
+    def _by_task(self, call: Call) -> Awaitable[Fields]:
+        require_extension(call)
+        backend, original = self._tasks.locate(call.caller, required_text(call.params, "taskId"))
+        return self._follow(call, self._catalog.route(backend, call.method), original)
+
+    def vendor_method(self, call: Call) -> Awaitable[Fields]:
+        """Resolve a method that the gateway does not know."""
+        backend = self._catalog.alone(call.caller, call.method)
+        if backend is None:
+            raise RpcError(METHOD_NOT_FOUND, f"Method not found: {call.method[:200]}")
+        return self._follow(call, self._catalog.route(backend, call.method), "")
