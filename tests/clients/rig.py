@@ -9,6 +9,8 @@
 Each run has a network namespace with loopback alone, and a home and a project under `tmp_path`.
 """
 
+# ruff: noqa: RUF012
+
 import json
 import os
 import signal
