@@ -14,7 +14,21 @@ RESTRICTING = frozenset({
 # Clients' own keys that happen to look like one of those.
 _LOOKALIKES = frozenset({"audio", "oauth", "rules", "scopes"})
 _REMARKS = frozenset(
-    {"comment", "comments", "description", "email", "id", "label", "name", "note", "notes", "owner", "title"}
+    {
+        "comment",
+        "comments",
+        "description",
+        "email",
+        "id",
+        "label",
+        "name",
+        "note",
+        "notes",
+        "owner",
+        "remark",
+        "remarks",
+        "title",
+    }
 )
 
 # Guards that this version does not have. Whoever writes one expects it to hold.
