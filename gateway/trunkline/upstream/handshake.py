@@ -1,15 +1,24 @@
 """Finds out which era a server speaks, and opens the conversation in it."""
 
 import asyncio
+import re
 from collections.abc import Callable, Coroutine
 from typing import Any
 
 from trunkline.core.listing import ServerInfo
 from trunkline.protocol import envelope, revisions
-from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.errors import (
+    METHOD_NOT_FOUND,
+    UNSUPPORTED_VERSION,
+    NotDelivered,
+    RpcError,
+    ServerFailure,
+)
 from trunkline.protocol.revisions import LEGACY, MODERN, NEWEST_LEGACY, TRUNKLINE
-from trunkline.protocol.wire import Fields, text_of, value_of
+from trunkline.protocol.wire import Fields, encode, text_of, value_of
 from trunkline.upstream.connection import Connection
+from trunkline.upstream.failure_text import words_of_body
+from trunkline.upstream.transports.http.failures import HttpStatusError
 from trunkline.util.tasks import wait_for_all
 
 # Silence may mean "I ignore that" or "I am still starting". So the first request stays open when the
@@ -17,6 +26,18 @@ from trunkline.util.tasks import wait_for_all
 # some die of a `server/discover`, hence the difference.
 _PATIENCE = {"modern": 0.3, "legacy": 20.0}
 _OVER_HTTP = 5.0
+# The TypeScript SDK also takes a draft of the first revision, which some early servers still name.
+_SPOKEN = (*LEGACY, "2024-10-07")
+_REVISION = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+class HandshakeRefused(ServerFailure):
+    """A JSON-RPC error in answer to `initialize` or `server/discover`."""
+
+    def __init__(self, method: str, error: RpcError, secrets: tuple[str, ...]) -> None:
+        words = words_of_body(encode(error.fields), secrets) or f"error {error.code}"
+        super().__init__(f"it refused {method}: {words}")
+        self.error = error
 
 
 def own_meta(connection: Connection) -> Fields:
@@ -48,7 +69,7 @@ async def shake_hands(
                 await wait_for_all(
                     [attempt], _OVER_HTTP if connection.transport.links_to_calls else _PATIENCE[era]
                 )
-                if attempt.done() and isinstance(attempt.exception(), NotDelivered | None):
+                if attempt.done() and _settles_it(attempt.exception()):
                     break
         server_info = await _decide(connection, attempts)
     finally:
@@ -62,6 +83,25 @@ async def shake_hands(
     return server_info
 
 
+def _settles_it(failure: BaseException | None) -> bool:
+    """Tell whether the other era need not be tried. A 401 may be for just the method that is unknown."""
+    return isinstance(failure, NotDelivered | None) and not isinstance(failure, HttpStatusError)
+
+
+def _error_in(failure: BaseException | None) -> RpcError | None:
+    return failure.error if isinstance(failure, HandshakeRefused | HttpStatusError) else None
+
+
+def _most_telling(attempts: dict[str, asyncio.Task[ServerInfo]]) -> asyncio.Task[ServerInfo]:
+    """Of the failed attempts, choose the one in the server's own era."""
+
+    def is_other_era(era: str) -> bool:
+        error = _error_in(attempts[era].exception())
+        return error is not None and error.code in (METHOD_NOT_FOUND, UNSUPPORTED_VERSION)
+
+    return attempts[min(attempts, key=lambda era: (is_other_era(era), era != "legacy"))]
+
+
 async def _decide(connection: Connection, attempts: dict[str, asyncio.Task[ServerInfo]]) -> ServerInfo:
     def succeeded(era: str) -> bool:
         return era in attempts and attempts[era].done() and attempts[era].exception() is None
@@ -69,7 +109,7 @@ async def _decide(connection: Connection, attempts: dict[str, asyncio.Task[Serve
     while not any(map(succeeded, attempts)):
         unanswered = [attempt for attempt in attempts.values() if not attempt.done()]
         if not unanswered:
-            return attempts["legacy" if "legacy" in attempts else "modern"].result()
+            return _most_telling(attempts).result()
         done, _ = await asyncio.wait(unanswered, timeout=2, return_when=asyncio.FIRST_COMPLETED)
         if not done and len(unanswered) > 1 and not connection.transport.links_to_calls:
             # Old Python servers that choke on the probe only exit when their next line arrives.
@@ -89,10 +129,20 @@ async def _discover(connection: Connection, offer: dict[str, Any], info: Any) ->
 
 
 async def _initialize(connection: Connection, offer: dict[str, Any], info: Any) -> ServerInfo:
-    params = {"protocolVersion": NEWEST_LEGACY, "capabilities": offer, "clientInfo": info or TRUNKLINE}
-    result = await _open(connection, "initialize", params, {})
+    asked = NEWEST_LEGACY
+    while True:
+        params = {"protocolVersion": asked, "capabilities": offer, "clientInfo": info or TRUNKLINE}
+        try:
+            result = await _open(connection, "initialize", params, {})
+            break
+        except (HandshakeRefused, HttpStatusError) as refusal:
+            # A server should offer a revision of its own. Some refuse, and name theirs in `data` or in words.
+            named = _REVISION.findall(f"{refusal} {refusal.error and encode(refusal.error.fields)!r}")
+            if not (older := [each for each in _SPOKEN if each in named and each < asked]):
+                raise
+            asked = older[0]
     revision = text_of(result.get("protocolVersion"))
-    if revision not in LEGACY:
+    if revision not in _SPOKEN:
         raise ServerFailure(f"it speaks protocol revision {revision!r}, which Trunkline does not know")
     return _server_info(revision, result, result.get("serverInfo"))
 
@@ -101,7 +151,7 @@ async def _open(connection: Connection, method: str, params: Fields, meta: Field
     try:
         return await connection.wait(connection.send(method, params, meta, None))
     except RpcError as error:
-        raise ServerFailure(f"it refused {method}: {error}") from None
+        raise HandshakeRefused(method, error, connection.secrets) from None
 
 
 def _server_info(revision: str, result: Fields, info: Any) -> ServerInfo:

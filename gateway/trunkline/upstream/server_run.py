@@ -1,10 +1,10 @@
 """One run of a server: its process or HTTP session, from start to handshake to close."""
 
 import asyncio
-import importlib
 import socket
 from contextlib import AsyncExitStack, suppress
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 from urllib.parse import urlsplit
 
 from trunkline.config.launch.prepare import Launch, prepare
@@ -21,11 +21,10 @@ from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.transports.stdio import StdioTransport
 from trunkline.util.tasks import wait_for_all
 
-if TYPE_CHECKING:
-    from trunkline.upstream.transports.http_client import HttpClient
-
 
 class ServerRun:
+    """Owns the process, the transport and the connection of one start of an instance."""
+
     def __init__(
         self,
         config: ServerConfig,
@@ -72,44 +71,17 @@ class ServerRun:
         if self._launch.url is None:
             self.probed = eras == ("modern", "legacy")
             return await shake_hands(self.connection, eras, offer, info)
-        # aiohttp takes a sixth of a second to import, in which other servers' calls should go on.
-        await asyncio.to_thread(importlib.import_module, "trunkline.upstream.transports.sse")
-        from trunkline.upstream.transports.http_client import HttpClient
+        from trunkline.upstream.remote import open_remote
+        from trunkline.upstream.transports.http.client import HttpClient
 
         if self.child:
             await self._await_port(self._launch.url)
         http = HttpClient(self._config.name, self._launch, self._login, self._runtime.loops)
         self._closers.push_async_callback(http.close)
-        return await self._greet_over_http(http, eras, offer, info)
-
-    async def _greet_over_http(
-        self, http: "HttpClient", eras: tuple[str, ...], offer: dict[str, Any], info: Any
-    ) -> ServerInfo:
-        from trunkline.upstream.transports.http_client import HttpStatusError
-        from trunkline.upstream.transports.sse import SseTransport
-        from trunkline.upstream.transports.streamable import StreamableTransport
-
-        rejection = None
-        if self._config.transport != "sse":
-            self.connection.transport = streamable = StreamableTransport(self.connection, http)
-            self._closers.push_async_callback(streamable.close)
-            try:
-                server_info = await shake_hands(self.connection, eras, offer, info)
-            except HttpStatusError as error:
-                if error.status not in (400, 404, 405):
-                    raise
-                rejection = error
-            else:
-                if not self.connection.modern:
-                    await streamable.listen()
-                return server_info
-        self.connection.transport = sse = SseTransport(self.connection, http)
-        self._closers.push_async_callback(sse.close)
-        try:
-            await sse.start()
-        except ServerFailure as failure:
-            raise ServerFailure(f"{rejection}; check its `url`") if rejection else failure from None
-        return await shake_hands(self.connection, ("legacy",), offer, info)
+        handshake = partial(shake_hands, self.connection, offer=offer, info=info)
+        return await open_remote(
+            self.connection, http, self._closers, handshake, eras, sse_first=self._config.transport == "sse"
+        )
 
     async def _await_port(self, url: str) -> None:
         address = urlsplit(url)

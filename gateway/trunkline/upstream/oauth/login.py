@@ -14,6 +14,7 @@ from trunkline.config.places import state_dir
 from trunkline.config.remedies import command_line
 from trunkline.protocol.errors import NotDelivered
 from trunkline.upstream.runtime import Runtime
+from trunkline.upstream.transports.http.failures import HttpStatusError
 from trunkline.util.files import stamp_of
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Login:
             return None
         return self._header if time.time() < self._good_until else await self.renew(None)
 
-    async def renew(self, rejected: str | None) -> str:
+    async def renew(self, rejected: str | None, refusal: HttpStatusError | None = None) -> str:
         """Return a header value other than the one that was refused, or raise `NotDelivered`.
 
         The SDK's locks make one refresh serve all callers, in this process and in others.

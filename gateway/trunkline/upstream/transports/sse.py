@@ -1,85 +1,107 @@
 """The HTTP+SSE transport of 2024-11-05: everything arrives on one stream, which names where to POST."""
 
 import asyncio
-from contextlib import suppress
 from functools import partial
 from typing import Self
 
-from yarl import URL
-
-from trunkline.protocol.errors import NotDelivered, ServerFailure
+from trunkline.protocol.errors import ServerFailure
 from trunkline.protocol.framing import Events
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.transports.flood import take_in_turns
-from trunkline.upstream.transports.http_client import BROKEN, HttpClient, HttpStatusError
+from trunkline.upstream.transports.http.client import HttpClient
+from trunkline.upstream.transports.http.connection import ClientResponse
+from trunkline.upstream.transports.http.failures import ConnectionDropped, NotMcp
+from trunkline.upstream.transports.http.urls import Url
+from trunkline.upstream.transports.listener import may_be_event_stream
 from trunkline.upstream.transports.outbox import Outbox
-from trunkline.upstream.transports.streamable import FORGOTTEN, STREAM
+from trunkline.upstream.transports.session_check import SessionCheck
+from trunkline.upstream.transports.streamable import STREAM
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 
 class SseTransport:
+    """Reads the one stream, and sends each message in a POST whose response holds nothing."""
+
     links_to_calls = False
 
     def __init__(self, connection: Connection, http: HttpClient) -> None:
         self._connection = connection
         self._http = http
-        self._endpoint: asyncio.Future[URL] = asyncio.get_running_loop().create_future()
+        self._endpoint = http.url
+        self._named: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._tasks = BackgroundTasks()
         self._notices = Outbox(self._post)
+        self._check = SessionCheck(connection, self._tasks)
 
     async def start(self) -> Self:
-        self._tasks.start(self._read())
-        either: list[asyncio.Future[URL] | asyncio.Future[str]] = [self._endpoint, self._connection.ended]
+        """Open the stream, and wait until it has named the endpoint. Raises `ServerFailure`."""
+        response = await self._http.request("GET", self._http.url, {"Accept": STREAM})
+        if response.status >= 300:
+            raise await self._http.failure_of(response)
+        if not (response.is_event_stream or may_be_event_stream(response)):
+            words = self._http.words_of(await response.excerpt(), response)
+            kind = self._http.words_of(response.headers.get(b"content-type", b"no stream"))
+            raise NotMcp(f"it answered with {kind}, not MCP{words and ': '}{words}; check its `url`")
+        reader = self._tasks.start(self._read(response))
+        reader.add_done_callback(lambda _: response.close())
+        either: list[asyncio.Future[None] | asyncio.Future[str]] = [self._named, self._connection.ended]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if not self._endpoint.done():
+        if not self._named.done():
             raise ServerFailure(self._connection.ended.result())
         return self
 
-    async def _read(self) -> None:
+    async def _read(self, response: ClientResponse) -> None:
         reason = "its event stream ended"
+        take = partial(self._take_events, Events(self._connection.limit), response.url)
         try:
-            async with await self._http.request("GET", self._http.url, {"Accept": STREAM}) as response:
-                if response.status != 200:
-                    raise HttpStatusError(response)
-                if response.content_type != STREAM:
-                    raise ServerFailure(f"it answered with {response.content_type}, not MCP; check its `url`")
-                take = partial(self._take_events, Events(self._connection.limit), response.url)
-                async for data in response.content.iter_any():
-                    await take_in_turns(data, take)
+            while not response.at_end:
+                await take_in_turns(await response.read(), take)
+        except ConnectionDropped:
+            reason = "its event stream dropped"
         except ServerFailure as failure:
             reason = str(failure)
-        except (*BROKEN, ValueError):
-            reason = "its event stream dropped"
         finally:
             self._connection.end(reason)
 
-    def _take_events(self, events: Events, url: URL, data: bytes) -> None:
+    def _take_events(self, events: Events, url: Url, data: bytes) -> None:
         for kind, value in events.feed(data):
             if kind == b"message":
                 self._connection.receive(value)
-            elif kind == b"endpoint" and isinstance(value, bytes) and not self._endpoint.done():
-                self._endpoint.set_result(url.join(URL(value.decode())))
+            elif kind == b"endpoint" and isinstance(value, bytes):
+                try:
+                    self._endpoint = url.join(value.decode())
+                except ValueError:
+                    raise ServerFailure("its event stream names an endpoint that is no address") from None
+                if not self._named.done():
+                    self._named.set_result(None)
 
     def send(self, frame: bytes, request: Pending | None) -> None:
         if request is None:
             self._notices.send(frame)
         else:
+            request.reply.add_done_callback(lambda _: self._check.after_reply(request))
             self._tasks.start(self._post(frame, request))
 
     async def _post(self, frame: bytes, request: Pending | None = None) -> None:
+        is_call = request is not None and request.call is not None
         try:
             # A server may ask something before it has named where to answer.
-            if not self._endpoint.done():
-                await wait_for_all([self._endpoint])
+            await wait_for_all([self._named])
+            if is_call:
+                await self._check.wait()
             headers = {"Content-Type": "application/json"}
-            async with await self._http.request("POST", self._endpoint.result(), headers, frame) as response:
-                if response.status == 404:
-                    self._connection.retire(FORGOTTEN)
-                    raise NotDelivered(FORGOTTEN)
-                if response.status >= 300:
-                    raise HttpStatusError(response)
-                with suppress(*BROKEN):
-                    await response.content.readany()
+            if self._connection.revision:
+                headers["MCP-Protocol-Version"] = self._connection.revision
+            response = await self._http.request(
+                "POST", self._endpoint, headers, frame, repeatable=not is_call
+            )
+            if response.status < 300:
+                await response.excerpt(0.05)
+                return
+            refusal = await self._http.failure_of(response)
+            if request is not None and self._connection.revision:
+                await self._check.after_refusal(request, refusal)
+            raise refusal
         except ServerFailure as failure:
             if request is not None:
                 self._connection.fail(request, failure)

@@ -3,44 +3,69 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
-import aiohttp
-
+from trunkline.observe.log import logger
 from trunkline.protocol import envelope, headers
 from trunkline.protocol.envelope import Message, Unreadable
-from trunkline.protocol.errors import NotDelivered, ServerFailure
+from trunkline.protocol.errors import RpcError, ServerFailure
 from trunkline.protocol.framing import Events
 from trunkline.protocol.revisions import MODERN
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.transports.flood import take_in_turns
-from trunkline.upstream.transports.http_client import BROKEN, HttpClient, HttpStatusError
+from trunkline.upstream.transports.http.client import HttpClient
+from trunkline.upstream.transports.http.connection import ClientResponse
+from trunkline.upstream.transports.http.failures import (
+    ConnectionDropped,
+    HttpStatusError,
+    NotMcp,
+    RpcErrorWithStatus,
+)
+from trunkline.upstream.transports.listener import Listener, continued, may_be_event_stream
 from trunkline.upstream.transports.outbox import Outbox
-from trunkline.util.tasks import BackgroundTasks
+from trunkline.upstream.transports.session_check import SessionCheck
+from trunkline.upstream.transports.standing import StandingStream
+from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 STREAM = "text/event-stream"
 _POST = {"Content-Type": "application/json", "Accept": f"application/json, {STREAM}"}
+_MODERN_POST = {**_POST, "MCP-Protocol-Version": MODERN}
 # How long a stream may stay open after its reply. Reading it to the end keeps the connection usable.
 _LINGER = 1.0
 _RESUMPTIONS = 5
-FORGOTTEN = "it no longer knows the session, as after a restart"
+# How long a reply may take to come on the GET stream, when nothing promised that it would.
+_STRAY_REPLY = 5.0
 
 
 class StreamableTransport:
+    """Sends each request in a task of its own, which reads the response until the reply."""
+
     links_to_calls = True
 
     def __init__(self, connection: Connection, http: HttpClient) -> None:
         self._connection = connection
         self._http = http
+        self._loop = asyncio.get_running_loop()
         self._session: str | None = None
         self._exchanges: dict[Pending, asyncio.Task[None]] = {}
         self._tasks = BackgroundTasks()
         self._notices = Outbox(self._deliver)
+        self._check = SessionCheck(connection, self._tasks)
+        self._listener = Listener(connection, self._open_stream, self._check, self._tasks)
+        self.standing = StandingStream(
+            connection, http.pool.streams, self._listener, self._tasks, self._post, self.abandon
+        )
 
     def send(self, frame: bytes, request: Pending | None) -> None:
         if request is None:
             self._notices.send(frame)
-        else:
-            self._exchanges[request] = self._tasks.start(self._exchange(frame, request))
+            return
+        if request.call is None:
+            self.standing.note(frame, request)
+        self._post(frame, request)
+
+    def _post(self, frame: bytes, request: Pending) -> None:
+        self._exchanges[request] = self._loop.create_task(self._exchange(frame, request))
 
     def abandon(self, request: Pending) -> bool:
         if exchange := self._exchanges.pop(request, None):
@@ -51,11 +76,7 @@ class StreamableTransport:
     async def flush(self) -> None:
         await self._notices.join()
 
-    def _headers(self, request: Pending | None, base: dict[str, str]) -> dict[str, str]:
-        if request is not None and request.modern:
-            named = headers.describe(request.method, request.params)
-            mirrored = request.call.mirrored if request.call else {}
-            return {**base, "MCP-Protocol-Version": MODERN, **named, **mirrored}
+    def _headers(self, base: dict[str, str]) -> dict[str, str]:
         sent = dict(base)
         if self._connection.revision:
             sent["MCP-Protocol-Version"] = self._connection.revision
@@ -64,153 +85,162 @@ class StreamableTransport:
         return sent
 
     async def _deliver(self, frame: bytes) -> None:
-        (await self._http.request("POST", self._http.url, self._headers(None, _POST), frame)).release()
+        response = await self._http.request("POST", self._http.url, self._headers(_POST), frame)
+        await response.excerpt(0.05)
 
     async def _exchange(self, frame: bytes, request: Pending) -> None:
-        failure = ServerFailure("its response ended without a reply")
+        connection, call, response = self._connection, request.call, None
         try:
-            response = await self._http.request("POST", self._http.url, self._headers(request, _POST), frame)
-            async with response:
-                if request.method == "initialize":
-                    self._session = response.headers.get("Mcp-Session-Id")
-                if response.status < 300 and _is_stream(response):
-                    await self._read_replies(response, request)
-                else:
-                    self._take_body(response, await self._read_body(response), request)
-        except ServerFailure as problem:
-            failure = problem
-        except BROKEN:
-            failure = ServerFailure("the connection dropped before its reply was complete")
+            if call is not None and self.standing.exists and (opening := self.standing.before_call()):
+                await wait_for_all([opening])
+            if call is not None and self._check.running:
+                await self._check.wait()
+            if request.modern:
+                named = headers.describe(request.method, request.params)
+                sent = {**_MODERN_POST, **named, **(call.mirrored if call else {})}
+            else:
+                sent = self._headers(_POST)
+            response = await self._http.request("POST", self._http.url, sent, frame, repeatable=call is None)
+            if response.status >= 300:
+                raise await self._refusal(response, request)
+            if request.method == "initialize":
+                self._session = response.header(b"mcp-session-id") or None
+            if response.is_event_stream:
+                await self._read_replies(response, request)
+            else:
+                body = await response.body(connection.limit)
+                if body[:1] != b"<":
+                    connection.receive(body, request)
+                if not request.reply.done():
+                    await self._miss_reply(response, body, request)
+            self._check.after_reply(request)
+        except (ServerFailure, RpcError) as failure:
+            if response is None and self._session and isinstance(failure, ConnectionDropped):
+                self._check.begin()
+            connection.fail(request, failure.with_traceback(None))
+        except Exception as error:
+            logger.exception("%s: internal error; please report it", connection.name)
+            connection.fail(
+                request, ServerFailure(f"the gateway hit an internal error ({type(error).__name__})")
+            )
         finally:
-            self._exchanges.pop(request, None)
-            if request.id in self._connection.pending:
-                self._connection.fail(request, failure)
+            if response is not None:
+                response.close()
+        # A cancelled exchange has been removed already, and may have a successor.
+        self._exchanges.pop(request, None)
 
-    async def _read_body(self, response: aiohttp.ClientResponse) -> bytes:
-        parts, size, limit = [], 0, self._connection.limit
-        while not response.content.at_eof():
-            parts.append(await response.content.readany())
-            size += len(parts[-1])
-            if max(size, response.content_length or 0) > limit:
-                raise ServerFailure(f"its reply cannot be read: {envelope.oversize(b'', limit)}")
-        return b"".join(parts)
+    async def _refusal(self, response: ClientResponse, request: Pending) -> HttpStatusError | RpcError:
+        """Return what a request ends in, after an error status. Raises `NotDelivered` for a lost session."""
+        refusal = await self._http.failure_of(response)
+        message = _message_in(await response.excerpt())
+        is_own = isinstance(message, Message) and message.id in (request.id, str(request.id))
+        if self._session is not None and not request.modern and request.method != "initialize":
+            await self._check.after_refusal(request, refusal)
+        elif refusal.status in (400, 404, 405) and not is_own:
+            # It may have been replaced by a server of the other era.
+            self._check.begin()
+        # How to log in, or that the other transport should be tried, matters more than the error's code.
+        if refusal.error is None or not is_own or response.advice or not self._connection.revision:
+            return refusal
+        return RpcErrorWithStatus(refusal.error, refusal)
 
-    def _take_body(self, response: aiohttp.ClientResponse, body: bytes, request: Pending) -> None:
-        status = response.status
-        if status < 300:
-            if body and body.lstrip()[:1] == b"<":
-                raise ServerFailure("it answered with a web page (HTML), not JSON; check its `url`")
-            self._connection.receive(body, request)
-        elif self._has_forgotten(status, body, request):
-            self._connection.retire(FORGOTTEN)
-            raise NotDelivered(FORGOTTEN)
-        elif _answers(body, request, status):
-            self._connection.receive(body, request)
-        else:
-            if status == 400 and self._connection.revision:
-                # It may have been replaced by a server of the other era.
-                self._connection.retire("it no longer accepts the protocol revision in use")
-            raise HttpStatusError(response)
+    async def _miss_reply(self, response: ClientResponse, body: bytes, request: Pending) -> None:
+        """Deal with a response that holds no reply."""
+        is_receipt = response.status == 202
+        if is_receipt or not body.strip() or _message_in(body) is not None:
+            await self._await_on_listener(request, None if is_receipt else _STRAY_REPLY)
+        if request.reply.done():
+            return
+        words = self._http.words_of(body, response)
+        said = f": {words}" if words else ""
+        if body.lstrip()[:1] == b"<":
+            raise NotMcp(f"it answered with a web page (HTML), not JSON{said}; check its `url`")
+        if self._session is not None:
+            self._check.begin()
+        raise NotMcp(f"its response ended without a reply{said}")
 
-    def _has_forgotten(self, status: int, body: bytes, request: Pending | None) -> bool:
-        if self._session is None or (request and (request.modern or request.method == "initialize")):
-            return False
-        # The spec asks for 404, but the TypeScript SDK's examples answer 400, and many servers copy them.
-        return status == 404 or (status == 400 and b"session" in body[:500].lower())
+    async def _await_on_listener(self, request: Pending, seconds: float | None) -> None:
+        if self._listener.is_active:
+            either: list[asyncio.Future[Any]] = [request.reply, self._listener.lost]
+            await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
-    async def _read_replies(self, response: aiohttp.ClientResponse, request: Pending) -> None:
+    async def _read_replies(self, response: ClientResponse, request: Pending) -> None:
         events = Events(self._connection.limit)
         await self._read_events(response, events, request)
         fruitless = 0
         while not request.reply.done() and events.last_id and not request.modern and fruitless < _RESUMPTIONS:
-            await asyncio.sleep(events.retry if events.retry is not None else 0.2)
+            await asyncio.sleep(events.retry if events.retry is not None else 0.2 * 2**fruitless)
             before = events.last_id
-            async with await self._open_stream(before) as resumed:
-                if resumed.status != 200:
-                    break
-                events = _continued(events, self._connection.limit)
-                await self._read_events(resumed, events, request)
+            # The call has been sent, so no failure from here on may read as `NotDelivered`.
+            with suppress(ServerFailure):
+                resumed = await self._open_stream(before)
+                if may_be_event_stream(resumed):
+                    events = continued(events, self._connection.limit)
+                    await self._read_events(resumed, events, request)
+                else:
+                    resumed.close()
+                    if resumed.status < 500 and resumed.status not in (409, 429):
+                        break
             fruitless = fruitless + 1 if events.last_id == before else 0
         if not request.reply.done():
-            raise ServerFailure("its stream dropped before the reply")
+            if response.is_whole:
+                await self._await_on_listener(request, None if response.status == 202 else _STRAY_REPLY)
+            if not request.reply.done():
+                raise ServerFailure("its stream dropped before the reply")
 
-    async def _read_events(
-        self, response: aiohttp.ClientResponse, events: Events, origin: Pending | None
-    ) -> None:
-        linger, take = None, partial(self._take_events, events, origin)
+    async def _read_events(self, response: ClientResponse, events: Events, origin: Pending) -> None:
+        complaints: list[bytes] = []
+        linger, take = None, partial(self._take_events, events, origin, complaints)
         try:
-            with suppress(*BROKEN):
-                while not response.content.at_eof():
-                    if origin is not None and origin.reply.done() and linger is None:
-                        linger = asyncio.get_running_loop().call_later(_LINGER, response.close)
-                    await take_in_turns(await response.content.readany(), take)
+            while not response.at_end:
+                if origin.reply.done() and linger is None:
+                    linger = self._loop.call_later(_LINGER, response.close)
+                await take_in_turns(await response.read(), take)
+        except ConnectionDropped:
+            pass
         finally:
+            response.close()
             if linger is not None:
                 linger.cancel()
+        if not origin.reply.done() and response.is_whole:
+            # Some servers leave out the blank line after their last event.
+            take(b"\n\n")
+        if complaints and not origin.reply.done():
+            words = self._http.words_of(complaints[0])
+            self._connection.fail(origin, ServerFailure(f"its stream ended in an error: {words}"))
 
-    def _take_events(self, events: Events, origin: Pending | None, data: bytes) -> None:
+    def _take_events(self, events: Events, origin: Pending, complaints: list[bytes], data: bytes) -> None:
         for kind, message in events.feed(data):
             if kind == b"message":
                 self._connection.receive(message, origin)
+            elif kind == b"endpoint" and not self._connection.revision:
+                raise NotMcp("it answered a POST as a server of the older HTTP+SSE transport answers a GET")
+            elif kind == b"error" and isinstance(message, bytes):
+                complaints[:] = [message]
 
-    async def _open_stream(self, last_id: str | None) -> aiohttp.ClientResponse:
+    async def _open_stream(self, last_id: str | None) -> ClientResponse:
         base = {"Accept": STREAM, "Last-Event-ID": last_id} if last_id else {"Accept": STREAM}
-        return await self._http.request("GET", self._http.url, self._headers(None, base))
-
-    async def listen(self) -> None:
-        """Open a legacy session's stream for unsolicited messages, and keep it open from now on."""
-        opened = asyncio.Event()
-        self._tasks.start(self._keep_listening(opened))
-        # Some servers hold back the headers until they have something to say.
-        with suppress(TimeoutError):
-            await asyncio.wait_for(opened.wait(), 0.25)
-
-    async def _keep_listening(self, opened: asyncio.Event) -> None:
-        events, pause, has_worked = Events(self._connection.limit), 0.25, False
-        while True:
-            with suppress(ServerFailure, *BROKEN):
-                async with await self._open_stream(events.last_id) as response:
-                    opened.set()
-                    if response.status == 200 and _is_stream(response):
-                        events, pause, has_worked = _continued(events, self._connection.limit), 0.25, True
-                        await self._read_events(response, events, None)
-                    elif has_worked and self._has_forgotten(
-                        response.status, await self._read_body(response), None
-                    ):
-                        self._connection.retire(FORGOTTEN)
-                        return
-                    elif response.status < 500 and response.status not in (409, 429):
-                        return
-            pause = min(pause * 2, 30)
-            await asyncio.sleep(max(events.retry or 0, pause))
+        return await self._http.request("GET", self._http.url, self._headers(base))
 
     async def close(self) -> None:
+        self.standing.close()
         await self._notices.join(0.5)
+        exchanges = list(self._exchanges.values())
+        for request in list(self._exchanges):
+            self.abandon(request)
         await self._tasks.close()
         await self._notices.close()
+        await wait_for_all(exchanges)
         if self._session is not None:
             with suppress(ServerFailure, TimeoutError):
                 async with asyncio.timeout(1):
-                    (await self._http.request("DELETE", self._http.url, self._headers(None, {}))).release()
+                    await (await self._http.request("DELETE", self._http.url, self._headers({}))).excerpt(
+                        0.05
+                    )
 
 
-def _is_stream(response: aiohttp.ClientResponse) -> bool:
-    return response.headers.get("Content-Type", "").lower().startswith(STREAM)
-
-
-def _continued(events: Events, limit: int) -> Events:
-    """Return a reader for the next stream, without what the last one left half said."""
-    following = Events(limit)
-    following.last_id, following.retry = events.last_id, events.retry
-    return following
-
-
-def _answers(body: bytes, request: Pending, status: int) -> bool:
-    """Tell whether the body of an HTTP error is the server's own JSON-RPC error for this request."""
+def _message_in(body: bytes) -> Message | list[bytes] | None:
     try:
-        message = envelope.parse(body)
+        return envelope.parse(body, mend=True)
     except Unreadable:
-        return False
-    if not isinstance(message, Message) or message.error is None:
-        return False
-    return message.id == request.id or (status == 400 and request.method == "server/discover")
+        return None

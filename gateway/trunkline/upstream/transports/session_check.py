@@ -1,0 +1,93 @@
+"""Finds out whether a remote server has forgotten the session.
+
+The spec has a server answer 404 then, but real ones answer 400, 401, 403, 410, 500, or 200 with an error.
+Each of those may also be about the one call, and the call may have run. So the call fails, and a ping
+decides: if that is refused too, the connection is retired and the next call gets a new handshake. Calls
+that are made meanwhile wait for the verdict.
+"""
+
+import asyncio
+import re
+
+from trunkline.protocol.errors import METHOD_NOT_FOUND, NotDelivered, RpcError, ServerFailure
+from trunkline.upstream.connection import Connection, Pending
+from trunkline.upstream.handshake import own_meta
+from trunkline.upstream.transports.http.failures import ConnectionDropped, HttpStatusError, RpcErrorWithStatus
+from trunkline.util.tasks import BackgroundTasks, wait_for_all
+
+FORGOTTEN = "it no longer knows the session, as after a restart"
+_PING_SECONDS = 2.0
+_ABOUT_SESSIONS = re.compile(r"session|not (been |yet )?initiali[sz]ed|before initiali[sz]", re.IGNORECASE)
+
+
+class SessionCheck:
+    """Pings after a refusal, and retires the connection if the session is gone."""
+
+    def __init__(self, connection: Connection, tasks: BackgroundTasks) -> None:
+        self._connection = connection
+        self._tasks = tasks
+        self.running: asyncio.Task[None] | None = None
+        self._ping_status = 0
+
+    def begin(self) -> None:
+        connection = self._connection
+        if self.running is None and connection.revision and not connection.ended.done():
+            self.running = self._tasks.start(self._ping())
+
+    async def wait(self) -> None:
+        """Hold back a call that has not been sent. Raises `NotDelivered` if the session is gone."""
+        if self.running is not None:
+            await wait_for_all([self.running])
+            if self._connection.ended.done():
+                raise NotDelivered(self._connection.ended.result())
+
+    def after_reply(self, request: Pending) -> None:
+        """Look at a request's outcome, which may be an error about the session under a good status."""
+        error = None if request.reply.cancelled() else request.reply.exception()
+        if isinstance(error, RpcError) and not request.modern and _ABOUT_SESSIONS.search(str(error)):
+            self.begin()
+
+    async def after_refusal(self, request: Pending, refusal: HttpStatusError) -> None:
+        """Raises `NotDelivered` if the session is gone and the request certainly did not run."""
+        status, names_session = refusal.status, _ABOUT_SESSIONS.search(refusal.words)
+        is_unknown_method = refusal.error is not None and refusal.error.code == METHOD_NOT_FOUND
+        if status == 429 or (is_unknown_method and not names_session):
+            return
+        if status != 404 and not (status == 401 and names_session):
+            is_the_ping = self.running is not None and request.method == "ping"
+            self.begin()
+            # The TypeScript SDK's examples turn an unknown session away with 400, and many servers copy them.
+            if (
+                is_the_ping
+                or self.running is None
+                or not (status == 401 or (status == 400 and names_session))
+            ):
+                return
+            await wait_for_all([self.running])
+            if not self._connection.ended.done() or self._ping_status != status:
+                return
+        self._connection.retire(FORGOTTEN)
+        raise NotDelivered(f"{FORGOTTEN} ({refusal})" if refusal.words else FORGOTTEN)
+
+    async def _ping(self) -> None:
+        connection, self._ping_status = self._connection, 0
+        try:
+            method = "server/discover" if connection.modern else "ping"
+            await connection.wait(connection.send(method, {}, own_meta(connection), _PING_SECONDS))
+        except (RpcError, ServerFailure) as error:
+            refusal = error.failure if isinstance(error, RpcErrorWithStatus) else error
+            self._ping_status = refusal.status if isinstance(refusal, HttpStatusError) else 0
+            if self._is_refusal(error):
+                connection.retire(str(refusal) if self._ping_status else FORGOTTEN)
+        finally:
+            self.running = None
+
+    def _is_refusal(self, error: Exception) -> bool:
+        if isinstance(error, RpcError) and _ABOUT_SESSIONS.search(str(error)):
+            return True
+        if isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND:
+            return self._connection.modern
+        if self._ping_status in (502, 503, 504):
+            # An overloaded front says so of any request, and a new session would cost the calls under way.
+            return not any(request.call for request in self._connection.pending.values())
+        return self._ping_status not in (0, 429) or isinstance(error, ConnectionDropped)
