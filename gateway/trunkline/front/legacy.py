@@ -34,7 +34,7 @@ async def _set_level(gateway: Gateway, session: Session, call: Call) -> Fields:
         raise RpcError(INVALID_PARAMS, f'"level" must be one of: {", ".join(SEVERITY)}.')
     session.client.log_level = level
     await asyncio.gather(
-        *(instance.want_logs(session.client) for instance in gateway.catalog.running_for(call.caller))
+        *(instance.sender.want_logs(session.client) for instance in gateway.catalog.running_for(call.caller))
     )
     return {}
 
@@ -80,11 +80,11 @@ def take_notice(gateway: Gateway, session: Session, caller: Caller, method: str,
             instance.inbox.answer_progresses(session.client, params)
     elif method == "notifications/roots/list_changed":
         for instance in gateway.catalog.running_for(caller):
-            if instance.passed_on({"roots": {}}):
+            if instance.inbox.shares_roots:
                 instance.outdate_results()
-                instance.notify(method, {})
+                instance.sender.notify(method, {})
     elif isinstance(backend := gateway.catalog.alone(caller, method), McpBackend):
         # One that Trunkline does not know, which a server gets only if it is running.
         own = backend.pool.running_for(caller)
-        if own and own.notify(method, params):
+        if own and own.sender.notify(method, params):
             own.outdate_results()

@@ -102,11 +102,11 @@ class InstancePool:
         held = Counter(instance.owner.user for instance in self._instances.values())
         long_ago = monotonic() - _LONG_IDLE
         spare = [
-            (instance.last_used, number, slot)
+            (instance.calls.last_used, number, slot)
             for number, (slot, instance) in enumerate(self._instances.items())
             if not instance.calls
             and (
-                (instance.last_used < long_ago and not instance.subscriptions)
+                (instance.calls.last_used < long_ago and not instance.subscriptions)
                 or instance.lifecycle.state == "stopped"
                 # One user must not be able to keep the others out.
                 or held[instance.owner.user] > held[user] + 1

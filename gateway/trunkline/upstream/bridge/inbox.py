@@ -4,11 +4,11 @@ import asyncio
 import secrets
 from collections.abc import Hashable
 from dataclasses import dataclass
-from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import UNSET
 
+from trunkline.config.models import ServerConfig
 from trunkline.core.call import Call, Client, Sink
 from trunkline.observe.log import Allowance, logger
 from trunkline.protocol import envelope
@@ -19,12 +19,14 @@ from trunkline.protocol.questions import CAPABILITY_FOR, Lack, check_capability
 from trunkline.protocol.revisions import RELATED_TASK, SEVERITY
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
 from trunkline.upstream.bridge.attribution import can_ask, likeliest, sole_identity
+from trunkline.upstream.bridge.calls import CallsInFlight
+from trunkline.upstream.bridge.elicitations import Elicitations
+from trunkline.upstream.bridge.tasks import Tasks
 from trunkline.upstream.connection import Connection, Pending
-from trunkline.upstream.subscriptions import FAMILIES, RESOURCES, TASKS
+from trunkline.upstream.list_sync import ListSync
+from trunkline.upstream.runtime import Runtime
+from trunkline.upstream.subscriptions import FAMILIES, RESOURCES, TASKS, Subscriptions
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
-
-if TYPE_CHECKING:
-    from trunkline.upstream.instance import Instance
 
 _MOST_QUESTIONS = 4096
 _ASKS_WITHIN = 1.0
@@ -43,8 +45,27 @@ class _Question:
 
 
 class Inbox:
-    def __init__(self, instance: "Instance") -> None:
-        self._instance = instance
+    """Routes one instance's notifications and questions."""
+
+    def __init__(
+        self,
+        config: ServerConfig,
+        runtime: Runtime,
+        calls: CallsInFlight,
+        tasks: Tasks,
+        elicitations: Elicitations,
+        lists: ListSync,
+        subscriptions: Subscriptions,
+    ) -> None:
+        self._name = config.name
+        self._runtime = runtime
+        self._calls = calls
+        self._tasks = tasks
+        self._elicitations = elicitations
+        self._lists = lists
+        self._subscriptions = subscriptions
+        self._is_common = runtime.has_users and config.scope == "shared"
+        self.shares_roots = runtime.sole is not None or bool(config.roots)
         self._relays = BackgroundTasks()
         self._open: dict[Any, _Question] = {}
         self._warnings = Allowance(1)
@@ -66,32 +87,31 @@ class Inbox:
                 connection.post(envelope.refusal(message.id, error))
 
     def _notice(self, connection: Connection, method: str, params: Fields, origin: Pending | None) -> None:
-        instance = self._instance
         if method in _CHANGES:
-            instance.outdate_results()
-            instance.lists.changed(_CHANGES[method])
+            self._runtime.events.results_outdated(self._name)
+            self._lists.changed(_CHANGES[method])
         elif method == "notifications/resources/updated":
-            instance.outdate_results()
-            instance.subscriptions.deliver(RESOURCES, method, params)
+            self._runtime.events.results_outdated(self._name)
+            self._subscriptions.deliver(RESOURCES, method, params)
         elif method == "notifications/tasks":
-            instance.subscriptions.deliver(TASKS, method, params)
+            self._subscriptions.deliver(TASKS, method, params)
         elif method == "notifications/subscriptions/acknowledged":
-            instance.subscriptions.acknowledged(params)
+            self._subscriptions.acknowledged(params)
         elif method == "notifications/cancelled":
             self._cancelled(connection, value_of(params.get("requestId")))
         elif method == "notifications/tasks/status":
             self._task_status(method, params)
         elif method == "notifications/progress":
-            self._tell(method, *instance.tasks.progress(params))
+            self._tell(method, *self._tasks.progress(params))
         elif method == "notifications/elicitation/complete":
-            self._tell(method, *instance.elicitations.completed(params))
+            self._tell(method, *self._elicitations.completed(params))
         else:
             client, _, sink = self._addressee(params, origin)
             if client and sink and (method != "notifications/message" or _wants_log(client, params)):
-                sink.notify(method, instance.tasks.expose_related(params, client.user))
+                sink.notify(method, self._tasks.expose_related(params, client.user))
 
     def _task_status(self, method: str, params: Fields, *, may_wait: bool = True) -> None:
-        tasks = self._instance.tasks
+        tasks = self._tasks
         if owner := tasks.owners.get(text_of(params.get("taskId")) or ""):
             self._tell(method, owner, tasks.expose(params, owner.user))
         elif may_wait:
@@ -101,7 +121,7 @@ class Inbox:
     def _tell(self, method: str, client: Client | None, params: Fields) -> None:
         """Send a notice that only the legacy era has, and that belongs to none of the client's calls."""
         if client and not client.modern and (sink := self._way_to(client)[1]):
-            sink.notify(method, self._instance.tasks.expose_related(params, client.user))
+            sink.notify(method, self._tasks.expose_related(params, client.user))
 
     def _cancelled(self, connection: Connection, id: Any) -> None:
         if not isinstance(id, int | float | str):
@@ -114,43 +134,51 @@ class Inbox:
     def _addressee(
         self, params: Fields, origin: Pending | None
     ) -> tuple[Client | None, Call | None, Sink | None]:
-        instance = self._instance
         if origin is not None and origin.call is not None:
             return origin.call.client, origin.call, origin.call.sink
-        if owner := instance.tasks.owner_of_related(params):
+        if owner := self._tasks.owner_of_related(params):
             return owner, *self._way_to(owner)
-        if not instance.calls:
-            default_client = instance.default_client()
+        if not self._calls.states:
+            default_client = self._default_client()
             return default_client, None, default_client.sink if default_client else None
-        if sole_identity(instance.calls) and (call := likeliest(instance.calls)):
+        if sole_identity(self._calls.states) and (call := likeliest(self._calls.states)):
             return call.client, call, call.sink
         if self._warnings.take():
             logger.warning(
                 "%s: cannot tell which of several clients a question or log line is for."
                 ' A narrower `scope`, such as "session", gives each its own instance.',
-                instance.config.name,
+                self._name,
             )
         return None, None, None
 
+    def _default_client(self) -> Client | None:
+        """Return the client that gets what the server says outside any call."""
+        if sole := self._runtime.sole:
+            return sole.client if sole.known.is_set() else None
+        return None if self._is_common else self._calls.last_client
+
+    def check_roots(self) -> None:
+        if not self.shares_roots:
+            raise RpcError(METHOD_NOT_FOUND, 'This server gets no roots unless its entry says "roots": true.')
+
     def _way_to(self, client: Client) -> tuple[Call | None, Sink | None]:
-        call = likeliest(self._instance.calls, client)
+        call = likeliest(self._calls.states, client)
         return call, call.sink if call else client.sink
 
     def _question(
         self, connection: Connection, id: Any, method: str, params: Fields, origin: Pending | None
     ) -> None:
-        instance = self._instance
         # A question need not name its call, so it may shape the result of any.
-        for each in instance.calls:
+        for each in self._calls.states:
             each.record.asked = True
         certain = origin is not None and origin.call is not None
         if method not in CAPABILITY_FOR:
-            sole = instance.default_client() if instance.runtime.sole else None
+            sole = self._default_client() if self._runtime.sole else None
             if sole is None or sole.modern:
                 raise RpcError(
                     METHOD_NOT_FOUND, f"Trunkline relays {method} only to legacy clients on stdio."
                 )
-        if instance.is_common and not certain:
+        if self._is_common and not certain:
             raise RpcError(
                 METHOD_NOT_FOUND, "This instance is shared between users, so it cannot ask any of them."
             )
@@ -158,19 +186,19 @@ class Inbox:
             raise RpcError(INTERNAL_ERROR, f"{_MOST_QUESTIONS} questions are open already.")
         client, call, sink = self._addressee(params, origin)
         if method == "roots/list":
-            instance.check_roots()
+            self.check_roots()
             self.missed_roots = sink is None or (call is not None and not can_ask(call))
         if client is None or sink is None:
             raise RpcError(INTERNAL_ERROR, "Trunkline cannot tell which client this question is for.")
         try:
             check_capability(client.capabilities, method, params)
         except Lack as lack:
-            if call in instance.calls and (certain or len(instance.calls) == 1):
-                instance.calls[call].lacked = lack.required
+            if call in self._calls.states and (certain or len(self._calls.states) == 1):
+                self._calls.states[call].lacked = lack.required
             raise
-        params = instance.elicitations.expose(params, client)
+        params = self._elicitations.expose(params, client)
         params = downgrade_question(method, params, connection.revision, client.revision)
-        params = instance.tasks.expose_related(params, client.user)
+        params = self._tasks.expose_related(params, client.user)
         tokens = None
         if "progressToken" in (meta := envelope.meta_of(params)):
             # Two servers may well choose the same token.
@@ -207,14 +235,10 @@ class Inbox:
 
     def _track(self, connection: Connection, id: Any, question: _Question, waiting: Hashable) -> None:
         self._open[connection, id] = question
-        state = self._instance.calls.get(question.call) if question.call else None
 
         def count(change: int) -> None:
-            self._instance.open_questions += change
+            self._calls.count_question(question.call, change)
             connection.paused[waiting] += change
-            if state:
-                state.open_questions += change
-                state.active = monotonic()
 
         def closed(_: object) -> None:
             self._open.pop((connection, id), None)
@@ -234,14 +258,14 @@ class Inbox:
             connection.post(envelope.refusal(id, error))
             return
         if RELATED_TASK in (meta := fields_of(answer.get("_meta"))):
-            answer["_meta"] = self._instance.tasks.restore_related(meta, client.user)
+            answer["_meta"] = self._tasks.restore_related(meta, client.user)
         connection.post(envelope.reply(id, answer))
 
     def abandoned(self, call: Call) -> None:
         """A call was cancelled or timed out: withdraw the questions that nobody can be waiting for now."""
         if not self._open:
             return
-        has_others = likeliest(self._instance.calls, call.client) is not None
+        has_others = likeliest(self._calls.states, call.client) is not None
         for (connection, id), question in self._open.items():
             if question.call is None or question.client.identity != call.client.identity:
                 continue

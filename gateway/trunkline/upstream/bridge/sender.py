@@ -1,0 +1,202 @@
+"""Sends calls to one instance of a server, in the era that the server speaks."""
+
+from contextlib import suppress
+from typing import Any, Protocol
+
+from trunkline.config.models import ServerConfig
+from trunkline.core.call import Call, Client
+from trunkline.protocol import envelope, revisions
+from trunkline.protocol.errors import (
+    HEADER_MISMATCH,
+    URL_ELICITATION_REQUIRED,
+    NotDelivered,
+    RpcError,
+    ServerFailure,
+    let_go,
+)
+from trunkline.protocol.headers import Mirrors, find_mirrors, mirror
+from trunkline.protocol.names import tag_of
+from trunkline.protocol.questions import (
+    gives_roots,
+    missing_capability,
+    needs_input,
+)
+from trunkline.protocol.revisions import SEVERITY, TASKS_EXTENSION
+from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.upstream.bridge.calls import CallsInFlight
+from trunkline.upstream.bridge.elicitations import Elicitations
+from trunkline.upstream.bridge.inbox import Inbox
+from trunkline.upstream.bridge.rounds import in_rounds
+from trunkline.upstream.bridge.tasks import Tasks
+from trunkline.upstream.connection import Connection
+from trunkline.upstream.handshake import modern_meta
+from trunkline.upstream.list_sync import ListSync
+from trunkline.upstream.runtime import Runtime
+from trunkline.upstream.subscriptions import Subscriptions
+
+
+class ConnectionSource(Protocol):
+    """Keeps the server running."""
+
+    @property
+    def connection(self) -> Connection | None:
+        """The live connection, if the server is ready."""
+
+    async def ready(self, timeout: float | None) -> Connection:
+        """Start the server if need be, and wait for it. Raises `NotDelivered`."""
+
+
+class CallSender:
+    """Sends an instance's calls, and owns what ties the server's own messages back to them."""
+
+    def __init__(
+        self,
+        config: ServerConfig,
+        runtime: Runtime,
+        server: ConnectionSource,
+        lists: ListSync,
+        subscriptions: Subscriptions,
+    ) -> None:
+        self._runtime = runtime
+        self._server = server
+        self._lists = lists
+        self._log_level: str | None = None
+        self._elicitations = Elicitations(tag_of(config.prefix))
+        self.timeout = config.timeout or runtime.default_timeout
+        self.calls = CallsInFlight()
+        self.tasks = Tasks(config.name, runtime.sealer, lambda: runtime.events.results_outdated(config.name))
+        self.inbox = Inbox(config, runtime, self.calls, self.tasks, self._elicitations, lists, subscriptions)
+
+    async def request(self, call: Call) -> Fields:
+        """Raises `RpcError` for the server's own errors, and `ServerFailure` when it gives no answer."""
+        state = self.calls.begin(call)
+        answered = False
+        try:
+            connection = self._server.connection or await self._server.ready(self.timeout)
+            try:
+                result = await self._send(connection, call)
+            except NotDelivered as failure:
+                if not connection.ended.done():
+                    raise
+                let_go(failure)
+                result = await self._send(await self._server.ready(self.timeout), call)
+            answered = True
+            return self.tasks.expose_result(call, result)
+        except RpcError as error:
+            answered = True
+            if error.code == URL_ELICITATION_REQUIRED:
+                raise self._elicitations.expose_error(error, call.client) from None
+            if state.lacked and call.client.modern:
+                raise missing_capability(str(error), state.lacked, {"cause": error.fields}) from None
+            raise
+        finally:
+            self.calls.end(call)
+            if call.method == "tasks/result":
+                self.tasks.finished(call.target)
+            if not answered:
+                self.inbox.abandoned(call)
+
+    async def _send(self, connection: Connection, call: Call) -> Fields:
+        client = call.client
+        if not connection.modern:
+            if client.log_level != self._log_level:
+                await self.want_logs(client)
+            if self.inbox.missed_roots:
+                await self.inbox.offer_roots(connection, call)
+            if revisions.RELATED_TASK in call.meta:
+                call.meta = self.tasks.restore_related(call.meta, client.user)
+            request = connection.send(call.method, call.params, call.meta, self.timeout, call)
+            if "task" in call.params:
+                self.tasks.follow_progress(request.id, call)
+            return await connection.wait(request)
+        if "inputResponses" in call.params and gives_roots(call.params):
+            self.inbox.check_roots()
+        # Legacy tasks are another protocol, and a server without them runs the call as it is.
+        call.params.pop("task", None)
+        capabilities = self.passed_on(client.capabilities, tasks=client.modern)
+        meta = {**call.meta, **modern_meta(capabilities, client.info)}
+        if level := _level_for(client):
+            meta[revisions.LOG_LEVEL] = level
+
+        async def send(round: Call) -> Fields:
+            if round.route and round.route.mirrors:
+                round = round.but(mirrored=_mirrored(round, round.route.mirrors))
+            try:
+                result = await connection.wait(
+                    connection.send(round.method, round.params, meta, self.timeout, round)
+                )
+            except RpcError as error:
+                # The server has run nothing, and its schema may have changed.
+                if error.code != HEADER_MISMATCH or (mirrors := await self._new_mirrors(round)) is None:
+                    raise
+                round = round.but(mirrored=_mirrored(call, mirrors))
+                result = await connection.wait(
+                    connection.send(round.method, round.params, meta, self.timeout, round)
+                )
+            call.record.asked |= needs_input(result)
+            return result
+
+        takes_rounds = client.modern and not call.record.suspended
+        return await (send(call) if takes_rounds else in_rounds(call, capabilities, send))
+
+    async def _new_mirrors(self, call: Call) -> Mirrors | None:
+        """Return the headers that a tool's schema calls for now, unless they are the ones that were sent."""
+        if call.route is None or call.method != "tools/call":
+            return None
+        await self._lists.read("tools", anew=True)
+        tools = self._lists.listing.items.get("tools") if self._lists.listing else None
+        for tool in map(fields_of, tools.raws if tools else ()):
+            if text_of(tool.get("name")) == call.target:
+                mirrors = find_mirrors(value_of(tool.get("inputSchema")))
+                return None if mirrors == call.route.mirrors else mirrors
+        return None
+
+    def notify(self, method: str, params: Fields) -> bool:
+        """Send a notification, and tell whether it went: only a running legacy server takes any."""
+        connection = self._server.connection
+        if connection is None or connection.modern:
+            return False
+        connection.post(envelope.notification(method, params))
+        return True
+
+    def passed_on(self, capabilities: dict[str, Any], *, tasks: bool = True) -> dict[str, Any]:
+        """Return the part of a client's capabilities that this server may use."""
+        if "roots" in capabilities and not self.inbox.shares_roots:
+            capabilities = {key: value for key, value in capabilities.items() if key != "roots"}
+        if not tasks and TASKS_EXTENSION in (extensions := fields_of(capabilities.get("extensions"))):
+            del extensions[TASKS_EXTENSION]
+            capabilities = {**capabilities, "extensions": extensions}
+        return capabilities
+
+    async def want_logs(self, client: Client) -> None:
+        """Have a legacy server log as much as its most curious client wants; the inbox filters for each."""
+        level = _level_for(client)
+        if level is None or level == self._log_level:
+            return
+        is_lower = self._log_level is None or SEVERITY[level] < SEVERITY[self._log_level]
+        if is_lower or (self._runtime.sole is not None and not client.modern):
+            if client.log_level is None and self._log_level is None:
+                return
+            self._log_level = level
+            if self._server.connection:
+                await self.send_log_level(self._server.connection)
+
+    async def send_log_level(self, connection: Connection) -> None:
+        listing = self._lists.listing
+        if (
+            self._log_level
+            and not connection.modern
+            and listing
+            and "logging" in listing.server_info.capabilities
+        ):
+            with suppress(RpcError, ServerFailure):
+                await connection.wait(connection.send("logging/setLevel", {"level": self._log_level}, {}, 1))
+
+
+def _mirrored(call: Call, mirrors: Mirrors) -> dict[str, str]:
+    return {**call.mirrored, **mirror(mirrors, call.params.get("arguments"))}
+
+
+def _level_for(client: Client) -> str | None:
+    # A legacy client that has set no level gets everything, as it would from the server itself.
+    return client.log_level or (None if client.modern else "debug")
