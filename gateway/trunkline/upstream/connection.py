@@ -71,6 +71,10 @@ class Connection:
         # The requests and clients whose clock stands still, because a person is being asked.
         self.paused: Counter[Hashable] = Counter()
         self.replies_heard = 0
+        # An HTTP transport marks a call as sent itself, once it has a connection to write it to.
+        self.is_remote = False
+        # Until when the server's notices may have gone unheard, because its stream was closed.
+        self.unheard_until = 0.0
         # Set when a call went unanswered, which is a reason to check on the server.
         self.doubt = asyncio.Event()
         self._loop = asyncio.get_running_loop()
@@ -99,7 +103,7 @@ class Connection:
         request = Pending(id, method, params, modern, call, timeout, monotonic(), self._loop.create_future())
         self.transport.send(envelope.request(id, method, params), request)
         self.pending[id] = request
-        if call is not None:
+        if call is not None and not self.is_remote:
             call.sending()
         if timeout is not None and not self._sweeping:
             self._sweeping = True

@@ -130,7 +130,9 @@ class ListSync:
         now, family = monotonic(), KINDS[kind][1]
         if family not in self.listing.server_info.capabilities or now - self._read_at.get(kind, 0) < _RECHECK:
             return
-        is_current = self.listing.server_info.offers(family, "listChanged") or now < self.expires.get(kind, 0)
+        has_listened = self._read_at.get(kind, 0) >= self._connection.unheard_until
+        is_announced = has_listened and self.listing.server_info.offers(family, "listChanged")
+        is_current = is_announced or now < self.expires.get(kind, 0)
         if missed or not is_current or kind in self.problems:
             self._hold(kind, _ON_SPEC)
             self._read_again(kind)

@@ -49,6 +49,7 @@ async def open_remote(
             raise NotMcp("its event stream names no endpoint") from None
         return await shake_hands(("legacy",))
 
+    connection.is_remote = True
     first, second = (sse, streamable) if sse_first else (streamable, sse)
     try:
         return await first()

@@ -83,18 +83,16 @@ class SseTransport:
             self._tasks.start(self._post(frame, request))
 
     async def _post(self, frame: bytes, request: Pending | None = None) -> None:
-        is_call = request is not None and request.call is not None
+        call = request.call if request else None
         try:
             # A server may ask something before it has named where to answer.
             await wait_for_all([self._named])
-            if is_call:
+            if call is not None:
                 await self._check.wait()
             headers = {"Content-Type": "application/json"}
             if self._connection.revision:
                 headers["MCP-Protocol-Version"] = self._connection.revision
-            response = await self._http.request(
-                "POST", self._endpoint, headers, frame, repeatable=not is_call
-            )
+            response = await self._http.request("POST", self._endpoint, headers, frame, call)
             if response.status < 300:
                 await response.excerpt(0.05)
                 return

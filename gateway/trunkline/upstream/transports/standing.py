@@ -6,7 +6,9 @@ its instance's next call, since the server may ask its questions there.
 """
 
 import asyncio
+import math
 from collections.abc import Callable
+from time import monotonic
 
 from trunkline.protocol.wire import fields_of, text_of
 from trunkline.upstream.connection import Connection, Pending
@@ -56,20 +58,22 @@ class StandingStream:
         elif request.method == "subscriptions/listen":
             wanted = fields_of(request.params.get("notifications"))
             self._subscribed = {kind for kind in wanted if not kind.endswith("ListChanged")}
-            self._listen, self._is_resting, self.exists = (frame, request), False, True
-            self._use()
+            self._listen, self.exists = (frame, request), True
+            self._use(reopen=False)
 
     def before_call(self) -> asyncio.Task[None] | None:
         """Return the opening of the stream, if the call has to wait for that."""
         self._use()
         return self._opening
 
-    def _use(self) -> None:
+    def _use(self, *, reopen: bool = True) -> None:
         if not self.exists:
             return
         self._budget.use(self)
         if self._is_resting:
-            self._is_resting = False
+            self._is_resting, self._connection.unheard_until = False, monotonic()
+            if not reopen:
+                return
             if self._listen is None:
                 self._opening = self._tasks.start(self._reopen())
             elif self._listen[1].id in self._connection.pending:
@@ -85,7 +89,7 @@ class StandingStream:
         listen = self._listen[1] if self._listen else None
         if self._subscribed or any(each is not listen for each in self._connection.pending.values()):
             return False
-        self._is_resting = True
+        self._is_resting, self._connection.unheard_until = True, math.inf
         self._listener.stop()
         if listen is not None:
             self._hang_up(listen)

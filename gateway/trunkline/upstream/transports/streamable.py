@@ -100,7 +100,7 @@ class StreamableTransport:
                 sent = {**_MODERN_POST, **named, **(call.mirrored if call else {})}
             else:
                 sent = self._headers(_POST)
-            response = await self._http.request("POST", self._http.url, sent, frame, repeatable=call is None)
+            response = await self._http.request("POST", self._http.url, sent, frame, call)
             if response.status >= 300:
                 raise await self._refusal(response, request)
             if request.method == "initialize":

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from trunkline.config.launch.prepare import Launch
+from trunkline.core.call import Call
 from trunkline.core.loops import VIA_HEADER, LoopDetector
 from trunkline.observe.log import logger
 from trunkline.protocol import envelope
@@ -81,16 +82,16 @@ class HttpClient:
         self.pool = ConnectionPool.join(name)
 
     async def request(
-        self, method: str, url: Url, headers: dict[str, str], body: bytes = b"", *, repeatable: bool = True
+        self, method: str, url: Url, headers: dict[str, str], body: bytes = b"", call: Call | None = None
     ) -> ClientResponse:
         """Return the response once its head has arrived. Raises `ServerFailure`.
 
-        Only a `repeatable` request is sent again when a kept connection turns out to be closed.
+        When a kept connection turns out to be closed, a request is sent again unless it carries a `call`.
         """
         credentials = self._credentials
         try:
             token = await credentials.authorization() if credentials else None
-            response = await self._follow(method, url, headers, body, token, repeatable)
+            response = await self._follow(method, url, headers, body, token, call)
             if response.status == 401 and credentials and self.url.origin.covers(response.url.origin):
                 refusal = await self.failure_of(response)
                 try:
@@ -98,7 +99,7 @@ class HttpClient:
                 except NotDelivered as remedy:
                     response.advice = str(remedy)
                 else:
-                    response = await self._follow(method, url, headers, body, token, repeatable)
+                    response = await self._follow(method, url, headers, body, token, call)
         except ServerFailure as failure:
             self._note(method, failure)
             raise
@@ -115,7 +116,13 @@ class HttpClient:
             logger.warning("%s: %s", self._name, failure)
 
     async def _follow(
-        self, method: str, url: Url, headers: dict[str, str], body: bytes, token: str | None, repeatable: bool
+        self,
+        method: str,
+        url: Url,
+        headers: dict[str, str],
+        body: bytes,
+        token: str | None,
+        call: Call | None,
     ) -> ClientResponse:
         if token != self._token:
             self._change_token(token)
@@ -129,6 +136,8 @@ class HttpClient:
             length = b"Content-Length: %d\r\n\r\n" % len(body) if body else b"\r\n"
             head = self._head + length
             connection = (may_reuse and self.pool.take_idle(dialer)) or await self.pool.dial(dialer)
+            if call is not None:
+                call.sending()
             response = connection.send(head, body)
             try:
                 while not response.status:
@@ -137,7 +146,7 @@ class HttpClient:
                 response.close()
                 if isinstance(error, ConnectionDropped) and connection.responses and not response.has_begun:
                     self.pool.note_early_close()
-                    if repeatable:
+                    if call is None:
                         may_reuse = False
                         continue
                 raise

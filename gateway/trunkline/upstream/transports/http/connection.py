@@ -165,6 +165,8 @@ class ClientConnection(asyncio.Protocol):
         response = self._response = ClientResponse(self)
         if self.transport.is_closing():
             self.connection_lost(None)
+        elif len(body) < _HIGH_WATER:
+            self.transport.write(head + body)
         else:
             self.transport.writelines((head, body))
         return response
