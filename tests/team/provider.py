@@ -68,7 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
             provider.fetches += 1
             self._reply(*provider.outage or (200, {"keys": provider.published}))
         elif url.path == "/moved":
-            self._reply(302, {}, Location="/jwks")
+            self._reply(302, {}, Location=f"{provider.issuer}/jwks")
         elif url.path == "/.well-known/oauth-authorization-server":
             endpoints = {f"{name}_endpoint": f"{provider.issuer}/{name}" for name in _ENDPOINTS}
             self._reply(200, {"issuer": provider.issuer, **endpoints, **_SUPPORTED})

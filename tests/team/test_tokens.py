@@ -1,6 +1,7 @@
 import asyncio
 import base64
 import secrets
+import ssl
 import time
 
 import httpx
@@ -10,7 +11,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from tests.robustness.raw_http import HELLO
 from tests.support.polling import eventually
+from tests.team.balancer import certify
 from tests.team.crew import Team, bearer
+from tests.team.provider import Provider
 from trunkline.access import jwks
 from trunkline.access.authenticator import Authenticator
 from trunkline.core.http import HTTPError
@@ -233,3 +236,17 @@ def test_the_metadata_describes_the_url_that_was_asked_about(gateways, team, pro
 
 def ping(url, token):
     return httpx.post(url, json=HELLO, headers=bearer(token), timeout=60).status_code
+
+
+def test_signing_keys_are_not_fetched_by_a_redirect_out_of_https(gateways, team, provider, tmp_path):
+    certify(tmp_path)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(tmp_path / "cert.pem", tmp_path / "key.pem")
+    secure = Provider()
+    secure.socket, secure.issuer = context.wrap_socket(secure.socket, server_side=True), provider.issuer
+    team.change(auth={"jwt": {**provider.config, "jwksUrl": f"https://127.0.0.1:{secure.server_port}/moved"}})
+    with secure:
+        gateway = gateways.http(team.path, env={"SSL_CERT_FILE": str(tmp_path / "cert.pem")})
+        assert ping(gateway.url, provider.token()) == 503
+    gateway.wait_for_log("redirects from HTTPS to plain HTTP")
+    assert provider.fetches == 0
