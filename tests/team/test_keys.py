@@ -145,3 +145,12 @@ def test_a_reload_changes_what_a_known_key_may_do(team):
     gate.reconfigure(team.config)
     assert not gate.current(key).admin
     assert not gate.current(key).rules.reaches("any")
+
+
+def test_an_edited_key_file_is_read_in_utf_16_and_a_slip_is_named_by_line(team):
+    team.key("zoë")
+    text = team.keys_path.read_text("utf-8")
+    team.keys_path.write_text(text, "utf-16")
+    assert "zoë" in trunkline("key", "list", "--config", team.path).stdout
+    team.keys_path.write_text('{"version": 1,\n\n"keys": [,]}')
+    assert "line 3" in trunkline("key", "list", "--config", team.path).stderr

@@ -1,6 +1,7 @@
 """API keys and the file that holds their hashes."""
 
 import hashlib
+import json
 import logging
 import math
 from datetime import UTC, datetime
@@ -75,7 +76,7 @@ def digest(secret: bytes) -> str:
 def read_key_file(path: str) -> dict[str, Any]:
     """Return the file's checked contents. It holds no keys until it exists."""
     try:
-        document: dict[str, Any] = msgspec.json.decode(Path(path).read_text(encoding="utf-8-sig"))
+        document: dict[str, Any] = json.loads(Path(path).read_bytes())
         version = msgspec.convert(document, _Version).version
         if version != FORMAT_VERSION:
             raise ConfigError(
@@ -88,9 +89,9 @@ def read_key_file(path: str) -> dict[str, Any]:
     except OSError as error:
         cause = shortage(error) or f"{error.strerror}. Check its owner and permissions"
         raise UnreadableKeyFile(f"Cannot read the key file {path}: {cause}.") from None
-    except (msgspec.DecodeError, UnicodeError) as error:
+    except (msgspec.ValidationError, ValueError) as error:
         raise ConfigError(
-            f"The key file {path} is damaged: {error}. Restore it, or delete it and add the keys again."
+            f"The key file {path} is damaged: {error}. Correct it there, or restore it."
         ) from None
     if unknown := _not_understood(document, _KeyFile.__struct_fields__):
         raise ConfigError(

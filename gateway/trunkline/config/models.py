@@ -13,10 +13,12 @@ Count = Annotated[int, Meta(gt=0)]
 
 
 class Section(Struct, frozen=True, kw_only=True, rename="camel"):
-    pass
+    """The base of every object in the config."""
 
 
 class ServerConfig(Section, frozen=True, kw_only=True):
+    """One entry of `mcpServers`, with its defaults filled in."""
+
     name: str
     transport: Transport = "stdio"
     command: str | None = None
@@ -55,10 +57,14 @@ class ServerConfig(Section, frozen=True, kw_only=True):
 
 
 class CacheConfig(Section, frozen=True, kw_only=True):
+    """The top-level `cache` settings."""
+
     max_megabytes: Amount = 64
 
 
 class JwtConfig(Section, frozen=True, kw_only=True):
+    """`auth.jwt`: the identity provider whose tokens are accepted."""
+
     issuer: str
     audience: str
     jwks_url: str
@@ -68,11 +74,15 @@ class JwtConfig(Section, frozen=True, kw_only=True):
 
 
 class AuthConfig(Section, frozen=True, kw_only=True):
+    """`auth`: how callers sign in."""
+
     keys: str | None = None
     jwt: JwtConfig | None = None
 
 
 class RoleConfig(Section, frozen=True, kw_only=True):
+    """One entry of `roles`: what its members may use."""
+
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
     rate: str | None = None
@@ -80,17 +90,23 @@ class RoleConfig(Section, frozen=True, kw_only=True):
 
 
 class AuditConfig(Section, frozen=True, kw_only=True):
+    """`audit`: where calls are recorded, and how much of them."""
+
     path: str
     arguments: bool = False
     results: bool = False
 
 
 class TlsConfig(Section, frozen=True, kw_only=True):
+    """`tls`: the files of the certificate and its key."""
+
     cert: str
     key: str
 
 
 class Limits(Section, frozen=True, kw_only=True):
+    """`limits`: the bounds on sizes, counts and times."""
+
     message_megabytes: Amount = 64
     calls_per_user: Count = 4096
     buffer_megabytes: Amount = 256
@@ -110,6 +126,8 @@ class Limits(Section, frozen=True, kw_only=True):
 
 
 class Config(Section, frozen=True, kw_only=True):
+    """A whole config, checked and with its defaults filled in."""
+
     # The file that was read; None for the built-in default.
     path: str | None = None
     # In the file's order, disabled ones included.

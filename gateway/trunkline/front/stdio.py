@@ -19,6 +19,8 @@ _ID = "stdio"
 
 
 class StdioFront(ClientChannel):
+    """Serves the one client that is on standard input and output."""
+
     def __init__(self, handler: RequestHandler) -> None:
         self._handler = handler
         self._loop = asyncio.get_running_loop()

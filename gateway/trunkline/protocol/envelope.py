@@ -15,6 +15,8 @@ Id = int | float | str
 
 
 class Message(msgspec.Struct, gc=False):
+    """A request, notification or reply, whose values are still encoded."""
+
     jsonrpc: str
     id: Id | UnsetType | None = UNSET
     method: str | None = None

@@ -19,6 +19,8 @@ class _PlainBlock(Struct, gc=False):
 
 
 class _PlainMessage(Struct, gc=False):
+    """A prompt message whose content has no URI."""
+
     content: _PlainBlock
 
 

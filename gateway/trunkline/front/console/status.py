@@ -31,6 +31,8 @@ def assets() -> dict[str, tuple[bytes, bytes]]:
 
 
 class Status:
+    """Gathers what the status page shows."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._started = time.monotonic()

@@ -32,12 +32,16 @@ _READ = ("GET", "HEAD")
 
 
 class _Route(NamedTuple):
+    """The methods that a path takes, who may use it, and its handler."""
+
     methods: tuple[str, ...]
     admins_only: bool
     answer: Callable[[Request], Awaitable[Response]]
 
 
 class AdminRoutes:
+    """Answers probes, metrics, the status page and login metadata."""
+
     def __init__(self, gateway: Gateway, authenticator: Authenticator) -> None:
         self._gateway = gateway
         self._authenticator = authenticator

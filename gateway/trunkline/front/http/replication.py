@@ -25,6 +25,8 @@ _RESTORE_WAIT = 5
 
 @dataclass(slots=True)
 class _Copy:
+    """How far one local session is in step with its record."""
+
     # The record as this replica last saw it. What the session has beyond that is yet to be written.
     known: SessionRecord
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -34,6 +36,8 @@ class _Copy:
 
 
 class SessionReplicator:
+    """Writes this replica's session changes to Redis, and takes up those of the others."""
+
     def __init__(self, url: str, gateway: Gateway, drop: Callable[[Session, str], None]) -> None:
         # For the next sweep: sessions with a connection open or changes unwritten, and ids that were ended.
         self.due: set[Session] = set()
