@@ -4,6 +4,7 @@ import json
 import os
 import random
 import shlex
+import sys
 
 import psutil
 import pytest
@@ -55,6 +56,21 @@ async def test_two_configs_that_start_each_other(gateways, tmp_path, wrapped):
         assert 'loop: "second" in one.json -> "first" in two.json -> "second" in one.json' in gateway.log
         assert depth_of(gateway) == 2
         assert await works(client, "own__echo")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a process its ancestors")
+async def test_a_loop_through_a_wrapper_that_clears_the_environment(gateways, tmp_path, home):
+    def cleared(path):
+        return {"command": "env", "args": ["-i", f"HOME={home}", *TRUNKLINE, "serve", "--config", str(path)]}
+
+    one, two = tmp_path / "one.json", tmp_path / "two.json"
+    save(one, second=cleared(two))
+    save(two, first=cleared(one))
+    gateway = gateways.stdio(one)
+    async with connect(gateway):
+        await eventually(lambda: "in a loop" in gateway.log or depth_of(gateway) > 5, 60)
+        assert "loop: one.json -> two.json -> one.json" in gateway.log
+        assert depth_of(gateway) == 4
 
 
 def test_check_names_a_loop(tmp_path):

@@ -6,7 +6,8 @@ gateway is a loop. Hops are compared, not gateways, so two gateways may use each
 `/servers/NAME/mcp`, and a server may run `trunkline` on the config that it was started from.
 
 A loop of processes starts new gateways without end. A child gets its hops in a variable, which wrappers
-such as `sh -c` pass on, and a hop is known again by its config file and server.
+such as `sh -c` pass on, and a hop is known again by its config file and server. A wrapper may clear the
+environment, so on Linux a gateway also looks for its own command line among its ancestors.
 
 A loop over HTTP makes lists grow without end. Requests carry their hops in a header, and a hop is known
 again by a random id, since replicas share their config. Lists are fetched in the background and not for any
@@ -19,6 +20,10 @@ import logging
 import os
 import re
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 from urllib.parse import quote, unquote
@@ -73,6 +78,21 @@ def _describe(path: Iterable[_Hop]) -> str:
     return " -> ".join(unquote(hop.label) for hop in path)
 
 
+@cache
+def _loop_among_ancestors() -> str | None:
+    """Describe the way down to this process, if two of its ancestors have its command line."""
+    commands, pid = [], os.getpid()
+    with suppress(OSError, ValueError):
+        while pid:
+            commands.append(os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0"))
+            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    if not commands or "serve" not in commands[0] or commands.count(commands[0]) < 3:
+        return None
+    lap = reversed(commands[: commands.index(commands[0], 1) + 1])
+    configs = [value for words in lap for flag, value in pairwise(words) if flag == "--config"]
+    return " -> ".join(map(os.path.basename, configs)) or "the default config"
+
+
 def reported_loop(lines: Iterable[str]) -> str | None:
     """Return the loop that a gateway further down has logged in these lines, if any."""
     return next((line[line.index(_STARTS_LOOP) :] for line in lines if _STARTS_LOOP in line), None)
@@ -100,8 +120,8 @@ class LoopDetector:
         hop = hop._replace(id=file + hop.id[8:])
         files = [each.id[:8] for each in self._ancestors]
         # Beneath a config that already runs twice, configs that all name each other would multiply.
-        if hop in self._ancestors or len(set(files)) < len(files) or len(files) >= _DEEPEST:
-            loop = _describe((*self._ancestors, hop))
+        repeats = hop in self._ancestors or len(set(files)) < len(files) or len(files) >= _DEEPEST
+        if loop := _describe((*self._ancestors, hop)) if repeats else _loop_among_ancestors():
             raise ConfigError(f"not started, since {_STARTS_LOOP}{loop}. Remove one of these entries")
         return f"{_format((*self._ancestors, hop))};{_format(self._own_path(server))}"
 
