@@ -7,6 +7,8 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx
@@ -36,6 +38,10 @@ def limit_files(gateway, size):
     psutil.Process(gateway.process.pid).rlimit(psutil.RLIMIT_FSIZE, (size, psutil.RLIM_INFINITY))
 
 
+def is_listening(pid):
+    return any(each.status == "LISTEN" for each in psutil.Process(pid).net_connections())
+
+
 def readiness(gateway):
     return httpx.get(gateway.url.replace("/mcp", "/readyz"))
 
@@ -59,6 +65,21 @@ async def test_any_signal_to_end_lets_calls_finish_and_be_audited(gateways, tmp_
         await call
     assert await asyncio.to_thread(gateway.process.wait, 30) == 0
     assert [line["outcome"] for line in records(tmp_path / "audit.jsonl")] == ["ok"]
+
+
+async def test_a_call_that_a_proxy_sends_as_the_gateway_stops_is_answered(gateways):
+    gateway = gateways.http(config() | {"auth": "none"})
+    port = httpx.URL(gateway.url).port
+    with closing(HTTPConnection("127.0.0.1", port, timeout=30)) as proxy:
+        headers = {"X-Forwarded-Proto": "https", "Content-Type": "application/json"}
+        proxy.request("GET", "/healthz", headers=headers)
+        proxy.getresponse().read()
+        gateway.process.terminate()
+        await eventually(lambda: not is_listening(gateway.process.pid))
+        proxy.request("POST", "/mcp", json.dumps({"jsonrpc": "2.0", **HELLO}), headers)
+        answer = proxy.getresponse()
+        assert (answer.status, answer.headers["Connection"]) == (200, "close")
+    assert await asyncio.to_thread(gateway.process.wait, 30) == 0
 
 
 async def test_under_nohup_a_hangup_is_ignored(gateways):
@@ -89,9 +110,7 @@ async def test_it_serves_http_and_ends_well_with_closed_standard_streams(gateway
     ]
     with subprocess.Popen(command) as process:
         try:
-            await eventually(
-                lambda: any(each.status == "LISTEN" for each in psutil.Process(process.pid).net_connections())
-            )
+            await eventually(lambda: is_listening(process.pid))
             async with connect(f"http://127.0.0.1:{port}/mcp") as client:
                 assert await client.report("a__echo", x=1) == {"x": 1}
         finally:
