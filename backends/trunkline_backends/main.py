@@ -64,4 +64,7 @@ def _serve_http(server: "MCPServer", host: str, port: int) -> None:
     config = uvicorn.Config(
         server.streamable_http_app(host=host), log_config=None, timeout_graceful_shutdown=1
     )
+    if sys.platform == "win32":
+        # The default loop closes its listener when a client resets while being accepted (cpython#93821).
+        config.loop = "asyncio:SelectorEventLoop"
     uvicorn.Server(config).run([listener])

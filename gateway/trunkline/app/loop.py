@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 def run(work: Coroutine[Any, Any, T]) -> T:
     if sys.platform == "win32":
-        return asyncio.run(work)
+        from trunkline.app.windows_loop import new_event_loop
+
+        with asyncio.Runner(loop_factory=new_event_loop) as runner:
+            return runner.run(work)
     import resource
 
     import uvloop

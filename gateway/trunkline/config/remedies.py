@@ -1,8 +1,14 @@
 """Commands that messages tell people to run."""
 
 import shlex
+import sys
 
 
 def command_line(*words: str, config: str | None) -> str:
     """Return a command that can be pasted into a shell."""
-    return shlex.join(["trunkline", *words, *(["--config", config] if config else [])])
+    line = ["trunkline", *words, *(["--config", config] if config else [])]
+    if sys.platform == "win32":
+        from trunkline.config.launch.batch_files import quoted
+
+        return " ".join(map(quoted, line))
+    return shlex.join(line)

@@ -1,13 +1,17 @@
-"""Standard input and output on the event loop."""
+"""Standard input and output on the event loop.
+
+An event loop can wait on a pipe or a socket, but not on a file or a terminal, nor on the pipes that Windows
+gives a process. Each of those gets a thread, behind the same transport interface.
+"""
 
 import asyncio
 import os
+import queue
 import socket
 import stat
 import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 _CHUNK = 2**16
@@ -19,6 +23,8 @@ def _is_pipe(fd: int) -> bool:
 
 
 class _Input(asyncio.Protocol):
+    """Tells the end of the input from the end of the output."""
+
     def __init__(self, streams: "StandardStreams") -> None:
         self._streams = streams
 
@@ -29,8 +35,95 @@ class _Input(asyncio.Protocol):
         self._streams.eof_received()
 
 
+class _ReadingThread(asyncio.ReadTransport):
+    """Reads standard input, one chunk for each that the event loop has taken."""
+
+    def __init__(self, protocol: asyncio.Protocol) -> None:
+        self._protocol = protocol
+        self._loop = asyncio.get_running_loop()
+        self._paused = False
+        self._wanted = threading.Event()
+        # On Windows a library that loads, as numpy's does, looks at standard input, and waits there for as
+        # long as a read is under way. So the input moves to a descriptor that nothing else knows.
+        self._fd = os.dup(0)
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        threading.Thread(target=self._run, name="standard input", daemon=True).start()
+
+    def _run(self) -> None:
+        # The loop may have closed while this thread was waiting.
+        with suppress(RuntimeError):
+            with suppress(OSError):
+                while data := os.read(self._fd, _CHUNK):
+                    self._wanted.clear()
+                    self._loop.call_soon_threadsafe(self._hand_over, data)
+                    self._wanted.wait()
+            self._loop.call_soon_threadsafe(self._protocol.connection_lost, None)
+
+    def _hand_over(self, data: bytes) -> None:
+        try:
+            self._protocol.data_received(data)
+        finally:
+            if not self._paused:
+                self._wanted.set()
+
+    def is_closing(self) -> bool:
+        return False
+
+    def pause_reading(self) -> None:
+        self._paused = True
+
+    def resume_reading(self) -> None:
+        if self._paused:
+            self._paused = False
+            self._wanted.set()
+
+
+class _WritingThread(asyncio.WriteTransport):
+    """Writes standard output, so that a client that is not reading yet does not stop the event loop."""
+
+    def __init__(self, protocol: asyncio.Protocol) -> None:
+        self._protocol = protocol
+        self._loop = asyncio.get_running_loop()
+        self._waiting: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        # Each total has one writer, the event loop or the thread, so neither needs a lock.
+        self._queued = self._written = 0
+        self._closing = False
+        self._fd = os.dup(1)
+        threading.Thread(target=self._run, name="standard output", daemon=True).start()
+
+    def _run(self) -> None:
+        with suppress(RuntimeError):
+            with suppress(OSError):
+                while (data := self._waiting.get()) is not None:
+                    rest = memoryview(data)
+                    while rest:
+                        count = os.write(self._fd, rest[:_CHUNK])
+                        self._written += count
+                        rest = rest[count:]
+                    if self._waiting.empty():
+                        self._loop.call_soon_threadsafe(self._protocol.resume_writing)
+            self._closing = True
+            self._loop.call_soon_threadsafe(self._protocol.connection_lost, None)
+
+    def writelines(self, list_of_data: Iterable[bytes | bytearray | memoryview]) -> None:
+        data = b"".join(list_of_data)
+        self._queued += len(data)
+        self._waiting.put(data)
+
+    def get_write_buffer_size(self) -> int:
+        return self._queued - self._written
+
+    def is_closing(self) -> bool:
+        return self._closing
+
+    def close(self) -> None:
+        self._closing = True
+        self._waiting.put(None)
+
+
 class StandardStreams(asyncio.Protocol):
-    """An event loop can only wait on pipes. A file or a terminal is read by a thread and written directly."""
+    """The gateway's own input and output, whatever kind of file each is."""
 
     def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[], None]) -> None:
         self._on_data = on_data
@@ -52,11 +145,13 @@ class StandardStreams(asyncio.Protocol):
         if _is_pipe(1):
             output = os.fdopen(os.dup(1), "wb", buffering=0)
             self._writer = (await self._loop.connect_write_pipe(lambda: self, output))[0]
+        else:
+            self._writer = _WritingThread(self)
         if _is_pipe(0):
             source = os.fdopen(os.dup(0), "rb", buffering=0)
             self._reader = (await self._loop.connect_read_pipe(lambda: _Input(self), source))[0]
         else:
-            threading.Thread(target=self._read_blocking, daemon=True).start()
+            self._reader = _ReadingThread(_Input(self))
 
     def data_received(self, data: bytes) -> None:
         self._on_data(data)
@@ -68,17 +163,6 @@ class StandardStreams(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set_result(None)
 
-    def _read_blocking(self) -> None:
-        async def hand_over(data: bytes) -> None:
-            self._on_data(data)
-
-        # The loop may have closed while this thread was waiting.
-        with suppress(RuntimeError, CancelledError):
-            with suppress(OSError):
-                while data := os.read(0, _CHUNK):
-                    asyncio.run_coroutine_threadsafe(hand_over(data), self._loop).result()
-            self._loop.call_soon_threadsafe(self._on_end)
-
     def write(self, frame: bytes) -> None:
         """Under load, one write at the end of the loop's turn takes the frames of many calls."""
         if not self._batch:
@@ -88,10 +172,7 @@ class StandardStreams(asyncio.Protocol):
 
     def _flush(self) -> None:
         batch, self._batch, self._batch_size = self._batch, [], 0
-        if self._writer is None:
-            sys.stdout.buffer.writelines(batch)
-            sys.stdout.buffer.flush()
-        elif not self._writer.is_closing():
+        if batch and self._writer and not self._writer.is_closing():
             self._writer.writelines(batch)
 
     def unsent(self) -> int:

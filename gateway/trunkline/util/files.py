@@ -1,9 +1,15 @@
 """Writing a file so that no reader, and no crash, ever sees half of it; and noticing a write."""
 
+import errno
 import os
 import stat
+import sys
+import time
 from contextlib import suppress
 from pathlib import Path
+
+# How long Windows gets to let go of a file: a reader needs moments, a virus scanner or an indexer seconds.
+_PATIENCE = 5.0
 
 
 def write_atomically(path: Path, data: bytes, *, private: bool = True) -> None:
@@ -24,9 +30,43 @@ def write_atomically(path: Path, data: bytes, *, private: bool = True) -> None:
                 os.chown(draft, before.st_uid, before.st_gid)
         if before and not private:
             draft.chmod(stat.S_IMODE(before.st_mode))
-        draft.replace(path)
+        _replace(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _replace(draft: Path, path: Path) -> None:
+    """Windows does not replace a file while any program has it open."""
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            draft.replace(path)
+            return
+        except PermissionError as error:
+            if sys.platform != "win32" or not os.access(path, os.W_OK):
+                raise
+            if time.monotonic() > deadline:
+                raise OSError(errno.EBUSY, "another program holds it open", str(path)) from error
+        time.sleep(0.005)
+
+
+def open_movable(path: str, flags: int) -> int:
+    """An `opener` to read or append. The file can be renamed or deleted while it is open, on Windows too."""
+    if sys.platform != "win32":
+        return os.open(path, flags, 0o600)
+    import msvcrt
+
+    import pywintypes
+    import win32file
+
+    sharing = win32file.FILE_SHARE_READ | win32file.FILE_SHARE_WRITE | win32file.FILE_SHARE_DELETE
+    access = win32file.GENERIC_READ | (win32file.GENERIC_WRITE if flags & (os.O_WRONLY | os.O_RDWR) else 0)
+    creation = win32file.OPEN_ALWAYS if flags & os.O_CREAT else win32file.OPEN_EXISTING
+    try:
+        handle = win32file.CreateFile(os.fspath(path), access, sharing, None, creation, 0, None)
+    except pywintypes.error as error:
+        raise OSError(0, error.strerror.rstrip("."), path, error.winerror) from None
+    return msvcrt.open_osfhandle(int(handle.Detach()), flags & (os.O_APPEND | os.O_NOINHERIT))
 
 
 def stamp_of(path: str | Path) -> tuple[int, ...] | None:

@@ -21,11 +21,47 @@ _USUAL = (
     "/opt/homebrew/bin", "/usr/local/bin", "/home/linuxbrew/.linuxbrew/bin", "/opt/local/bin", "/snap/bin",
     "/usr/bin", "/bin",
 )  # fmt: skip
+_MOST_SHIMS = 8
 _SHELL = re.compile(r"(^|[\s/\\])((ba|z|da|k|fi)?sh|ssh|cmd|powershell|pwsh|wsl)(\.exe)?(\s|$)", re.I)
 
 
 def runs_a_shell(command: str | None, args: Sequence[str]) -> bool:
     return any(map(_SHELL.search, (command or "", *args)))
+
+
+def resolve(
+    command: str, args: Sequence[str], env: Mapping[str, str], cwd: str | None, more: Sequence[str]
+) -> tuple[list[str], str]:
+    """Return the program's path with all its arguments, and the PATH under which it can run."""
+    (program, *words), path = find_command(command, env, cwd, more)
+    words += args
+    if not WINDOWS:
+        return [program, *words], path
+    from trunkline.config.launch import batch_files
+
+    def find(name: str) -> tuple[list[str], str]:
+        # As cmd.exe would, though here the working directory comes last.
+        try:
+            return find_command(name, {**env, "PATH": path}, cwd, more)
+        except ConfigError:
+            if local := _find(name, [os.path.abspath(cwd or ".")], env):
+                return [local], path
+            raise
+
+    if wrapped := batch_files.wrapped_command(program, words):
+        name, *words = wrapped
+        batch_files.check_no_variables(words, env, len(args) - len(words) + 1)
+        (program,), path = find(name)
+    # One shim may name another.
+    for _ in range(_MOST_SHIMS):
+        if not batch_files.is_batch_file(program):
+            return [program, *words], path
+        name, *before = batch_files.way_through(program, words, len(args) - len(words) + 1)
+        if name == program and not before:
+            return [program, *words], path
+        (program, *inline), path = find(name)
+        words = [*inline, *before, *words]
+    raise ConfigError(f"command: {program} leads back to itself. Name the program that it should run.")
 
 
 def find_command(

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.launch.commands import WINDOWS, find_command
+from trunkline.config.launch.commands import WINDOWS, resolve
 from trunkline.config.launch.environment import basics, inherited
 from trunkline.config.launch.expansion import Expansion
 from trunkline.config.launch.redaction import find_secrets, is_secret_name
@@ -106,8 +106,10 @@ def _launch(server: ServerConfig, expanded: Expansion) -> Launch:
         env = basics() | inherited(server.inherit_env) | own
         if expanded.cwd and not os.path.isdir(expanded.cwd):
             raise ConfigError(f"cwd: {expanded.cwd} is not a folder. Create it, or correct the path.")
-        (command, *words), env["PATH"] = find_command(expanded.command, env, expanded.cwd, server.search_path)
-        args = (*words, *args)
+        (command, *words), env["PATH"] = resolve(
+            expanded.command, args, env, expanded.cwd, server.search_path
+        )
+        args = tuple(words)
     # Inherited variables count by name and shape too, but a folder with a long name is no secret.
     private = {
         name: value for name, value in env.items() if is_secret_name(name) or "://" in value

@@ -1,11 +1,12 @@
-"""A server's process: starting it, keeping what it says on stderr, and ending its whole group."""
+"""A server's process: starting it, keeping what it says on stderr, and ending its whole tree.
+
+An event loop's own way of starting a process waits for the fork and the exec, and holds every call up
+meanwhile. So `_spawn` runs in a thread, and the child's streams are put on the loop afterwards.
+"""
 
 import asyncio
-import os
-import signal
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Self, cast
 
 from trunkline.config.launch.prepare import Launch
@@ -13,13 +14,12 @@ from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol.errors import ServerFailure
 from trunkline.upstream.failure_text import gist_of_output
 from trunkline.upstream.process.reaper import Reaper
-from trunkline.util.descriptors import require_descriptors, shortage
+from trunkline.upstream.process.tree import ProcessTree
+from trunkline.util.descriptors import shortage
 from trunkline.util.tasks import wait_for_all
 
 _TAIL_BYTES = 8192
 _TAIL_LINES = 10
-# Three pairs for its streams, two that report a failed start, and room for what threads open meanwhile.
-_DESCRIPTORS_TO_START = 16
 # How long a process gets to exit after its input closes, and again after SIGTERM.
 _GRACE = 1.0
 # Its last words may still be in the pipes when its exit is seen.
@@ -28,8 +28,42 @@ LAST_WORDS = 0.1
 REST = 0.002
 
 
+def _spawn(launch: Launch, reaper: Reaper) -> ProcessTree:
+    """Every server's process is started here."""
+    if sys.platform == "win32":
+        from trunkline.upstream.process.windows import Job
+
+        return Job(launch)
+    else:  # noqa: RET505 (so that mypy skips it on Windows)
+        from trunkline.upstream.process.posix import ProcessGroup
+
+        return ProcessGroup(launch, reaper)
+
+
+class _ChildStream(asyncio.Protocol):
+    """Passes the events of one standard stream to its `Child`."""
+
+    def __init__(self, child: "Child", fd: int) -> None:
+        self._child, self._fd = child, fd
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._child.pipe_connection_made(self._fd, transport)
+
+    def data_received(self, data: bytes) -> None:
+        self._child.pipe_data_received(self._fd, data)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._child.pipe_connection_lost(self._fd, exc)
+
+    def pause_writing(self) -> None:
+        self._child.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._child.resume_writing()
+
+
 class Child(asyncio.SubprocessProtocol):
-    """As it stands, a child that is reached over HTTP: all its output is diagnostics."""
+    """A server's process. All its output is diagnostics, unless a subclass reads messages from it."""
 
     def __init__(self, name: str, launch: Launch, reaper: Reaper, on_exit: Callable[[str], None]) -> None:
         self._name = name
@@ -38,37 +72,40 @@ class Child(asyncio.SubprocessProtocol):
         self._on_exit = on_exit
         self._loop = asyncio.get_running_loop()
         self._exited: asyncio.Future[None] = self._loop.create_future()
-        self._process: asyncio.SubprocessTransport | None = None
+        self._starting: asyncio.Task[str | None] | None = None
+        self._closing = False
+        self._tree: ProcessTree | None = None
+        self._outputs: dict[int, asyncio.ReadTransport] = {}
+        self._open_pipes: set[int] = set()
         self._tail = self._unfinished = b""
         self._allowance = Allowance(100)
 
     async def start(self) -> Self:
-        launch = self._launch
-        assert launch.command is not None
-        try:
-            # uvloop leaks the pipes that it has made when it cannot make the next, and loses the cause.
-            require_descriptors(_DESCRIPTORS_TO_START)
-            self._reaper.prepare()
-            await self._loop.subprocess_exec(
-                lambda: self,
-                launch.command,
-                *launch.args,
-                env=launch.env,
-                cwd=launch.cwd,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            raise ServerFailure(f"{launch.command} cannot be started: {shortage(error) or error}") from None
+        async with self._reaper.starting:
+            if self._closing:
+                raise ServerFailure("it has been stopped")
+            # A thread cannot be cancelled, so `close` waits for this and ends what it has started.
+            self._starting = asyncio.create_task(self._start())
+            if problem := await asyncio.shield(self._starting):
+                raise ServerFailure(f"{self._launch.command} cannot be started: {problem}")
         return self
 
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._process = cast(asyncio.SubprocessTransport, transport)
-        self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
-        self._outputs = {
-            fd: cast(asyncio.ReadTransport, self._process.get_pipe_transport(fd)) for fd in (1, 2)
-        }
-        self._pid = self._process.get_pid()
-        self._reaper.watch(self._pid)
+    async def _start(self) -> str | None:
+        """Return what went wrong, if anything did."""
+        try:
+            self._tree = await asyncio.to_thread(_spawn, self._launch, self._reaper)
+        except (OSError, ValueError, RuntimeError) as error:
+            return shortage(error) or str(error)
+        self._tree.on_exit(self.process_exited)
+        await asyncio.gather(*(self._tree.connect(fd, _ChildStream(self, fd)) for fd in range(3)))
+        return None
+
+    def pipe_connection_made(self, fd: int, transport: asyncio.BaseTransport) -> None:
+        self._open_pipes.add(fd)
+        if fd == 0:
+            self._stdin = cast(asyncio.WriteTransport, transport)
+        else:
+            self._outputs[fd] = cast(asyncio.ReadTransport, transport)
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
@@ -78,7 +115,7 @@ class Child(asyncio.SubprocessProtocol):
             if not self._allowance.take():
                 break
             logger.info("[%s] %s", self._name, self._text(line[:_TAIL_BYTES]))
-        if len(data) > 4 * _TAIL_BYTES:
+        if len(data) > 4 * _TAIL_BYTES and fd in self._outputs:
             self._hold(fd)
             self._loop.call_later(REST, self._release, fd)
 
@@ -100,14 +137,16 @@ class Child(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._exited.set_result(None)
-        self._loop.call_later(LAST_WORDS, self._report_exit)
+        self._loop.call_later(LAST_WORDS if self._open_pipes else 0, self._report_exit)
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._report_exit()
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        self._open_pipes.discard(fd)
+        if self._exited.done() and not self._open_pipes:
+            self._report_exit()
 
     def _report_exit(self) -> None:
-        assert self._process is not None
-        code = self._process.get_returncode()
+        assert self._tree is not None
+        code = self._tree.process.returncode
         if code is None:
             self._on_exit("its process closed its input or output")
         elif code < 0:
@@ -115,33 +154,37 @@ class Child(asyncio.SubprocessProtocol):
         else:
             self._on_exit(f"its process exited with code {code}")
 
-    def _ask_to_exit(self) -> None:
-        self._signal(signal.SIGTERM)
+    async def _ask_to_exit(self, tree: ProcessTree) -> None:
+        await tree.terminate()
 
     async def close(self) -> None:
-        if self._process is None:
-            return
+        self._closing = True
         try:
-            self._ask_to_exit()
-            await wait_for_all([self._exited], _GRACE)
-            # What a wrapper such as npx has started needs its time too.
-            deadline, remains = self._loop.time() + _GRACE, self._signal(signal.SIGTERM)
-            while remains and self._loop.time() < deadline:
-                await asyncio.sleep(0.01)
-                remains = not self._exited.done() if sys.platform == "win32" else self._signal(0)
+            if self._starting:
+                await wait_for_all([self._starting])
+            if self._tree:
+                await self._end_gently(self._tree)
         finally:
-            self._signal(getattr(signal, "SIGKILL", signal.SIGTERM))
-            await wait_for_all([self._exited], _GRACE)
-            self._reaper.release(self._pid)
-            self._stdin.abort()
-            self._process.close()
+            if self._tree:
+                await self._end_now(self._tree)
 
-    def _signal(self, number: int) -> bool:
-        """Tell whether any process of the group was left to get the signal."""
-        with suppress(OSError):
-            if sys.platform == "win32":
-                os.kill(self._pid, number)
-            else:
-                os.killpg(self._pid, number)
-            return True
-        return False
+    async def _end_gently(self, tree: ProcessTree) -> None:
+        await self._ask_to_exit(tree)
+        await wait_for_all([self._exited], _GRACE)
+        # What a wrapper such as npx has started needs its time too.
+        await tree.terminate()
+        deadline = self._loop.time() + _GRACE
+        while self._loop.time() < deadline and await tree.is_alive():
+            await asyncio.sleep(0.01)
+
+    async def _end_now(self, tree: ProcessTree) -> None:
+        try:
+            await tree.kill()
+            await wait_for_all([self._exited], _GRACE)
+        finally:
+            tree.close()
+            # asyncio's own transports fail when they are aborted after they have closed.
+            if 0 in self._open_pipes:
+                self._stdin.abort()
+            for output in self._outputs.values():
+                output.close()

@@ -1,15 +1,19 @@
-"""Sees to it that no process outlives the gateway, even one that is killed outright.
+"""Sees to it that no server's process outlives the gateway on Linux and macOS, even if that is killed.
 
 A small shell script holds one end of a pipe and is told of each child's process group. When the pipe
-closes, however that came about, it ends those groups. A grandchild may have left its group, so on
-Linux the script also ends whatever carries this gateway's mark: a random value in a resource limit
-that the kernel ignores and that every descendant inherits.
+closes, however that came about, it ends those groups. A descendant may have left its group, so on Linux
+each child also gets a mark: a value in a resource limit that the kernel ignores and that every descendant
+inherits. Its first digits are random and stand for this gateway, and the rest count its children. The
+gateway's own process is never marked, so a program that embeds it keeps its other children.
 """
 
+import asyncio
+import itertools
 import os
 import secrets
 import subprocess
 import sys
+from collections import defaultdict
 from contextlib import suppress
 
 _SCRIPT = r"""
@@ -19,34 +23,39 @@ while read -r change group; do
   case $change in
     +) groups="$groups-$group " ;;
     -) groups="${groups%% -$group *} ${groups#* -$group }" ;;
+    .) break ;;
   esac
 done
 signal() {
-  marked=$(grep -ls "^Max file locks  *$1 " /proc/[0-9]*/limits | cut -d/ -f3)
+  marked=$(grep -ls "^Max file locks  *$1[0-9]\{8\} " /proc/[0-9]*/limits | cut -d/ -f3)
   found=
   for target in $groups $marked; do
-    [ "$target" != "$2" ] && kill -s "$3" -- "$target" && found=yes
+    kill -s "$2" -- "$target" && found=yes
   done
   [ "$found" ]
 }
-signal "$1" "$2" TERM && sleep 0.5 && signal "$1" "$2" KILL
+signal "$1" TERM && sleep 0.5 && signal "$1" KILL
 """
+_CHILDREN = 10**8
 _RLIMIT_LOCKS = 10
 
 
 class Reaper:
+    """Keeps track of the process groups and marks of one gateway's children."""
+
     def __init__(self) -> None:
         self._script: subprocess.Popen[bytes] | None = None
-        self._job: object = None
+        self._prefix = 10**10 + secrets.randbelow(8 * 10**10)
+        self._serials = itertools.count()
+        self._scan: asyncio.Future[dict[int, list[int]]] | None = None
+        # Children are started one at a time.
+        self.starting = asyncio.Lock()
 
-    def prepare(self) -> None:
-        """Call before starting a child."""
-        if sys.platform == "win32":
-            self._job = self._job or _join_job()
-        elif self._script is None:
-            mark = 2**40 + secrets.randbits(40)
+    def new_mark(self) -> int:
+        """Call before starting a child. The first call starts the script."""
+        if self._script is None:
             self._script = subprocess.Popen(
-                ["/bin/sh", "-c", _SCRIPT, "trunkline-reaper", str(mark), str(os.getpid())],
+                ["/bin/sh", "-c", _SCRIPT, "trunkline-reaper", str(self._prefix)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -55,11 +64,7 @@ class Reaper:
                 bufsize=0,
                 start_new_session=True,
             )
-            if sys.platform == "linux":
-                import resource
-
-                with suppress(ValueError, OSError):
-                    resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
+        return self._prefix * _CHILDREN + next(self._serials) % _CHILDREN
 
     def watch(self, group: int) -> None:
         self._tell(b"+ %d\n" % group)
@@ -72,22 +77,34 @@ class Reaper:
             with suppress(OSError):
                 self._script.stdin.write(line)
 
+    async def marked(self, mark: int) -> list[int]:
+        """Return the processes that carry a mark. Servers that end together share one search."""
+        if self._scan is None or self._scan.done():
+            self._scan = asyncio.get_running_loop().run_in_executor(None, _processes_by_mark)
+        return (await asyncio.shield(self._scan)).get(mark, [])
+
     def close(self) -> None:
         if self._script:
-            self._script.communicate()
+            # In words, since a fork of the program that embeds the gateway may hold the pipe open.
+            self._script.communicate(b".\n")
             self._script = None
 
 
-if sys.platform == "win32":
+if sys.platform == "linux":
+    import resource
 
-    def _join_job() -> object:
-        """Windows ends a job's processes when the last handle to the job closes."""
-        import win32api
-        import win32job
+    def take_mark(mark: int) -> None:
+        """Call in the child, before it runs its program."""
+        with suppress(ValueError, OSError):
+            resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
 
-        job = win32job.CreateJobObject(None, "")
-        limits = win32job.QueryInformationJobObject(job, win32job.JobObjectExtendedLimitInformation)
-        limits["BasicLimitInformation"]["LimitFlags"] |= win32job.JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE
-        win32job.SetInformationJobObject(job, win32job.JobObjectExtendedLimitInformation, limits)
-        win32job.AssignProcessToJobObject(job, win32api.GetCurrentProcess())
-        return job
+
+def _processes_by_mark() -> dict[int, list[int]]:
+    found: dict[int, list[int]] = defaultdict(list)
+    if sys.platform == "linux":
+        # Out of descriptors, the group is still ended, and the script finds the others in the end.
+        with suppress(OSError):
+            for pid in map(int, filter(str.isdecimal, os.listdir("/proc"))):
+                with suppress(OSError):
+                    found[resource.prlimit(pid, _RLIMIT_LOCKS)[0]].append(pid)
+    return found

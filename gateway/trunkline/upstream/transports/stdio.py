@@ -9,6 +9,7 @@ from trunkline.protocol.framing import Lines, Oversize
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.process.child import LAST_WORDS, REST, Child
 from trunkline.upstream.process.reaper import Reaper
+from trunkline.upstream.process.tree import ProcessTree
 from trunkline.upstream.transports.flood import BURST
 
 # A child that has read nothing for this many seconds, with this many bytes waiting, gets no more.
@@ -23,6 +24,8 @@ _REPRIEVES = 10
 
 
 class StdioTransport(Child):
+    """Writes messages to a child's input and reads them from its output, with flow control both ways."""
+
     links_to_calls = False
 
     def __init__(self, connection: Connection, launch: Launch, reaper: Reaper) -> None:
@@ -129,6 +132,7 @@ class StdioTransport(Child):
         if fd != 2:
             # An exit code says more, so the exit gets a moment to be seen first.
             self._loop.call_later(LAST_WORDS, self._report_exit)
+        super().pipe_connection_lost(fd, exc)
 
     def _report_exit(self) -> None:
         if self._reprieves and (self._flood or monotonic() - self._flooded_at < LAST_WORDS):
@@ -137,6 +141,6 @@ class StdioTransport(Child):
         else:
             super()._report_exit()
 
-    def _ask_to_exit(self) -> None:
+    async def _ask_to_exit(self, tree: ProcessTree) -> None:
         self._send_backlog()
         self._stdin.close()
