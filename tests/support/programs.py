@@ -23,11 +23,13 @@ def tools_path():
 def need(program):
     """Return a program's path. Without it the test is skipped, or fails in CI."""
     __tracebackhide__ = True  # So that the summary names the test, and not this line.
-    found = shutil.which(program, path=tools_path())
-    if found is None:
-        reason = f"{program} is not installed; see docs/development.md"
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
-    return found
+    return shutil.which(program, path=tools_path()) or missing(program)
+
+
+def missing(what):
+    __tracebackhide__ = True
+    reason = f"{what} is not installed; see docs/development.md"
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def free_port():
