@@ -117,8 +117,8 @@ async def test_a_start_that_fails_leaks_nothing_and_names_the_limit(gateways, fr
         await client.names()
         pid = (await client.report("a__inspect"))["pid"]
         running = psutil.Process(gateway.process.pid).num_fds()
-        # The server's own three come free when it ends.
-        with descriptors(gateway, limit := limit_that_leaves(gateway, free) - 3) as process:
+        # The server's own four come free when it ends.
+        with descriptors(gateway, limit := limit_that_leaves(gateway, free) - 4) as process:
             psutil.Process(pid).kill()
             await logged(gateway, "cannot be started")
             assert f"limit of {limit} file descriptors" in await failure(client, "a__echo")

@@ -94,7 +94,10 @@ async def test_any_other_batch_file_runs_in_full(gateways, tmp_path):
 async def test_a_script_for_cmd_is_still_run_by_cmd(gateways, tmp_path):
     busy_shim(tmp_path / "serve.cmd")
     servers = config(
-        words={"command": "cmd", "args": ["/c", "cd", "/d", str(tmp_path), "&&", "serve.cmd", "%SYSTEMDRIVE%"]},
+        words={
+            "command": "cmd",
+            "args": ["/c", "cd", "/d", str(tmp_path), "&&", "serve.cmd", "%SYSTEMDRIVE%"],
+        },
         line={"command": "cmd", "args": ["/c", "serve.cmd %SYSTEMDRIVE%"], "cwd": str(tmp_path)},
     )
     async with connect(gateways.stdio(servers)) as client:
@@ -146,7 +149,7 @@ def words(pieces):
 @given(args=words(PIECES) | words(PIECES + RARE_PIECES), wrapped=st.booleans())
 @example(args=["a b", "c"], wrapped=False)
 async def test_any_argument_arrives_unchanged_or_is_refused_by_name(tmp_path, shim, args, wrapped):
-    command, *before = ["cmd", "/c"][: 2 * wrapped] + [str(shim(tmp_path / "my tools" / "serve.cmd"))]
+    command, *before = *(["cmd", "/c"] if wrapped else []), str(shim(tmp_path / "my tools" / "serve.cmd"))
     servers = config(a={"command": command, "args": before + args})
     async with Gateway(servers) as gateway, gateway.connect() as session:
         try:

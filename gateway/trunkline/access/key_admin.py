@@ -68,6 +68,9 @@ def _editing(path: str) -> Iterator[list[KeyEntry]]:
             text = msgspec.json.format(msgspec.json.encode(document))
             write_atomically(Path(path), text + b"\n")
     except OSError as error:
-        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "It is unchanged; make room" if is_full else "Run this as the user who owns its folder"
+        remedy = "Run this as the user who owns its folder"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "It is unchanged; make room"
+        elif error.errno == errno.EBUSY:
+            remedy = "It is unchanged; close that program"
         raise ConfigError(f"Cannot write the key file {path}: {error.strerror}. {remedy}.") from None

@@ -13,8 +13,9 @@ assert sys.platform == "win32"
 
 # After an error that may be the system's, such as a lack of memory, which an instant retry would meet again.
 _PAUSE = 0.05
-# ERROR_NETNAME_DELETED, ERROR_CONNECTION_ABORTED, WSAEINVAL, WSAECONNABORTED, WSAECONNRESET, WSAENOTCONN
-_CLIENT_HAS_GONE = frozenset({64, 1236, 10022, 10053, 10054, 10057})
+# ERROR_UNEXP_NET_ERR, ERROR_NETNAME_DELETED, ERROR_CONNECTION_ABORTED,
+# WSAEINVAL, WSAECONNABORTED, WSAECONNRESET and WSAENOTCONN.
+_CLIENT_HAS_GONE = frozenset({59, 64, 1236, 10022, 10053, 10054, 10057})
 
 
 def new_event_loop() -> asyncio.AbstractEventLoop:

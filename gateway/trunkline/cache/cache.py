@@ -103,5 +103,5 @@ def _open_redis(url: str | None) -> RedisStore | None:
     try:
         from trunkline.cache.redis_store import RedisStore
     except ModuleNotFoundError:
-        raise ConfigError("The `redis` setting needs an extra: pip install 'trunkline[redis]'") from None
+        raise ConfigError('The `redis` setting needs an extra: pip install "trunkline[redis]"') from None
     return RedisStore(url)

@@ -16,6 +16,7 @@ from io import FileIO
 from pathlib import Path
 
 from trunkline.config.places import state_dir
+from trunkline.util.files import open_movable
 
 
 def _lock(file: FileIO, *, wait: bool) -> None:
@@ -46,7 +47,7 @@ def _locked(file: FileIO) -> Iterator[None]:
 
 
 def _open(path: str | Path, mode: str) -> FileIO:
-    return FileIO(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))
+    return FileIO(path, mode, opener=open_movable)
 
 
 class AuditFile:
@@ -130,9 +131,6 @@ class LossMarker:
                     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self._file, self._path = _open(folder / name, "x"), folder / name
                 _lock(self._file, wait=False)
-                if sys.platform == "win32":
-                    # An open file cannot be renamed there.
-                    self.release()
                 return
 
     def release(self) -> None:

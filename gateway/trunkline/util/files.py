@@ -51,7 +51,7 @@ def _replace(draft: Path, path: Path) -> None:
 
 
 def open_movable(path: str, flags: int) -> int:
-    """An `opener` to read or append. The file can be renamed or deleted while it is open, on Windows too."""
+    """An `opener` that never truncates. Windows too lets the file be renamed or deleted while open."""
     if sys.platform != "win32":
         return os.open(path, flags, 0o600)
     import msvcrt
