@@ -7,27 +7,9 @@ from contextlib import suppress
 import pytest
 
 from tests.robustness.raw_http import Wire, call
-from tests.robustness.watch import config, peak_megabytes
-from tests.support.gateway import Gateways
-from tests.support.scripted import entry
+from tests.robustness.watch import peak_megabytes
 
 ECHO = call("a__echo", x=1)
-
-
-@pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("manners")
-    with Gateways(folder) as gateways:
-        yield gateways.http(config({"messageMegabytes": 1}, a=entry()), env={"TRUNKLINE_HOME": str(folder)})
-
-
-@pytest.fixture
-def wire(gateway):
-    with Wire(gateway) as wire:
-        yield wire
-    with Wire(gateway) as other:
-        assert other.is_well()
-    assert "Traceback" not in gateway.log
 
 
 def chunked(*pieces):

@@ -12,28 +12,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.robustness.raw_http import Wire, call
-from tests.robustness.watch import config, peak_megabytes
-from tests.support.gateway import Gateways
-from tests.support.scripted import entry
+from tests.robustness.raw_http import call
+from tests.robustness.watch import peak_megabytes
 from trunkline.core.http import HTTPError
 from trunkline.front.http.server.codings import inflate
 
 ECHO = call("a__echo", x=1)
-
-
-@pytest.fixture(scope="module")
-def gateway(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("standard")
-    with Gateways(folder) as gateways:
-        yield gateways.http(config({"messageMegabytes": 1}, a=entry()), env={"TRUNKLINE_HOME": str(folder)})
-
-
-@pytest.fixture
-def wire(gateway):
-    with Wire(gateway) as wire:
-        yield wire
-    assert "Traceback" not in gateway.log
 
 
 def whole_response(wire):
