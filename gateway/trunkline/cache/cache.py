@@ -40,7 +40,7 @@ class Cache:
         if config.redis != self._config.redis:
             old, self._redis = self._redis, _open_redis(config.redis)
             if old:
-                self._retired.append(asyncio.create_task(old.link.close()))
+                self._retired.append(asyncio.create_task(old.queue.close()))
             before = {}
         self._adopt(config)
         # The store that a server moves to has not heard of the writes made until now.
@@ -62,7 +62,7 @@ class Cache:
     async def close(self) -> None:
         await asyncio.gather(*self._retired)
         if self._redis:
-            await self._redis.link.close()
+            await self._redis.queue.close()
 
     @property
     def has_users(self) -> bool:
@@ -74,7 +74,7 @@ class Cache:
     def published(self, server: str) -> Awaitable[bool] | None:
         """Return what to wait for until other gateways know of this one's invalidations, if anything."""
         redis = self._in_redis.get(server)
-        return redis.link.settle() if redis else None
+        return redis.queue.settle() if redis else None
 
     def invalidate(self, server: str) -> None:
         """Drop a server's entries for every user. Reads now in flight are neither joined nor stored."""
@@ -87,7 +87,7 @@ class Cache:
         """Drop one server's entries, or all. Raises `ServerFailure` if Redis has yet to confirm it."""
         for name in self._config.servers if server is None else [server]:
             self.invalidate(name)
-        if self._redis and not await self._redis.link.settle():
+        if self._redis and not await self._redis.queue.settle():
             raise ServerFailure(
                 "Redis does not answer. This gateway serves none of the old entries, "
                 "and drops them for the other gateways as soon as Redis is back."

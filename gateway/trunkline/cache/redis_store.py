@@ -7,7 +7,7 @@ import os
 import msgspec
 from redis.exceptions import RedisError
 
-from trunkline.cache.redis_link import GENERATIONS, PREFIX, RedisLink
+from trunkline.cache.command_queue import GENERATIONS, PREFIX, CommandQueue
 from trunkline.cache.store import CacheEntry, Found
 from trunkline.config.errors import ConfigError
 from trunkline.config.places import state_dir
@@ -50,18 +50,20 @@ _entry = msgspec.json.Decoder(CacheEntry)
 
 
 class RedisStore:
+    """Keeps entries in Redis."""
+
     def __init__(self, url: str) -> None:
         mark = state_dir() / f"redis-outage-{hashlib.sha256(url.encode()).hexdigest()[:16]}"
         try:
-            self.link = RedisLink(url, _SCRIPT, mark)
-        except (ValueError, TypeError, RedisError):
+            self.queue = CommandQueue(url, _SCRIPT, mark)
+        except ValueError:
             # The URL may hold a password, so neither it nor the library's message is shown.
             raise ConfigError("`redis` must be a URL such as redis://127.0.0.1:6379/0") from None
 
     async def get(self, server: str, keys: tuple[str, ...]) -> Found:
-        if not self.link.prompt:
+        if not self.queue.prompt:
             return Found(None)
-        reply = await self.link.run_script(_names(server, *keys), "get", server, os.urandom(8).hex())
+        reply = await self.queue.run_script(_names(server, *keys), "get", server, os.urandom(8).hex())
         if reply is None:
             return Found(None)
         generation, now, answered, age, value = reply
@@ -79,12 +81,12 @@ class RedisStore:
         assert after.generation is not None
         names = _names(server, key, *(other for other in keys if other != key))
         value, keep = wire.encode(entry) if entry else b"", max(keep, _LEAST_KEPT)
-        await self.link.run_script(
+        await self.queue.run_script(
             names, "put", server, after.generation, after.asked, math.ceil(keep * 1000), value
         )
 
     def invalidate(self, server: str) -> None:
-        self.link.invalidate(server)
+        self.queue.invalidate(server)
 
 
 def _names(server: str, *keys: str) -> list[str]:

@@ -3,7 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Coroutine, Iterable
+from contextlib import suppress
 from typing import Any, TypeVar
+from trunkline.util import clock
 
 logger = logging.getLogger("trunkline")
 
@@ -55,4 +57,6 @@ async def first_of(*waits: Awaitable[Any]) -> None:
 async def wait_for_all(futures: Iterable[asyncio.Future[Any]], timeout: float | None = None) -> None:
     """Wait without touching the futures: they are neither cancelled nor asked for their results."""
     if unfinished := [future for future in futures if not future.done()]:
-        await asyncio.wait(unfinished, timeout=timeout)
+        with suppress(TimeoutError):
+            async with clock.timeout(timeout):
+                await asyncio.wait(unfinished)

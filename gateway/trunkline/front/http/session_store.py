@@ -92,7 +92,7 @@ class RedisSessionStore:
         return self._touch.run(_key(id), self._life())
 
     async def load(self, id: str) -> SessionRecord:
-        return _parse(await self._shared.run("EVAL", _READ, 1, _key(id)))
+        return _parse(await self._shared.evaluate(_READ, [_key(id)]))
 
     async def change(self, id: str, old: SessionRecord, new: SessionRecord) -> SessionRecord:
         """Write what differs between the two, and return the record with everyone's changes."""
@@ -103,11 +103,11 @@ class RedisSessionStore:
                 fields[name.encode()] = wire.encode(getattr(new, name))
         stamp = secrets.token_hex(8) if fields else old.stamp
         arguments = (old.stamp, stamp, self._life(), *chain(*fields.items()))
-        reply = await self._shared.run("EVAL", _CHANGE, 1, _key(id), *arguments)
+        reply = await self._shared.evaluate(_CHANGE, [_key(id)], *arguments)
         return _parse(reply) if reply else msgspec.structs.replace(new, stamp=stamp)
 
     async def end(self, ids: Collection[str]) -> None:
-        await self._shared.run("EVAL", _END, len(ids), *map(_key, ids), self._life())
+        await self._shared.evaluate(_END, [_key(id) for id in ids], self._life())
 
     async def close(self) -> None:
         await self._touch.finish()

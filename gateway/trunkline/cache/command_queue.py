@@ -1,4 +1,4 @@
-"""One connection to Redis, which no call waits long for and no invalidation is lost on.
+"""The cache's commands on their way to Redis. No call waits long for one, and no invalidation is lost.
 
 Commands go out in order, in batches, so a look-up sees every invalidation made before it. An entry
 counts only while its server has the same generation, a random token in one hash: to invalidate is to
@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from redis.asyncio import Redis
-from redis.exceptions import RedisError
+from trunkline.util import clock
+from trunkline.util.redis import RedisConnection
 
 log = logging.getLogger("trunkline")
 
@@ -28,19 +28,19 @@ _SILENCE = 3
 _RETRY = 0.25
 
 
-class RedisLink:
+class CommandQueue:
+    """Sends look-ups, entries and invalidations in order, and recovers from outages."""
+
     def __init__(self, url: str, script: str, outage_mark: Path) -> None:
-        self._redis = Redis.from_url(url, socket_timeout=_SILENCE, socket_connect_timeout=_SILENCE)
-        # Connects to nothing yet, but raises for an unknown option in the URL.
-        connection = self._redis.connection_pool.make_connection()  # type: ignore[no-untyped-call]
+        self._redis = RedisConnection(url, "cached results", _SILENCE)
         # A missing script is the sign of a restart, and all databases share their scripts.
-        self._script = f"-- database {connection.db}\n{script}"
+        self._script = f"-- database {self._redis.database}\n{script}"
         self._sha = hashlib.sha1(self._script.encode(), usedforsecurity=False).hexdigest()
         # A file that exists during an outage, to tell the next gateway if this one ends first.
         self._outage_mark = outage_mark
         self._down = False
         self._warned = False
-        self._busy_since: float | None = time.monotonic()
+        self._busy_since: float | None = clock.now()
         self._invalidated: set[str] = set()
         self._queue: list[tuple[tuple[Any, ...], asyncio.Future[Any]]] = []
         self._wake = asyncio.Event()
@@ -49,7 +49,7 @@ class RedisLink:
     @property
     def prompt(self) -> bool:
         """False while Redis is down, or has already kept a batch for longer than a call would wait."""
-        late = self._busy_since is not None and time.monotonic() - self._busy_since > PATIENCE
+        late = self._busy_since is not None and clock.now() - self._busy_since > PATIENCE
         return not (self._down or late)
 
     def invalidate(self, server: str) -> None:
@@ -67,11 +67,10 @@ class RedisLink:
     async def close(self) -> None:
         if (self._invalidated or self._busy_since is not None) and not await self.settle():
             self._mark_outage()
-        # The client uses `wait_for`, which on Python 3.11 can swallow a cancellation.
+        # The library uses `wait_for`, which on Python 3.11 can swallow a cancellation.
         while self._task.cancel():
             await asyncio.wait([self._task], timeout=0.05)
-        with suppress(RedisError, OSError):
-            await self._redis.aclose()
+        await self._redis.close()
 
     async def _command(self, *command: Any) -> Any:
         if self._down:
@@ -80,7 +79,7 @@ class RedisLink:
         self._queue.append((command, reply))
         self._wake.set()
         with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE if self.prompt else 0):
+            async with clock.timeout(PATIENCE if self.prompt else 0):
                 return await reply
         return None
 
@@ -100,24 +99,19 @@ class RedisLink:
     async def _connect(self) -> None:
         # Redis forgets its scripts when it restarts or fails over, which is just when it may have
         # gone back to a copy of its data from before some invalidation.
-        [known] = await self._redis.script_exists(self._sha)
+        [[known]] = await self._redis.exchange(("SCRIPT", "EXISTS", self._sha))
         if self._down or not known or self._outage_mark.exists():
-            await self._redis.delete(GENERATIONS)
-            await self._redis.script_load(self._script)
+            await self._redis.exchange(("DEL", GENERATIONS), ("SCRIPT", "LOAD", self._script))
             with suppress(OSError):
                 self._outage_mark.unlink()
         self._down = False
 
     async def _send_batch(self) -> None:
-        self._busy_since = time.monotonic()
-        pipeline = self._redis.pipeline(transaction=False)
-        if self._invalidated:
-            pipeline.hdel(GENERATIONS, *self._invalidated)
-            self._invalidated.clear()
-        for command, _ in self._queue:
-            pipeline.execute_command(*command)
+        self._busy_since = clock.now()
+        drops = [("HDEL", GENERATIONS, *self._invalidated)] if self._invalidated else []
+        self._invalidated.clear()
         count = len(self._queue)
-        replies = await pipeline.execute()
+        replies = await self._redis.exchange(*drops, *(command for command, _ in self._queue))
         self._answer(replies[len(replies) - count :])
         if self._warned and count:
             self._warned = False
@@ -136,14 +130,9 @@ class RedisLink:
             self._mark_outage()
         if not self._warned:
             self._warned = True
-            log.warning("Redis failed, so calls go to the servers until it is back: %s", _reason(error))
+            log.warning("Redis failed, so calls go to the servers until it is back: %s", error)
 
     def _mark_outage(self) -> None:
         with suppress(OSError):
             self._outage_mark.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._outage_mark.touch()
-
-
-def _reason(error: Exception) -> str:
-    # The message for a pipeline quotes the command, and with it a user's result.
-    return str(error).rpartition(" of pipeline caused error: ")[2]
