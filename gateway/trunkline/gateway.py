@@ -37,6 +37,7 @@ from trunkline.pipeline import Pipeline
 from trunkline.providers.kinds import Provided, create_backend, create_discovery
 from trunkline.upstream.runtime import Runtime, SoleClient
 from trunkline.upstream.subscriptions import FAMILIES
+from trunkline.util import clock
 from trunkline.util.tasks import first_of
 
 if TYPE_CHECKING:
@@ -143,6 +144,7 @@ class Gateway:
         started = asyncio.get_running_loop().create_future()
         # A task of its own keeps the gateway's task group from wrapping the errors of the caller's block.
         self.running = asyncio.create_task(self._run(started), name="gateway")
+        clock.notice_pauses_during(self.running)
         try:
             await asyncio.wait([started, self.running], return_when=asyncio.FIRST_COMPLETED)
         finally:

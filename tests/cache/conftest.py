@@ -2,7 +2,7 @@ import pytest
 
 from tests.cache.stage import Stage
 from tests.support.redis import RedisServer
-from trunkline.cache import redis_link
+from trunkline.cache import command_queue
 
 
 @pytest.fixture
@@ -14,8 +14,8 @@ def redis(tmp_path):
 @pytest.fixture
 def patient(monkeypatch):
     """Keeps a busy test machine from looking like a slow Redis."""
-    monkeypatch.setattr(redis_link, "PATIENCE", 30)
-    monkeypatch.setattr(redis_link, "_SILENCE", 30)
+    monkeypatch.setattr(command_queue, "PATIENCE", 30)
+    monkeypatch.setattr(command_queue, "_SILENCE", 30)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 
 from tests.cache.stage import is_hit
 from tests.support.redis import RedisServer
-from trunkline.cache import redis_link
+from trunkline.cache import command_queue
 from trunkline.config.errors import ConfigError
 from trunkline.protocol.errors import ServerFailure
 
@@ -126,7 +126,7 @@ async def test_calls_go_on_while_redis_hangs(redis, stages, monkeypatch):
     stage = stages(redis.url)
     await stage.get("written")
     with monkeypatch.context() as patch:
-        patch.setattr(redis_link, "PATIENCE", 0.05)
+        patch.setattr(command_queue, "PATIENCE", 0.05)
         redis.pause()
         await stage.write()
         stage.server.hold()
@@ -144,7 +144,7 @@ async def test_a_refresh_that_redis_missed_does_not_leave_the_old_entry(redis, s
     stage = stages(redis.url)
     await stage.get()
     with monkeypatch.context() as patch:
-        patch.setattr(redis_link, "PATIENCE", 0.05)
+        patch.setattr(command_queue, "PATIENCE", 0.05)
         redis.pause()
         assert await stage.get(refresh=True) == {"n": 2}
     redis.resume()
@@ -180,7 +180,7 @@ async def test_a_gateway_starts_without_redis_and_finds_it_later(tmp_path, stage
 
 
 async def test_closing_ends_at_whatever_step_connecting_has_reached(redis, stages, monkeypatch):
-    monkeypatch.setattr(redis_link, "PATIENCE", 0)
+    monkeypatch.setattr(command_queue, "PATIENCE", 0)
     for steps in range(30):
         stage = stages(redis.url)
         for _ in range(steps):
@@ -219,7 +219,7 @@ async def test_a_bad_url_is_named_without_its_password(stages, url):
 
 async def test_the_missing_extra_is_named(stages, monkeypatch):
     monkeypatch.setitem(sys.modules, "redis.asyncio", None)
-    for name in ("redis_store", "redis_link"):
-        monkeypatch.delitem(sys.modules, f"trunkline.cache.{name}", raising=False)
+    for name in ("cache.redis_store", "cache.command_queue", "util.redis"):
+        monkeypatch.delitem(sys.modules, f"trunkline.{name}", raising=False)
     with pytest.raises(ConfigError, match=r"trunkline\[redis\]"):
         stages("redis://127.0.0.1:1")

@@ -19,6 +19,7 @@ class Gateway:
 
     def __init__(self, config_path, arguments, env):
         self.config_path = config_path
+        self.env = env
         self.url = None
         self.log = ""
         self._logged = threading.Condition()

@@ -11,6 +11,7 @@ from trunkline.access.roles import misspelled_rules, principal_of
 from trunkline.config.models import AuthConfig, Config
 from trunkline.core.caller import EVERYONE, Principal
 from trunkline.core.http import HTTPError
+from trunkline.util.bounded import BoundedDict
 from trunkline.util.descriptors import SpareDescriptor
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class Authenticator:
 
     def __init__(self, config: Config) -> None:
         # By the header's bytes: its principal, and when it expires.
-        self._known: dict[bytes | None, tuple[Principal, float]] = {}
+        self._known: BoundedDict[bytes | None, tuple[Principal, float]] = BoundedDict(MAX_REMEMBERED)
         self._tokens: JwtVerifier | None = None
         self._recheck_at = 0.0
         self._spare = SpareDescriptor()
@@ -107,8 +108,6 @@ class Authenticator:
             return principal
         identity = self._verify(authorization or b"")
         principal = principal_of(identity.user, identity.roles, self._config)
-        if len(self._known) >= MAX_REMEMBERED:
-            del self._known[next(iter(self._known))]
         self._known[authorization] = principal, identity.expires
         return principal
 

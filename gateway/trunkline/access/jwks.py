@@ -9,6 +9,7 @@ from collections.abc import Callable
 import httpx
 import jwt
 
+from trunkline.util import clock
 from trunkline.util.network import system_certificates
 
 log = logging.getLogger("trunkline")
@@ -54,7 +55,7 @@ class SigningKeys:
     async def _update(self) -> None:
         await asyncio.sleep(max(0, self._fetched_at + SPACING_SECONDS - time.monotonic()))
         try:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
+            async with clock.timeout(TIMEOUT_SECONDS):
                 published = await self._download()
             if published != self._published:
                 keys = jwt.PyJWKSet.from_json(published.decode()).keys

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from trunkline.access.uri_variants import plain, readings, strays, without_query
+from trunkline.util.bounded import BoundedDict
 
 # Longer than any URL that web servers take. It bounds the work of one decision.
 MAX_NAME_LENGTH = 8192
@@ -55,7 +56,7 @@ class Rules:
         self._servers = list(servers)
         self._allow = [_Glob.parse(text, self._servers) for text in allow]
         self._deny = [_Glob.parse(text, self._servers) for text in deny]
-        self._verdicts: dict[tuple[str, str, str], bool] = {}
+        self._verdicts: BoundedDict[tuple[str, str, str], bool] = BoundedDict(_REMEMBERED)
 
     def allows(self, server: str, original: str, exposed: str) -> bool:
         """Decide about a tool name, a prompt name, a URI or a URI template."""
@@ -63,8 +64,6 @@ class Rules:
         if verdict is None:
             verdict = self._decide(server, original, exposed)
             if len(original) <= _SHORT:
-                if len(self._verdicts) >= _REMEMBERED:
-                    self._verdicts.clear()
                 self._verdicts[server, original, exposed] = verdict
         return verdict
 

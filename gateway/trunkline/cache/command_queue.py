@@ -8,7 +8,6 @@ delete the token. Whenever an invalidation may have been lost, the whole hash is
 import asyncio
 import hashlib
 import logging
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any

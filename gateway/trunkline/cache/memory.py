@@ -1,11 +1,11 @@
 """The store inside one gateway: bounded in bytes, least recently used out first."""
 
-import time
 from collections import OrderedDict
 from typing import NamedTuple
 
 from trunkline.cache.store import CacheEntry, Found
 from trunkline.observe.metrics import Metrics
+from trunkline.util import clock
 
 _NOTHING = Found(b"")
 
@@ -14,12 +14,14 @@ class _Kept(NamedTuple):
     server: str
     entry: CacheEntry
     size: int
-    # By the wall clock: the monotonic one stands still while a laptop sleeps.
+    # By the wall clock: an entry ages while the gateway is paused.
     since: float
     keep: float
 
 
 class MemoryStore:
+    """Keeps entries in this process."""
+
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._kept: OrderedDict[str, _Kept] = OrderedDict()
@@ -34,7 +36,7 @@ class MemoryStore:
     async def get(self, server: str, keys: tuple[str, ...]) -> Found:
         for key in keys:
             if kept := self._kept.get(key):
-                age = time.time() - kept.since
+                age = clock.wall() - kept.since
                 if 0 <= age < kept.keep:
                     self._kept.move_to_end(key)
                     return Found(b"", kept.entry, age)
@@ -58,7 +60,7 @@ class MemoryStore:
         fields = {name: value.copy() for name, value in entry.fields.items()}
         meta = {name: value.copy() for name, value in entry.meta.items()}
         kept = _Kept(
-            server, CacheEntry(fields, meta, entry.lifetime, entry.cost), entry.size(), time.time(), keep
+            server, CacheEntry(fields, meta, entry.lifetime, entry.cost), entry.size(), clock.wall(), keep
         )
         self._kept[key] = kept
         self._keys_by_server.setdefault(server, set()).add(key)

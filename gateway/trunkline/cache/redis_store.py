@@ -5,7 +5,6 @@ import math
 import os
 
 import msgspec
-from redis.exceptions import RedisError
 
 from trunkline.cache.command_queue import GENERATIONS, PREFIX, CommandQueue
 from trunkline.cache.store import CacheEntry, Found

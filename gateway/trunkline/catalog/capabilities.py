@@ -1,6 +1,5 @@
 """What the gateway says of itself at `initialize` and `server/discover`."""
 
-import asyncio
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +9,7 @@ from trunkline.core.listing import ServerInfo
 from trunkline.protocol.names import name_start
 from trunkline.protocol.revisions import FIRST_WITH_TASKS, MODERN, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of
+from trunkline.util import clock
 
 _WAIT = 1.0
 # Declared whatever the servers have now, since one may start late or be added.
@@ -27,7 +27,7 @@ async def describe_gateway(catalog: Catalog, caller: Caller, revision: str) -> F
     """Return `capabilities`, and `instructions` if there are any."""
     shown = catalog.visible(caller)
     with suppress(TimeoutError):
-        async with asyncio.timeout(_WAIT):
+        async with clock.timeout(_WAIT):
             starting = [each for each in shown if not each.listing(caller) and not each.names_caller]
             await catalog.settle(caller, "tools", starting)
     known = [(backend, listing.server_info) for backend in shown if (listing := backend.listing(caller))]

@@ -20,6 +20,7 @@ from trunkline.observe.log import logger
 from trunkline.protocol.methods import is_vendor_method
 from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.instance import Instance
+from trunkline.util.bounded import BoundedDict
 
 _CALLERS_REMEMBERED = 32_768
 # A vendor method's name is whatever the caller sent.
@@ -67,7 +68,7 @@ class Catalog:
             self.by_tag.setdefault(backend.tag, []).append(backend)
         self.header_names = {name.encode() for each in backends.values() for name in each.header_names}
         self._per_session = [backend for backend in backends.values() if backend.per_session]
-        self._views: dict[object, CatalogView] = {}
+        self._views: BoundedDict[object, CatalogView] = BoundedDict(_CALLERS_REMEMBERED)
         self._derived = _Derived()
         self._routes = lru_cache(_ROUTES_REMEMBERED)(Route)
         self._reported: set[str] = set()
@@ -123,8 +124,6 @@ class Catalog:
         return self._views.get(key) or self._remember(key, self._merge(caller, kind, [backend]))
 
     def _remember(self, key: object, view: CatalogView) -> CatalogView:
-        if len(self._views) >= _CALLERS_REMEMBERED:
-            self._views.clear()
         self._views[key] = view
         return view
 

@@ -1,12 +1,12 @@
 """Reads a list that the catalog does not keep, because it belongs to the caller or to an extension."""
 
-import asyncio
 from contextlib import suppress
 
 from trunkline.core.call import Call, Handler
 from trunkline.protocol.errors import RpcError, ServerFailure
 from trunkline.protocol.wire import Fields, fields_of, items_of
 from trunkline.upstream.pages import walk
+from trunkline.util import clock
 
 _TIMEOUT = 8
 _LARGEST = 64 * 2**20
@@ -16,6 +16,6 @@ async def read_all(request: Handler, call: Call, key: str) -> list[Fields]:
     """Return the items of every page. A server that fails or is slow costs its own items, not the list."""
     pages: list[Fields] = []
     with suppress(RpcError, ServerFailure, TimeoutError):
-        async with asyncio.timeout(_TIMEOUT):
+        async with clock.timeout(_TIMEOUT):
             await walk(lambda params: request(call.but(params=params)), pages, _LARGEST)
     return [fields_of(item) for page in pages for item in items_of(page.get(key))]

@@ -1,6 +1,5 @@
 """Tool and prompt names that a caller's view lacks: waiting for their server, or suggesting others."""
 
-import asyncio
 import difflib
 import time
 
@@ -11,6 +10,7 @@ from trunkline.core.call import Backend
 from trunkline.core.caller import Caller
 from trunkline.protocol.errors import INVALID_PARAMS, NotDelivered, NotFound, ServerDown
 from trunkline.protocol.names import may_expose
+from trunkline.util import clock
 
 _COMPARED = 20
 # Of each second, suggestions may take this much CPU. A burst of unknown names gets plain advice past that.
@@ -50,7 +50,7 @@ async def resolve_missing(catalog: Catalog, caller: Caller, kind: str, name: str
 
 async def _await_name(catalog: Catalog, backend: Backend, caller: Caller, kind: str, name: str) -> None:
     try:
-        async with asyncio.timeout(timeout := backend.config.timeout):
+        async with clock.timeout(timeout := backend.config.timeout):
             await catalog.settle(caller, kind, [backend], missed=True)
             if name not in catalog.view(caller, kind).entries:
                 await backend.await_listing(caller, kind)
@@ -67,7 +67,7 @@ class _Suggestions:
     def nearest(self, view: CatalogView, name: str) -> list[str]:
         if same := view.originals.get(name):
             return [entry.exposed for entry in same[:3]]
-        if (now := time.monotonic()) - self._since >= 1:
+        if (now := clock.now()) - self._since >= 1:
             self._since, self._spent = now, 0.0
         if self._spent >= _SUGGESTING_SHARE:
             return []

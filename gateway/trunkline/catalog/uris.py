@@ -7,6 +7,7 @@ from trunkline.core.call import Backend
 from trunkline.core.caller import Caller
 from trunkline.protocol.errors import RESOURCE_NOT_FOUND, NotFound
 from trunkline.protocol.names import expose_uri, fits_template, is_web_link, split_uri
+from trunkline.util.bounded import BoundedDict
 
 _LINKS_REMEMBERED = 10_000
 _LONGEST_REMEMBERED = 2048
@@ -25,7 +26,7 @@ class Uris:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         # Links that went out without a tag, by user and URI: the server that each came from.
-        self._handed_out: dict[tuple[str, str], str] = {}
+        self._handed_out: BoundedDict[tuple[str, str], str] = BoundedDict(_LINKS_REMEMBERED)
 
     def expose(self, caller: Caller, backend: Backend, uri: str) -> str:
         tag = caller.endpoint.shown(backend.tag)
@@ -33,10 +34,7 @@ class Uris:
         if tag and (not is_web_link(uri) or backend in self._claimants(caller, uri)):
             return expose_uri(tag, uri)
         if caller.endpoint.server is None and len(uri) <= _LONGEST_REMEMBERED:
-            self._handed_out.pop((caller.user, uri), None)
             self._handed_out[caller.user, uri] = backend.name
-            if len(self._handed_out) > _LINKS_REMEMBERED:
-                del self._handed_out[next(iter(self._handed_out))]
         return uri
 
     async def locate(self, caller: Caller, uri: str) -> Located:

@@ -31,6 +31,7 @@ from urllib.parse import quote, unquote
 from trunkline.config.errors import ConfigError
 from trunkline.core.caller import Caller
 from trunkline.core.http import HTTPError
+from trunkline.util.bounded import BoundedDict
 
 logger = logging.getLogger("trunkline")
 
@@ -111,7 +112,7 @@ class LoopDetector:
         self._servers: dict[str, str] = {}
         self._quiet_until = 0.0
         # By a calling gateway's own hop: when it was last heard, as whom, and the paths that it named.
-        self._callers: dict[str, tuple[float, Caller, list[_Path]]] = {}
+        self._callers: BoundedDict[str, tuple[float, Caller, list[_Path]]] = BoundedDict(_MOST_CALLERS)
 
     def variable_for(self, server: str) -> str:
         """Return the value of `VIA_VARIABLE` for a child. Raises `ConfigError` if it would close a loop."""
@@ -132,7 +133,8 @@ class LoopDetector:
         if not self._callers:
             return header
         since = monotonic() - _REMEMBERED_SECONDS
-        self._callers = {id: heard for id, heard in self._callers.items() if heard[0] > since}
+        for id in [id for id, heard in self._callers.items() if heard[0] <= since]:
+            del self._callers[id]
         paths = [path for _, caller, named in self._callers.values() if caller.sees(server) for path in named]
         for path in sorted(paths, key=len):
             longer = f"{_format((*path, own[-1]))}, {header}"
@@ -151,8 +153,6 @@ class LoopDetector:
                     self._refuse((*path[place:], hop))
         if paths:
             sender = paths[-1][-1].id
-            if self._callers.pop(sender, None) is None and len(self._callers) >= _MOST_CALLERS:
-                del self._callers[next(iter(self._callers))]
             self._callers[sender] = monotonic(), caller, paths
 
     def keep(self, header: bytes) -> None:

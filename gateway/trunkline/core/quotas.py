@@ -1,11 +1,11 @@
 """What each user has under way, measured against the limits."""
 
 from collections.abc import Callable
-from time import monotonic
 from typing import Protocol
 
 from trunkline.config.models import Limits
 from trunkline.protocol.errors import LimitReached
+from trunkline.util import clock
 
 # An upload or a reply that has not moved for this long gives way when its user needs the room.
 _STALLED = 2.0
@@ -61,7 +61,7 @@ class UserQuota:
         if self.buffered + size <= self.most_buffered:
             return
         for holder, (_, since) in list(self._held.items()):
-            if monotonic() - since > _STALLED:
+            if clock.now() - since > _STALLED:
                 self.hold(holder, 0)
                 holder.abort()
         if self.buffered + size > self.most_buffered:
@@ -76,10 +76,10 @@ class UserQuota:
 
     def hold(self, holder: Holder, size: int, *, incoming: bool = False) -> None:
         """Count what a transfer has buffered now. An upload moves by growing, and a reply by shrinking."""
-        before, since = self._held.pop(holder, (0, monotonic()))
+        before, since = self._held.pop(holder, (0, clock.now()))
         self.buffered += size - before
         if size:
-            self._held[holder] = size, monotonic() if incoming or size < before else since
+            self._held[holder] = size, clock.now() if incoming or size < before else since
 
 
 class UserQuotas:

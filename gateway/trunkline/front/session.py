@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-from time import monotonic
 from typing import Any, Protocol
 
 from trunkline.catalog.subscriptions import Listener
@@ -14,6 +13,7 @@ from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, RpcError
 from trunkline.protocol.revisions import LEGACY, NEWEST_LEGACY
 from trunkline.protocol.wire import Fields, encode, text_of, value_of
 from trunkline.upstream.subscriptions import FAMILIES
+from trunkline.util import clock
 
 # A session is kept for long, so what it keeps is small.
 _LARGEST_INTRODUCTION = 32 * 1024
@@ -67,7 +67,7 @@ class Session:
         self.stream: SessionChannel | None = None
         # True for HTTP+SSE, whose session cannot move to another stream or replica.
         self.ends_with_stream = False
-        self.last_used = monotonic()
+        self.last_used = clock.now()
         self._held: list[bytes] = []
         self._questions: dict[Any, tuple[asyncio.Future[Fields], SessionChannel]] = {}
 

@@ -8,7 +8,6 @@ sealed here. Either way the state is bound to the user, the name and the argumen
 
 import asyncio
 import secrets
-import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -35,6 +34,7 @@ from trunkline.protocol.questions import (
 )
 from trunkline.protocol.revisions import MODERN, NEWEST_LEGACY
 from trunkline.protocol.wire import Fields, fields_of, is_object, items_of, text_of
+from trunkline.util import clock
 
 _ELICIT = "elicitation/create"
 # A modern server decides for itself how long its state holds; this only bounds a token's life.
@@ -128,12 +128,12 @@ class _StateSeal:
         self._arguments = call.params.get("arguments", {})
 
     def seal(self, kind: str, state: Any, life: float) -> str:
-        contents = [kind, state, int(time.time() + life) + 1]
+        contents = [kind, state, int(clock.wall() + life) + 1]
         return self._sealer.seal(contents, *self._subject, key_of(self._arguments))
 
     def open(self, token: Any) -> tuple[str, Any]:
         contents = self._sealer.unseal(text_of(token), *self._subject, key_of(self._arguments))
-        if contents is None or contents[2] < time.time():
+        if contents is None or contents[2] < clock.wall():
             raise _invalid_state()
         return contents[0], contents[1]
 
@@ -145,7 +145,7 @@ class SuspendedCalls:
         self._sealer = sealer
         self._limits = limits
         # By user, and then by a handle that is new in each round, so that a round cannot be replayed.
-        self._waiting: dict[str, dict[str, tuple[_SuspendedCall, asyncio.TimerHandle]]] = {}
+        self._waiting: dict[str, dict[str, tuple[_SuspendedCall, clock.Timer]]] = {}
 
     def suspend(self, route: Route, forward: Handler) -> Handler:
         if route.method not in MAY_NEED_INPUT:
@@ -199,7 +199,7 @@ class SuspendedCalls:
                 f"{limits.calls_per_user} calls wait for an answer already (limits.callsPerUser)."
             )
         handle = secrets.token_hex(12)
-        timer = asyncio.get_running_loop().call_later(limits.parked_for, self._expire, suspended.user, handle)
+        timer = clock.Timer(limits.parked_for, self._expire, suspended.user, handle)
         waiting[handle] = suspended, timer
         questions = {key: question for key, (question, _) in suspended.questions.items()}
         return _input_required(questions, seal.seal("suspended", handle, limits.parked_for))

@@ -18,6 +18,7 @@ from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import METHOD_NOT_FOUND, RpcError, ServerFailure
 from trunkline.protocol.plain import close_fields
 from trunkline.protocol.wire import Fields, encode
+from trunkline.util import clock
 
 
 class _Tool:
@@ -113,7 +114,7 @@ class FunctionBackend(Backend):
         if call.method != "tools/call":
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {call.method[:200]}")
         try:
-            async with asyncio.timeout(self.config.timeout):
+            async with clock.timeout(self.config.timeout):
                 return await self._tools[call.target].run(call)
         except TimeoutError:
             raise ServerFailure(f"it timed out after {self.config.timeout:g} s (`timeout`)") from None

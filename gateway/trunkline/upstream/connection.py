@@ -4,7 +4,6 @@ import asyncio
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
-from time import monotonic
 from typing import Any, Protocol
 
 from msgspec import Raw, Struct
@@ -18,6 +17,7 @@ from trunkline.protocol.framing import Oversize
 from trunkline.protocol.revisions import MODERN
 from trunkline.protocol.wire import Fields, fields_of, value_of
 from trunkline.upstream.failure_text import words_of_body
+from trunkline.util import clock
 
 # One timer looks at all deadlines, since a timer for each call would cost more than relaying it.
 _SWEEP = 0.1
@@ -100,7 +100,7 @@ class Connection:
         if meta:
             params = {**params, "_meta": {**meta, "progressToken": id} if "progressToken" in meta else meta}
         modern = self.modern or method == "server/discover"
-        request = Pending(id, method, params, modern, call, timeout, monotonic(), self._loop.create_future())
+        request = Pending(id, method, params, modern, call, timeout, clock.now(), self._loop.create_future())
         self.transport.send(envelope.request(id, method, params), request)
         self.pending[id] = request
         if call is not None and not self.is_remote:
@@ -194,7 +194,7 @@ class Connection:
         token = value_of(params.get("progressToken"))
         request = self.pending.get(token) if isinstance(token, int | float) else None
         if request is not None and (call := request.call) is not None and "progressToken" in call.meta:
-            request.since = monotonic()
+            request.since = clock.now()
             call.sink.notify(
                 "notifications/progress", {**params, "progressToken": call.meta["progressToken"]}
             )
@@ -208,7 +208,7 @@ class Connection:
             logger.warning("%s: skipped output that is not a JSON-RPC message: %s", self.name, text)
 
     def _sweep(self) -> None:
-        now = monotonic()
+        now = clock.now()
         timed = [request for request in self.pending.values() if request.timeout is not None]
         for request in timed:
             assert request.timeout is not None

@@ -1,12 +1,12 @@
 """Tells a hung server from a busy one."""
 
-import asyncio
 from contextlib import suppress
 
 from trunkline.protocol.errors import RpcError, ServerFailure
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.handshake import own_meta
 from trunkline.upstream.runtime import Runtime
+from trunkline.util import clock
 from trunkline.util.tasks import wait_for_all
 
 # A blocking call that is made within this share of a ping's time may have got ahead of its answer.
@@ -21,15 +21,14 @@ async def end_when_hung(connection: Connection, runtime: Runtime, *, is_child: b
     while not connection.ended.done():
         heard = connection.replies_heard
         with suppress(TimeoutError):
-            await asyncio.wait_for(
-                connection.doubt.wait(), runtime.config.limits.hung_after if is_child else None
-            )
+            async with clock.timeout(runtime.config.limits.hung_after if is_child else None):
+                await connection.doubt.wait()
         if connection.doubt.is_set() or connection.replies_heard == heard:
             connection.doubt.clear()
             hung_after = runtime.config.limits.hung_after
             if await _is_hung(connection, hung_after):
                 connection.end(f"it left a ping unanswered for {hung_after:g} s")
-            await asyncio.sleep(min(hung_after, 1))
+            await clock.sleep(min(hung_after, 1))
 
 
 async def _is_hung(connection: Connection, hung_after: float) -> bool:
@@ -58,7 +57,7 @@ async def _is_hung(connection: Connection, hung_after: float) -> bool:
 
 async def _is_answered(ping: Pending | None, seconds: float) -> bool:
     if ping is None:
-        await asyncio.sleep(seconds)
+        await clock.sleep(seconds)
         return False
     await wait_for_all([ping.reply], seconds)
     if ping.reply.done():

@@ -9,8 +9,8 @@ What ages in the world outside, such as a cached answer or a token, goes by `wal
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from time import monotonic
 from typing import Any
 from weakref import WeakSet
@@ -101,22 +101,23 @@ async def sleep(seconds: float) -> None:
         timer.cancel()
 
 
-@contextmanager
-def noticing_pauses() -> Iterator[None]:
-    """Keep the heartbeat going on the running loop. Without one, a quiet time looks like a pause."""
+def notice_pauses_during(task: asyncio.Task[Any]) -> None:
+    """Keep the heartbeat going until `task` ends. Without one, a quiet time looks like a pause."""
     global _heartbeats
-    loop = asyncio.get_running_loop()
+    loop = task.get_loop()
+    handle: asyncio.TimerHandle
 
     def beat() -> None:
         nonlocal handle
         now()
         handle = loop.call_later(_HEARTBEAT, beat)
 
+    def stop(_: object) -> None:
+        global _heartbeats
+        _heartbeats -= 1
+        handle.cancel()
+
     now()
     handle = loop.call_later(_HEARTBEAT, beat)
     _heartbeats += 1
-    try:
-        yield
-    finally:
-        _heartbeats -= 1
-        handle.cancel()
+    task.add_done_callback(stop)

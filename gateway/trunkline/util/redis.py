@@ -85,7 +85,7 @@ class RedisConnection:
                     return await self._attempt(command)
         raise RedisDown
 
-    async def evaluate(self, script: str, keys: Sequence[str], *arguments: bytes | str | int) -> Any:
+    async def evaluate(self, script: str, keys: Sequence[str], *arguments: Any) -> Any:
         """Run a Lua script, which is atomic."""
         return await self.run("EVAL", script, len(keys), *keys, *arguments)
 

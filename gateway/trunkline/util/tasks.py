@@ -5,6 +5,7 @@ import logging
 from collections.abc import Awaitable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
+
 from trunkline.util import clock
 
 logger = logging.getLogger("trunkline")

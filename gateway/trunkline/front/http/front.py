@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Collection
 from contextlib import suppress
 from http import HTTPStatus
-from time import monotonic
 
 from msgspec.structs import replace
 
@@ -27,6 +26,7 @@ from trunkline.observe.log import logger
 from trunkline.protocol import envelope
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LimitReached, RpcError
 from trunkline.upstream.subscriptions import FAMILIES
+from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 # Load balancers probe by address, whatever name the gateway goes by.
@@ -167,7 +167,7 @@ class HttpFront:
             # Otherwise a withdrawn signing key would let in the first caller after a quiet night.
             self._authenticator.recheck()
             self._announce_to(self._authenticator.take_changed_users())
-            now = monotonic()
+            now = clock.now()
             for connection in list(self._connections):
                 connection.sweep(now)
             for task, exchange in self._tasks.items():
@@ -215,19 +215,19 @@ class HttpFront:
         """Take no more requests, and give those under way `drain` seconds."""
         self._stop_listening()
         self._handler.closing.set()
-        deadline = monotonic() + drain
+        deadline = clock.now() + drain
         while True:
             for connection in list(self._connections):
                 connection.close_when_idle()
             await asyncio.sleep(0.02)
             awaited = [each for each in self._connections if each.awaits_last_request()]
-            if not (awaited or self._tasks) or monotonic() >= deadline:
+            if not (awaited or self._tasks) or clock.now() >= deadline:
                 break
         for task in self._tasks:
             task.cancel(SHUTTING_DOWN)
         await wait_for_all(self._tasks, 1)
         with suppress(TimeoutError):
-            async with asyncio.timeout(drain):
+            async with clock.timeout(drain):
                 while any(connection.unsent() for connection in self._connections):
                     await asyncio.sleep(0.02)
         for connection in list(self._connections):

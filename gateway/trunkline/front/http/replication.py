@@ -9,13 +9,13 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from time import monotonic
 
 from trunkline.core.caller import Caller
 from trunkline.front.http.session_store import ENDED, MISSING, Opening, RedisSessionStore, SessionRecord
 from trunkline.front.session import Session
 from trunkline.gateway import Gateway
 from trunkline.upstream.subscriptions import RESOURCES
+from trunkline.util import clock
 from trunkline.util.redis import RedisDown
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
@@ -162,7 +162,7 @@ class SessionReplicator:
     def _follow_subscriptions(self, session: Session, copy: _Copy) -> None:
         if _lacking(session) and (copy.restoring is None or copy.restoring.done()):
             copy.restoring = self._background.start(self._subscribe(session))
-            copy.awaited_until = monotonic() + _RESTORE_WAIT
+            copy.awaited_until = clock.now() + _RESTORE_WAIT
 
     async def _subscribe(self, session: Session) -> None:
         subscriptions = self._gateway.subscriptions
@@ -176,7 +176,7 @@ class SessionReplicator:
                     subscriptions.unsubscribe(session.listener, RESOURCES, uri)
 
     async def _restored(self, copy: _Copy) -> None:
-        if copy.restoring is not None and (left := copy.awaited_until - monotonic()) > 0:
+        if copy.restoring is not None and (left := copy.awaited_until - clock.now()) > 0:
             await wait_for_all([copy.restoring], left)
 
 

@@ -3,7 +3,6 @@
 import secrets
 from collections import OrderedDict
 from itertools import takewhile
-from time import monotonic
 from typing import TYPE_CHECKING
 
 from trunkline.core.caller import Caller
@@ -11,6 +10,7 @@ from trunkline.core.http import HTTPError
 from trunkline.front.handler import RequestHandler
 from trunkline.front.session import Session
 from trunkline.protocol.wire import Fields
+from trunkline.util import clock
 
 if TYPE_CHECKING:
     from trunkline.front.http.replication import SessionReplicator
@@ -73,7 +73,7 @@ class SessionTable:
             await replicator.adopt(session, record)
 
     def _touch(self, session: Session) -> None:
-        session.last_used = monotonic()
+        session.last_used = clock.now()
         self._by_user[session.user].move_to_end(session.id)
 
     async def changed(self, session: Session) -> None:
@@ -113,7 +113,7 @@ class SessionTable:
                 self._replicator.due.add(session)
 
     async def sweep(self) -> None:
-        long_ago = monotonic() - self._handler.gateway.config.limits.session_idle
+        long_ago = clock.now() - self._handler.gateway.config.limits.session_idle
         for own in list(self._by_user.values()):
             for session in list(takewhile(lambda session: session.last_used < long_ago, own.values())):
                 self.drop(session, "The session has expired (limits.sessionIdle).")

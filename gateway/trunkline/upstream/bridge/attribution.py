@@ -1,12 +1,12 @@
 """Decides which client a server's question or log line is for. It never guesses between clients."""
 
-from time import monotonic
 from typing import Any
 
 from msgspec import Struct
 
 from trunkline.core.call import Call, Client
 from trunkline.protocol.methods import MAY_NEED_INPUT
+from trunkline.util import clock
 
 # Most questions come right after the call that causes them has begun, or has had an answer.
 _RECENT = 0.1
@@ -33,7 +33,7 @@ def can_ask(call: Call) -> bool:
 
 def likeliest(calls: dict[Call, CallState], client: Client | None = None) -> Call | None:
     """Pick among one client's calls. A wrong pick still reaches the right person, if the call can ask."""
-    lately = monotonic() - _RECENT
+    lately = clock.now() - _RECENT
 
     def rank(call: Call) -> tuple[bool, bool, bool, float]:
         state = calls[call]

@@ -3,15 +3,18 @@
 from trunkline.core.call import Client
 from trunkline.protocol.errors import RpcError
 from trunkline.protocol.wire import Fields, fields_of, items_of, text_of
+from trunkline.util.bounded import BoundedDict
 
 _REMEMBERED = 1000
 
 
 class Elicitations:
+    """Makes elicitation ids unique across servers, and remembers who got each."""
+
     def __init__(self, tag: str) -> None:
         # Two servers may well choose the same id.
         self._start = f"{tag}+" if tag else ""
-        self._visitors: dict[str, Client] = {}
+        self._visitors: BoundedDict[str, Client] = BoundedDict(_REMEMBERED)
 
     def expose(self, params: Fields, client: Client) -> Fields:
         """Return a question as the client is to see it, and remember them for the notice of its end."""
@@ -19,8 +22,6 @@ class Elicitations:
         if id is None:
             return params
         self._visitors[id] = client
-        if len(self._visitors) > _REMEMBERED:
-            del self._visitors[next(iter(self._visitors))]
         return {**params, "elicitationId": self._start + id}
 
     def expose_error(self, error: RpcError, client: Client) -> RpcError:

@@ -8,6 +8,8 @@ from trunkline.core.sealing import Sealer
 from trunkline.protocol.links import rewrite_key
 from trunkline.protocol.revisions import RELATED_TASK
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.util import clock
+from trunkline.util.bounded import BoundedDict
 
 _REMEMBERED = 10_000
 _ABOUT_ONE_TASK = ("tasks/get", "tasks/update", "tasks/cancel")
@@ -25,10 +27,11 @@ class Tasks:
 
     def __init__(self, server: str, sealer: Sealer, on_end: Callable[[], None]) -> None:
         # For what a server sends of its own accord, and for `tasks/list`.
-        self.owners: dict[str, Client] = {}
-        self.running: set[str] = set()
+        self.owners: BoundedDict[str, Client] = BoundedDict(_REMEMBERED)
+        # When each was started.
+        self.running: BoundedDict[str, float] = BoundedDict(_REMEMBERED)
         # A legacy task reports progress under the token of the request that made it, which has had its reply.
-        self._progress: dict[Any, tuple[Client, Any]] = {}
+        self._progress: BoundedDict[Any, tuple[Client, Any]] = BoundedDict(_REMEMBERED)
         self._server = server
         self._sealer = sealer
         self._on_end = on_end
@@ -36,18 +39,12 @@ class Tasks:
     def adopt(self, task: Fields, owner: Client) -> None:
         if (id := text_of(task.get("taskId"))) is not None:
             self.owners[id] = owner
-            self.running.add(id)
-            if len(self.owners) > _REMEMBERED:
-                oldest = next(iter(self.owners))
-                del self.owners[oldest]
-                self.running.discard(oldest)
+            self.running[id] = clock.now()
 
     def follow_progress(self, token: int, call: Call) -> None:
         """Have progress under the gateway's `token` reach the caller after the reply too."""
         if "progressToken" in call.meta:
             self._progress[token] = call.client, value_of(call.meta["progressToken"])
-            if len(self._progress) > _REMEMBERED:
-                del self._progress[next(iter(self._progress))]
 
     def progress(self, params: Fields) -> tuple[Client | None, Fields]:
         """Return who is to hear of a task's progress, and the notice for them."""
@@ -60,8 +57,8 @@ class Tasks:
         self._progress.clear()
 
     def finished(self, id: str | None) -> None:
-        if id in self.running:
-            self.running.discard(id)
+        if id is not None and id in self.running:
+            del self.running[id]
             self._on_end()
 
     def expose(self, task: Fields, user: str) -> Fields:

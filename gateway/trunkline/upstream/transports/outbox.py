@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from trunkline.protocol.errors import NotDelivered, ServerFailure
+from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks
 
 # A server decides how many answers it is owed, and each one under way takes a descriptor.
@@ -31,7 +32,7 @@ class Outbox(BackgroundTasks):
     async def _deliver(self, frame: bytes) -> None:
         try:
             with suppress(ServerFailure, TimeoutError):
-                async with asyncio.timeout(_TIMEOUT), self._turns:
+                async with clock.timeout(_TIMEOUT), self._turns:
                     await self._post(frame)
         finally:
             self._size -= len(frame) + _OVERHEAD

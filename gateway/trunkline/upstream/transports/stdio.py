@@ -1,7 +1,6 @@
 """The stdio transport: a child that takes one message per line."""
 
 from collections import OrderedDict, deque
-from time import monotonic
 
 from trunkline.config.launch.prepare import Launch
 from trunkline.protocol.errors import NotDelivered
@@ -11,6 +10,7 @@ from trunkline.upstream.process.child import LAST_WORDS, REST, Child
 from trunkline.upstream.process.reaper import Reaper
 from trunkline.upstream.process.tree import ProcessTree
 from trunkline.upstream.transports.flood import BURST
+from trunkline.util import clock
 
 # A child that has read nothing for this many seconds, with this many bytes waiting, gets no more.
 _STALLED = 1.0
@@ -50,7 +50,7 @@ class StdioTransport(Child):
             self._connection.retire("its process closed its input")
             raise NotDelivered("its process closed its input")
         if self._backlog_size > _BACKLOG:
-            is_stalled = self._full_since is not None and monotonic() - self._full_since > _STALLED
+            is_stalled = self._full_since is not None and clock.now() - self._full_since > _STALLED
             if is_stalled or (request is None and self._notices_size > _BACKLOG):
                 raise NotDelivered("its process has stopped reading its input")
         self._backlog[request or object()] = frame
@@ -77,7 +77,7 @@ class StdioTransport(Child):
         """A pipe keeps its order."""
 
     def pause_writing(self) -> None:
-        self._full_since = monotonic()
+        self._full_since = clock.now()
 
     def resume_writing(self) -> None:
         self._full_since = None
@@ -113,9 +113,9 @@ class StdioTransport(Child):
         ]
 
     def _take_turn(self) -> None:
-        started = monotonic()
+        started = clock.now()
         self._take_flood(BURST)
-        self._flooded_at = monotonic()
+        self._flooded_at = clock.now()
         if self._flood:
             self._loop.call_later(self._flooded_at - started, self._take_turn)
         else:
@@ -135,7 +135,7 @@ class StdioTransport(Child):
         super().pipe_connection_lost(fd, exc)
 
     def _report_exit(self) -> None:
-        if self._reprieves and (self._flood or monotonic() - self._flooded_at < LAST_WORDS):
+        if self._reprieves and (self._flood or clock.now() - self._flooded_at < LAST_WORDS):
             self._reprieves -= 1
             self._loop.call_later(LAST_WORDS, self._report_exit)
         else:

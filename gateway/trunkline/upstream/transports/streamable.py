@@ -25,6 +25,7 @@ from trunkline.upstream.transports.listener import Listener, continued, may_be_e
 from trunkline.upstream.transports.outbox import Outbox
 from trunkline.upstream.transports.session_check import SessionCheck
 from trunkline.upstream.transports.standing import StandingStream
+from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 STREAM = "text/event-stream"
@@ -233,7 +234,7 @@ class StreamableTransport:
         await wait_for_all(exchanges)
         if self._session is not None:
             with suppress(ServerFailure, TimeoutError):
-                async with asyncio.timeout(1):
+                async with clock.timeout(1):
                     await (await self._http.request("DELETE", self._http.url, self._headers({}))).excerpt(
                         0.05
                     )

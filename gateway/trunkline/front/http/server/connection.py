@@ -14,7 +14,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Coroutine
 from itertools import chain
-from time import monotonic, time
+from time import time
 from typing import Any, cast
 from urllib.parse import unquote
 
@@ -23,6 +23,7 @@ import httptools
 from trunkline.core.http import Request
 from trunkline.core.quotas import UserQuota
 from trunkline.front.http.server.exchange import Exchange, status_and_date
+from trunkline.util import clock
 
 Handler = Callable[[Exchange], Coroutine[Any, Any, None]]
 
@@ -77,7 +78,7 @@ class HttpConnection(asyncio.Protocol):
         self._headers: dict[bytes, bytes] = {}
         # Bytes read since the parser last had anything complete to hand over.
         self._head_size = 0
-        self._deadline = monotonic() + _PATIENCE
+        self._deadline = clock.now() + _PATIENCE
         self._answering = self._full = self._paused = self._deaf = False
         self._debtor: UserQuota | None = None
         self._last_unsent = 0
@@ -112,12 +113,12 @@ class HttpConnection(asyncio.Protocol):
             self._parse(data)
 
     def _take_turn(self) -> None:
-        until = monotonic() + _TURN
+        until = clock.now() + _TURN
         while not self._paused and not self._transport.is_closing():
             if not self._unparsed:
                 self._transport.resume_reading()
                 return
-            if monotonic() > until:
+            if clock.now() > until:
                 self._transport.pause_reading()
                 self._loop.call_soon(self._take_turn)
                 return
@@ -243,7 +244,7 @@ class HttpConnection(asyncio.Protocol):
         if exchange.is_uploading:
             if len(parts := exchange.parts) > 1 and len(parts[-2]) < _CRUMB:
                 parts[-2:] = [parts[-2] + data]
-            self._deadline = monotonic() + _PATIENCE
+            self._deadline = clock.now() + _PATIENCE
             exchange.stir()
         elif exchange.size > _UNCLAIMED:
             self._pause()
@@ -291,7 +292,7 @@ class HttpConnection(asyncio.Protocol):
 
     def finished(self, exchange: Exchange) -> None:
         self.exchanges.popleft()
-        self._deadline = monotonic() + (_PATIENCE if exchange.complete else _LINGER)
+        self._deadline = clock.now() + (_PATIENCE if exchange.complete else _LINGER)
         if self._full:
             self.count_unsent(exchange.quota)
         if exchange.keep_alive:
@@ -340,7 +341,7 @@ class HttpConnection(asyncio.Protocol):
         """Begin to shut down, in a way that cuts off no request."""
         if self._last_call:
             return
-        self._last_call = monotonic() + (_PROXY_GRACE if self._from_proxy else _FIRST_REQUEST_GRACE)
+        self._last_call = clock.now() + (_PROXY_GRACE if self._from_proxy else _FIRST_REQUEST_GRACE)
         if self.exchanges:
             # A stream's head has already told the proxy that it may use the connection again.
             if not (self._from_proxy and self.exchanges[0].streaming):
@@ -352,8 +353,8 @@ class HttpConnection(asyncio.Protocol):
         if not self._last_call:
             return True
         if self.exchanges and self._from_proxy:
-            self._last_call = monotonic() + _PROXY_GRACE
-        return monotonic() < self._last_call and not self._transport.is_closing()
+            self._last_call = clock.now() + _PROXY_GRACE
+        return clock.now() < self._last_call and not self._transport.is_closing()
 
     def sweep(self, now: float) -> None:
         """Drop a client that has stopped sending or reading."""

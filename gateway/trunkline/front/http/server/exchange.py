@@ -3,7 +3,7 @@
 import asyncio
 from functools import lru_cache
 from http import HTTPStatus
-from time import monotonic, time
+from time import time
 from typing import Protocol
 from wsgiref.handlers import format_date_time
 
@@ -15,6 +15,7 @@ from trunkline.front.http.server import codings
 from trunkline.front.http.server.accept import accepted
 from trunkline.protocol import envelope, framing
 from trunkline.protocol.wire import Fields
+from trunkline.util import clock
 
 _STATUS = {
     status.value: b"HTTP/1.1 %d %b\r\n" % (status.value, status.phrase.encode()) for status in HTTPStatus
@@ -70,7 +71,7 @@ class Exchange(ClientChannel):
         self.extra_headers: Headers = ()
         self.accepts = accepted(request.headers.get(b"accept"))
         self.streaming = self.finished = False
-        self.last_sent = monotonic()
+        self.last_sent = clock.now()
 
     # The request's body
 
@@ -202,7 +203,7 @@ class Exchange(ClientChannel):
             self.keep_alive = self.keep_alive and chunked
             head = self._head(200, _STREAM + b"transfer-encoding: chunked\r\n" * chunked, ())
         self.connection.send(head, self._chunk(data))
-        self.last_sent = monotonic()
+        self.last_sent = clock.now()
         return True
 
     def write(self, frame: bytes) -> bool:

@@ -20,6 +20,7 @@ from trunkline.protocol.errors import ServerFailure
 from trunkline.upstream.transports.http.compression import Decompressor, decompressor_for
 from trunkline.upstream.transports.http.failures import ConnectionDropped
 from trunkline.upstream.transports.http.urls import Url
+from trunkline.util import clock
 
 # Some sites' cookies and security policies take tens of kilobytes.
 _LONGEST_HEAD = 2**18
@@ -118,7 +119,7 @@ class ClientResponse:
             data = bytearray()
             try:
                 with suppress(ServerFailure, TimeoutError):
-                    async with asyncio.timeout(seconds):
+                    async with clock.timeout(seconds):
                         while not self.at_end and len(data) < _EXCERPT_BYTES:
                             data += await self.read()
             finally:

@@ -6,6 +6,7 @@ import time
 
 from trunkline.upstream.transports.http.failures import seconds_until
 from trunkline.upstream.transports.http.urls import Url
+from trunkline.util.bounded import BoundedDict
 from trunkline.util.network import is_loopback
 
 # What RFC 6265 asks a client to keep at least.
@@ -21,7 +22,7 @@ class CookieJar:
 
     def __init__(self) -> None:
         # By host, path and name: the value, when it expires, and whether it needs TLS.
-        self._cookies: dict[tuple[str, str, str], tuple[str, float, bool]] = {}
+        self._cookies: BoundedDict[tuple[str, str, str], tuple[str, float, bool]] = BoundedDict(_MOST)
 
     def take(self, url: Url, header: str) -> None:
         """Take a `Set-Cookie` header."""
@@ -43,8 +44,6 @@ class CookieJar:
         if life is None or life > 0:
             needs_tls = "secure" in attributes and not is_loopback(url.origin.host)
             self._cookies[key] = value, time.time() + (life or math.inf), needs_tls
-        if len(self._cookies) > _MOST:
-            del self._cookies[next(iter(self._cookies))]
 
     def header_for(self, url: Url) -> str:
         """Return the value of the `Cookie` header; empty if there is none."""
