@@ -49,7 +49,7 @@ def npx_shim(path):
 def node_beside(path, script):
     (path.parent / script).parent.mkdir(parents=True)
     shutil.copy(shims.__file__, path.parent / script)
-    for file in [*Path(sys.base_prefix).glob("[pvu]*.dll"), Path(sys.base_prefix, "python.exe")]:
+    for file in [*Path(sys.base_prefix).glob("[pvuz]*.dll"), Path(sys.base_prefix, "python.exe")]:
         shutil.copy(file, path.parent / file.name.replace("python.exe", "node.exe"))
     (path.parent / "pyvenv.cfg").write_text(f"home = {sys.base_prefix}")
 
@@ -68,11 +68,11 @@ def storing_shim(path):
 
 @pytest.mark.parametrize("shim", [plain_shim, npm_shim, npx_shim])
 async def test_a_shim_that_only_names_a_program_takes_any_argument(gateways, tmp_path, shim):
-    found = {"searchPath": [str(shim(tmp_path / "R&D (x86)" / "npx.cmd").parent)]}
+    found = {"searchPath": [str(shim(tmp_path / "R&D (x86)" / "tool.cmd").parent)]}
     servers = config(
-        quoted={"command": "npx", "args": QUOTABLE, **found},
-        direct={"command": "npx", "args": QUOTABLE + UNQUOTABLE, **found},
-        wrapped={"command": "cmd", "args": ["/c", "npx", *QUOTABLE, *UNQUOTABLE[1:]], **found},
+        quoted={"command": "tool", "args": QUOTABLE, **found},
+        direct={"command": "tool", "args": QUOTABLE + UNQUOTABLE, **found},
+        wrapped={"command": "cmd", "args": ["/c", "tool", *QUOTABLE, *UNQUOTABLE[1:]], **found},
     )
     async with connect(gateways.stdio(servers)) as client:
         assert (await client.report("quoted__report"))["args"] == QUOTABLE
