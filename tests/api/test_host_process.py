@@ -31,7 +31,9 @@ async def main():
 
 asyncio.run(main())
 """
-LINGERING = "import runpy, sys, time; del sys.argv[0]; runpy.run_path(sys.argv[0], None, '__main__'); time.sleep(120)"
+LINGERING = (
+    "import runpy, sys, time; del sys.argv[0]; runpy.run_path(sys.argv[0], None, '__main__'); time.sleep(120)"
+)
 
 
 async def value(session, name, **arguments):

@@ -101,5 +101,6 @@ def test_a_suggested_command_can_be_pasted_into_cmd(tmp_path):
 
 def test_text_outside_the_code_page_is_printed(gateways):
     path = gateways.write({"mcpServers": {"a": entry()}})
-    done = trunkline("call", "a__echo", '{"text": "é中😀"}', "--config", path, encoding="utf-8")
+    done = trunkline("call", "a__echo", "text=é中😀", "--config", path, encoding="utf-8")
     assert json.loads(done.stdout) == {"text": "é中😀"}, done.stderr
+    assert "é中😀" in trunkline("call", "é中😀", "--config", path, encoding="utf-8").stderr

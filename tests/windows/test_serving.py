@@ -6,6 +6,7 @@ import socket
 import struct
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -104,6 +105,7 @@ async def test_so_does_a_bundled_servers():
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:
             url = server.stderr.readline().split()[-1]
+            threading.Thread(target=server.stderr.read, daemon=True).start()
             async with connect(url) as client:
                 reset_connections(url)
             async with connect(url) as client:

@@ -125,9 +125,10 @@ def _open_standard_streams() -> None:
 def main() -> None:
     _open_standard_streams()
     args = _parse()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Names and results are in any script, whatever the locale of a pipe says.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Names and results are in any script, whatever the locale of a pipe says.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = importlib.import_module(f"trunkline.cli.{args.command}").run(args)
         sys.stdout.flush()

@@ -26,7 +26,7 @@ def build_server(
     if "bundled" in entry:
         entry = unbundle(where, entry)
     entry = with_defaults(entry, defaults)
-    transport = "http" if unsupported else "stdio" if facts["provided"] else _transport(where, entry)
+    transport = "http" if unsupported else "stdio" if facts.get("provided") else _transport(where, entry)
     settings = {key: value for key, value in entry.items() if key in SERVER_KEYS}
     settings = {
         "prefix": facts["name"],

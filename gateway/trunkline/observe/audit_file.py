@@ -11,7 +11,7 @@ import re
 import stat
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
@@ -58,12 +58,15 @@ class AuditFile:
         self._file = _open(path, "a")
         # A crash of the machine, for one, may have left half a line, which must not spoil the next.
         self._may_be_torn = True
+        self._let_go()
 
     def append(self, lines: bytearray) -> None:
         """Write the lines, and remove from `lines` those that are now in the file."""
         # Before any write, since a full disk gets a deleted file's room back only once that is closed.
         self._follow_rotation()
-        with _locked(self._file):
+        with ExitStack() as held:
+            held.callback(self._let_go)
+            held.enter_context(_locked(self._file))
             if self._may_be_torn and self._ends_within_a_line():
                 self._file.write(b"\n")
             self._may_be_torn, sent = False, 0
@@ -78,6 +81,11 @@ class AuditFile:
 
     def close(self) -> None:
         self._file.close()
+
+    def _let_go(self) -> None:
+        """On Windows an open file shuts many readers out, and may keep its name after it is deleted."""
+        if sys.platform == "win32":
+            self._file.close()
 
     def _cut(self, count: int) -> None:
         try:
@@ -96,7 +104,7 @@ class AuditFile:
 
     def _follow_rotation(self) -> None:
         with suppress(FileNotFoundError):
-            if os.path.samestat(os.stat(self._path), os.fstat(self._file.fileno())):
+            if not self._file.closed and os.path.samestat(os.stat(self._path), os.fstat(self._file.fileno())):
                 return
         rotated, self._file = self._file, _open(self._path, "a")
         rotated.close()
