@@ -30,7 +30,9 @@ def npm_shim(path):
         path,
         "@ECHO off",
         "SET dp0=%~dp0",
-        'IF EXIST "%dp0%\\node.exe" (SET "_prog=%dp0%\\node.exe") ELSE (SET "_prog=node")',
+        'IF EXIST "%dp0%\\node.exe" (',
+        '  SET "_prog=%dp0%\\node.exe"',
+        ")",
         '"%_prog%"  "%dp0%\\node_modules\\tool\\cli.js" %*',
     )
 
@@ -68,7 +70,7 @@ def storing_shim(path):
 
 @pytest.mark.parametrize("shim", [plain_shim, npm_shim, npx_shim])
 async def test_a_shim_that_only_names_a_program_takes_any_argument(gateways, tmp_path, shim):
-    found = {"searchPath": [str(shim(tmp_path / "R&D (x86)" / "tool.cmd").parent)]}
+    found = {"searchPath": [str(shim(tmp_path / "Tools (x86)" / "tool.cmd").parent)]}
     servers = config(
         quoted={"command": "tool", "args": QUOTABLE, **found},
         direct={"command": "tool", "args": QUOTABLE + UNQUOTABLE, **found},
@@ -78,6 +80,22 @@ async def test_a_shim_that_only_names_a_program_takes_any_argument(gateways, tmp
         assert (await client.report("quoted__report"))["args"] == QUOTABLE
         assert (await client.report("direct__report"))["args"] == QUOTABLE + UNQUOTABLE
         assert (await client.report("wrapped__report"))["args"] == QUOTABLE + UNQUOTABLE[1:]
+
+
+async def test_an_ampersand_in_the_shims_folder_does_no_harm(gateways, tmp_path):
+    servers = config(
+        a={"command": str(npm_shim(tmp_path / "R&D" / "a.cmd")), "args": ["x"]},
+        b={"command": str(busy_shim(tmp_path / "R&D" / "b.cmd")), "args": ["x"]},
+    )
+    async with connect(gateways.stdio(servers)) as client:
+        assert [(await client.report(f"{name}__report"))["args"] for name in "ab"] == [["x"], ["x"]]
+
+
+def test_a_shim_that_prepares_for_node_is_never_skipped(gateways, tmp_path):
+    (tmp_path / "main.js").touch()
+    shim = batch_file(tmp_path / "serve.cmd", "cd /d %~dp0", 'node "%~dp0main.js" %*')
+    path = gateways.write(config(a={"command": str(shim), "args": ["100%"]}))
+    assert "argument 1 holds '%'" in trunkline("check", "--no-start", "--config", path).stdout
 
 
 async def test_any_other_batch_file_runs_in_full(gateways, tmp_path):

@@ -19,11 +19,17 @@ _PLAIN = re.compile(r"[\w#$*+./:?@\\-]+", re.ASCII)
 _PARAMETER = re.compile(r"%(~[a-z]*)?[*1-9]", re.I)
 _SAYS_NOTHING = re.compile(r"$|::|rem\b|echo off$|(set|end)local$|exit /b( %errorlevel%)?$", re.I)
 _WORD = r'"[^"%!]*"|[^\s"%!&|<>^()]+'
-# What npm, Yarn and Corepack write. A shim that sets any other variable cannot be skipped.
-_NODE_SHIM_SETS = re.compile(r"dp0|_prog|PATHEXT|NODE_EXE|NP[MX]_\w+_JS", re.I)
+# The lines that npm and Corepack write. A shim with any other line does work that cannot be skipped.
+_NODE_SHIM_PREPARES = re.compile(
+    r'goto start|:\w+|call :find_dp0|if (not )?exist "[^"]+" \(|\)( else \()?'
+    r"""|for /f "delims=" %%F in \('call "%NODE_EXE%" [^']+'\) do \("""
+    r'|set "?(dp0=%~dp0|PATHEXT=.*|NP[MX]_\w+_JS=.*|(_prog|NODE_EXE)=(%~?dp0%?\\)?node(\.exe)?")',
+    re.I,
+)
 _NODE_SHIM_RUNS = re.compile(
-    r'(?:"%_prog%"|"%NODE_EXE%"|"%~dp0\\?node\.exe"|\bnode) +'
-    r'"(?:%(NP[MX])_CLI_JS%|%(?:~dp0|dp0%)\\?([^"%]+))" +%\*$',
+    r"(?:endLocal & goto #_undefined_# 2>NUL \|\| title %COMSPEC% & )?"
+    r'(?:"%_prog%"|"%NODE_EXE%"|"%~dp0\\?node\.exe"|node) +'
+    r'"(?:%(NP[MX])_CLI_JS%|%(?:~dp0|dp0%)\\?([^"%]+))" +%\*',
     re.I,
 )
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|<|>>?|>nul|[12]>.*", re.I)
@@ -71,11 +77,14 @@ def way_through(file: str, args: Sequence[str], first: int) -> list[str]:
     except OSError as error:
         raise ConfigError(f"command: {file} cannot be read: {error.strerror}.") from None
     lines = [line for line in lines if not _SAYS_NOTHING.match(line)]
-    if (flaw := _flaw(file, args, first, _unsafe_characters(lines))) is None:
-        return [file]
     folder = ntpath.dirname(file)
-    if target := _sole_command(lines, folder) or _node_script(lines, folder):
+    target = _sole_command(lines, folder) or _node_script(lines, folder)
+    flaw = _flaw(file, args, first, _unsafe_characters(lines))
+    # npm's shims use their own folder's name without quotes.
+    if target and (flaw or re.search("[&^]", folder)):
         return target
+    if flaw is None:
+        return [file]
     raise ConfigError(
         f"{flaw}, which cmd.exe cannot pass through {ntpath.basename(file)} unchanged. "
         'Make "command" the program that this file runs, or give the value in "env".'
@@ -141,13 +150,8 @@ def _sole_command(lines: list[str], folder: str) -> list[str] | None:
 
 
 def _node_script(lines: list[str], folder: str) -> list[str] | None:
-    text = "\n".join(lines)
-    runs = [_NODE_SHIM_RUNS.search(line) for line in lines if _PARAMETER.search(line)]
-    if (
-        not (runs and runs[0] and all(runs))
-        or not all(map(_NODE_SHIM_SETS.fullmatch, re.findall(r'\bset "?([^=\n]+)=', text, re.I)))
-        or re.search(r'_prog=(?!(%dp0%\\)?node(\.exe)?")', text, re.I)
-    ):
+    runs = [_NODE_SHIM_RUNS.fullmatch(line) for line in lines if not _NODE_SHIM_PREPARES.fullmatch(line)]
+    if not (runs and runs[0] and all(runs)):
         return None
     npm, script = runs[0].groups()
     script = ntpath.join(folder, script or rf"node_modules\npm\bin\{npm.lower()}-cli.js")

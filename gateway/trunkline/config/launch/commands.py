@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from trunkline.config.errors import ConfigError
 
@@ -71,24 +71,30 @@ def find_command(
     path = env.get("PATH", "")
     # A relative folder would let the working directory supply the program.
     own = [folder for folder in path.split(os.pathsep) if os.path.isabs(folder)]
-    folders = list(dict.fromkeys([*own, *map(os.path.expanduser, more), *_usual_folders()]))
+
+    def folders() -> Iterator[str]:
+        # The usual folders take a while to list, and most programs are found before them.
+        yield from own
+        yield from map(os.path.expanduser, more)
+        yield from _usual_folders()
+
     for name, *args in _readings(command):
         name = os.path.expanduser(name)
         is_path = bool(os.path.dirname(name))
-        if program := _find(name, [os.path.abspath(cwd or ".")] if is_path else folders, env):
+        if program := _find(name, [os.path.abspath(cwd or ".")] if is_path else folders(), env):
             needed = [] if is_path else [program]
             # npx starts with `#!/usr/bin/env node`, and the node beside it is the one that belongs to it.
             if (interpreter := _interpreter(program)) and not _find(interpreter, own, env):
-                found = _find(interpreter, [os.path.dirname(program), *folders], env)
+                found = _find(interpreter, [os.path.dirname(program), *folders()], env)
                 if found is None:
-                    raise _not_found(f"{interpreter}, which {os.path.basename(program)} needs,", folders)
+                    raise _not_found(f"{interpreter}, which {os.path.basename(program)} needs,", folders())
                 needed.append(found)
             added = [folder for folder in map(os.path.dirname, needed) if not _among(folder, own)]
             return [program, *args], os.pathsep.join(filter(None, [*dict.fromkeys(added), path]))
     # What follows the first word of a whole command line may be a secret.
     first = command.split()[0] if command.strip() else '""'
     if not os.path.dirname(first):
-        raise _not_found(first, folders)
+        raise _not_found(first, folders())
     shown = os.path.abspath(os.path.join(cwd or ".", os.path.expanduser(command.split(" -")[0])))
     if os.path.isfile(shown):
         raise ConfigError(
@@ -101,10 +107,10 @@ def _among(folder: str, folders: list[str]) -> bool:
     return folder in map(os.path.normpath, folders)
 
 
-def _not_found(what: str, folders: list[str]) -> ConfigError:
+def _not_found(what: str, folders: Iterable[str]) -> ConfigError:
     return ConfigError(
         f"command: {what} was not found. Install it, write its full path, or add its folder to "
-        f'"searchPath". Looked in: {", ".join(folders)}'
+        f'"searchPath". Looked in: {", ".join(dict.fromkeys(folders))}'
     )
 
 
@@ -126,7 +132,7 @@ def _usual_folders() -> list[str]:
     return [*(f for folders in found for f in folders if os.path.isabs(f)), os.path.dirname(sys.executable)]
 
 
-def _find(name: str, folders: Sequence[str], env: Mapping[str, str]) -> str | None:
+def _find(name: str, folders: Iterable[str], env: Mapping[str, str]) -> str | None:
     names = [name]
     if WINDOWS:
         # Beside npx.cmd lies a shell script called npx, which Windows cannot run.
