@@ -39,7 +39,7 @@ class Client(Struct, eq=False):
     """A legacy session, or the sender of one modern request."""
 
     user: str
-    # Equal for requests that come from one client: a session, or a user and their `clientInfo`.
+    # Equal only for requests that are certain to come from one client: a session, or the stdio front.
     identity: Hashable
     revision: str
     modern: bool

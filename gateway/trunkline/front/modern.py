@@ -57,7 +57,8 @@ def client_of(
     info, level = meta.pop(revisions.CLIENT_INFO, None), None
     if revisions.LOG_LEVEL in meta and (level := text_of(meta.pop(revisions.LOG_LEVEL))) not in SEVERITY:
         raise RpcError(INVALID_PARAMS, f'"{revisions.LOG_LEVEL}" must be one of: {", ".join(SEVERITY)}.')
-    identity: Hashable = "stdio" if http is None else (user, info and bytes(info))
+    # Two programs may share a user and a `clientInfo`, so over HTTP each request stands alone.
+    identity: Hashable = "stdio" if http is None else object()
     # A copy, or the client would keep its whole request in memory.
     return Client(user, identity, MODERN, True, capabilities, info and info.copy(), level)
 

@@ -58,7 +58,7 @@ class Session:
         self.id = id
         self.user = caller.user
         self.endpoint = caller.endpoint
-        self.client = Client(caller.user, id, revision, False, capabilities, info, sink=self)
+        self.client = Client(caller.user, id or object(), revision, False, capabilities, info, sink=self)
         self.listener = Listener(caller, self.notify, FAMILIES)
         # The URIs that the client has subscribed to, which another replica would have to restore.
         self.subscriptions: set[str] = set()

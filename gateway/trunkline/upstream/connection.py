@@ -8,7 +8,7 @@ from typing import Any, Protocol
 
 from msgspec import Raw, Struct
 
-from trunkline.core.call import Call
+from trunkline.core.call import Call, Client
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol import envelope
 from trunkline.protocol.envelope import Message, Unreadable
@@ -18,12 +18,20 @@ from trunkline.protocol.revisions import MODERN
 from trunkline.protocol.wire import Fields, fields_of, value_of
 from trunkline.upstream.failure_text import words_of_body
 from trunkline.util import clock
+from trunkline.util.bounded import BoundedDict
 
 # One timer looks at all deadlines, since a timer for each call would cost more than relaying it.
 _SWEEP = 0.1
+# A server need not say when a cancelled call has stopped, so it is taken to run on for this many seconds.
+_LINGERS = 30.0
+# One that was waiting for an answer gets an error for its question too, which all but surely ends it.
+_LINGERS_AFTER_QUESTION = 5.0
+_MOST_LINGERING = 10_000
 
 
 class Pending(Struct, eq=False):
+    """A request that waits for its reply."""
+
     id: int
     method: str
     params: Fields
@@ -58,6 +66,8 @@ class MessageHandler(Protocol):
 
 
 class Connection:
+    """Matches a server's replies to the requests that were sent, over any transport."""
+
     transport: Transport
 
     def __init__(self, name: str, listener: MessageHandler, limit: int, secrets: tuple[str, ...]) -> None:
@@ -71,6 +81,8 @@ class Connection:
         # The requests and clients whose clock stands still, because a person is being asked.
         self.paused: Counter[Hashable] = Counter()
         self.replies_heard = 0
+        # By id, the calls that were abandoned: whose each is, and until when it may be running.
+        self._abandoned: BoundedDict[Any, tuple[Client, float]] = BoundedDict(_MOST_LINGERING)
         # An HTTP transport marks a call as sent itself, once it has a connection to write it to.
         self.is_remote = False
         # Until when the server's notices may have gone unheard, because its stream was closed.
@@ -123,10 +135,24 @@ class Connection:
             return
         if request.call is not None:
             self.doubt.set()
+            self._linger(request.id, request.call.client)
         if self.transport.abandon(request) and self.revision:
             self.post(
                 envelope.notification("notifications/cancelled", {"requestId": request.id, "reason": reason})
             )
+
+    def _linger(self, id: int, client: Client) -> None:
+        was_asking = client.identity in self.paused and not any(
+            other.call and other.call.client.identity == client.identity for other in self.pending.values()
+        )
+        self._abandoned[id] = client, clock.now() + (_LINGERS_AFTER_QUESTION if was_asking else _LINGERS)
+
+    def lingering(self) -> dict[Hashable, Client]:
+        """Return the clients whose abandoned calls may still be running, by identity."""
+        now = clock.now()
+        for id in [id for id, (_, until) in self._abandoned.items() if until <= now]:
+            del self._abandoned[id]
+        return {client.identity: client for client, _ in self._abandoned.values()}
 
     def post(self, frame: bytes) -> None:
         """Send a notification or an answer, if the server still takes any."""
@@ -169,6 +195,7 @@ class Connection:
         elif message.method is not None:
             self._listener.hear(self, message, origin)
         elif (request := self.pending.pop(message.id, None) or self._stray(message, origin)) is None:
+            self._abandoned.pop(message.id, None)
             logger.debug("%s: dropped a reply that no call waits for", self.name)
         elif request.reply.done():
             pass
@@ -198,6 +225,8 @@ class Connection:
             call.sink.notify(
                 "notifications/progress", {**params, "progressToken": call.meta["progressToken"]}
             )
+        elif isinstance(token, int) and (abandoned := self._abandoned.get(token)):
+            self._abandoned[token] = abandoned[0], clock.now() + _LINGERS
         return request is not None
 
     def _skip(self, frame: bytes | Oversize) -> None:

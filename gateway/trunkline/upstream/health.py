@@ -31,12 +31,14 @@ async def end_when_hung(connection: Connection, runtime: Runtime, *, is_child: b
             await clock.sleep(min(hung_after, 1))
 
 
+def send_ping(connection: Connection) -> Pending:
+    return connection.send("server/discover" if connection.modern else "ping", {}, own_meta(connection), None)
+
+
 async def _is_hung(connection: Connection, hung_after: float) -> bool:
     heard = connection.replies_heard
     try:
-        ping = connection.send(
-            "server/discover" if connection.modern else "ping", {}, own_meta(connection), None
-        )
+        ping = send_ping(connection)
     except ServerFailure:
         ping = None
     try:

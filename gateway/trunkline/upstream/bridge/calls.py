@@ -4,6 +4,7 @@ from time import monotonic
 
 from trunkline.core.call import Call, Client
 from trunkline.upstream.bridge.attribution import CallState
+from trunkline.util import clock
 
 
 class CallsInFlight:
@@ -12,7 +13,9 @@ class CallsInFlight:
     def __init__(self) -> None:
         self.states: dict[Call, CallState] = {}
         self.last_used = monotonic()
-        self.last_client: Client | None = None
+        # The client that has made every call so far, if there is such a one.
+        self.only_client: Client | None = None
+        self._is_unused = True
         self.open_questions = 0
 
     def __len__(self) -> int:
@@ -20,16 +23,27 @@ class CallsInFlight:
 
     def begin(self, call: Call) -> CallState:
         call.record.asked |= self.open_questions > 0
-        self.last_client = call.client
-        state = self.states[call] = CallState(monotonic())
+        if self._is_unused:
+            self.only_client, self._is_unused = call.client, False
+        elif self.only_client and self.only_client.identity != call.client.identity:
+            self.only_client = None
+        state = self.states[call] = CallState()
         return state
 
     def end(self, call: Call) -> None:
         del self.states[call]
         self.last_used = monotonic()
 
+    def running(self) -> dict[Call, CallState]:
+        return {call: state for call, state in self.states.items() if state.is_running}
+
+    def mark_asked(self) -> None:
+        """A question need not name its call, so it may shape the result of any."""
+        for call in self.states:
+            call.record.asked = True
+
     def count_question(self, call: Call | None, change: int) -> None:
         self.open_questions += change
         if call and (state := self.states.get(call)):
             state.open_questions += change
-            state.active = monotonic()
+            state.active = clock.now()

@@ -18,9 +18,10 @@ from trunkline.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError
 from trunkline.protocol.questions import CAPABILITY_FOR, Lack, check_capability
 from trunkline.protocol.revisions import RELATED_TASK, SEVERITY
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
-from trunkline.upstream.bridge.attribution import can_ask, likeliest, sole_identity
+from trunkline.upstream.bridge.attribution import can_ask, likeliest
 from trunkline.upstream.bridge.calls import CallsInFlight
 from trunkline.upstream.bridge.elicitations import Elicitations
+from trunkline.upstream.bridge.question_turns import QuestionTurns
 from trunkline.upstream.bridge.tasks import Tasks
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.list_sync import ListSync
@@ -30,11 +31,14 @@ from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 _MOST_QUESTIONS = 4096
 _ASKS_WITHIN = 1.0
+_UNANSWERED = "The client did not answer, and another client is waiting for its turn."
 _CHANGES = {f"notifications/{family}/list_changed": family for family in FAMILIES}
 
 
 @dataclass(slots=True)
 class _Question:
+    """A server's request that waits for a client's answer."""
+
     client: Client
     call: Call | None
     # Whether the server itself tied it to `call`.
@@ -66,6 +70,10 @@ class Inbox:
         self._subscriptions = subscriptions
         self._is_common = runtime.has_users and config.scope == "shared"
         self.shares_roots = runtime.sole is not None or bool(config.roots)
+        # None where no question needs it: there is one client, or no question is ever relayed unlinked.
+        has_several = runtime.sole is None and config.scope != "session" and not self._is_common
+        self.turns = QuestionTurns(calls, self._withdraw) if has_several else None
+        self._asks_unprompted = False
         self._relays = BackgroundTasks()
         self._open: dict[Any, _Question] = {}
         self._warnings = Allowance(1)
@@ -106,7 +114,7 @@ class Inbox:
         elif method == "notifications/elicitation/complete":
             self._tell(method, *self._elicitations.completed(params))
         else:
-            client, _, sink = self._addressee(params, origin)
+            client, _, sink = self._addressee(connection, params, origin)
             if client and sink and (method != "notifications/message" or _wants_log(client, params)):
                 sink.notify(method, self._tasks.expose_related(params, client.user))
 
@@ -132,17 +140,22 @@ class Inbox:
             connection.fail(request, ServerFailure("it cancelled the request"))
 
     def _addressee(
-        self, params: Fields, origin: Pending | None
+        self, connection: Connection, params: Fields, origin: Pending | None
     ) -> tuple[Client | None, Call | None, Sink | None]:
         if origin is not None and origin.call is not None:
             return origin.call.client, origin.call, origin.call.sink
         if owner := self._tasks.owner_of_related(params):
             return owner, *self._way_to(owner)
-        if not self._calls.states:
+        at_work = connection.lingering()
+        at_work |= {client.identity: client for client in self._tasks.clients_at_work()}
+        at_work |= {call.client.identity: call.client for call in self._calls.running()}
+        if not at_work:
             default_client = self._default_client()
             return default_client, None, default_client.sink if default_client else None
-        if sole_identity(self._calls.states) and (call := likeliest(self._calls.states)):
-            return call.client, call, call.sink
+        if len(at_work) == 1:
+            [client] = at_work.values()
+            call, sink = self._way_to(client)
+            return call.client if call else client, call, sink
         if self._warnings.take():
             logger.warning(
                 "%s: cannot tell which of several clients a question or log line is for."
@@ -155,22 +168,20 @@ class Inbox:
         """Return the client that gets what the server says outside any call."""
         if sole := self._runtime.sole:
             return sole.client if sole.known.is_set() else None
-        return None if self._is_common else self._calls.last_client
+        return None if self._is_common else self._calls.only_client
 
     def check_roots(self) -> None:
         if not self.shares_roots:
             raise RpcError(METHOD_NOT_FOUND, 'This server gets no roots unless its entry says "roots": true.')
 
     def _way_to(self, client: Client) -> tuple[Call | None, Sink | None]:
-        call = likeliest(self._calls.states, client)
+        call = likeliest(self._calls.running(), client)
         return call, call.sink if call else client.sink
 
     def _question(
         self, connection: Connection, id: Any, method: str, params: Fields, origin: Pending | None
     ) -> None:
-        # A question need not name its call, so it may shape the result of any.
-        for each in self._calls.states:
-            each.record.asked = True
+        self._calls.mark_asked()
         certain = origin is not None and origin.call is not None
         if method not in CAPABILITY_FOR:
             sole = self._default_client() if self._runtime.sole else None
@@ -184,16 +195,20 @@ class Inbox:
             )
         if len(self._open) >= _MOST_QUESTIONS:
             raise RpcError(INTERNAL_ERROR, f"{_MOST_QUESTIONS} questions are open already.")
-        client, call, sink = self._addressee(params, origin)
+        client, call, sink = self._addressee(connection, params, origin)
         if method == "roots/list":
             self.check_roots()
             self.missed_roots = sink is None or (call is not None and not can_ask(call))
+        if self.turns and not certain and not self._tasks.owner_of_related(params):
+            sink = sink if self._learn_from(self.turns, connection, method, call) else None
         if client is None or sink is None:
             raise RpcError(INTERNAL_ERROR, "Trunkline cannot tell which client this question is for.")
+        if call and (state := self._calls.states.get(call)) and state.has_lost_turn:
+            raise RpcError(INTERNAL_ERROR, _UNANSWERED)
         try:
             check_capability(client.capabilities, method, params)
         except Lack as lack:
-            if call in self._calls.states and (certain or len(self._calls.states) == 1):
+            if call in self._calls.states and (certain or len(self._calls.running()) == 1):
                 self._calls.states[call].lacked = lack.required
             raise
         params = self._elicitations.expose(params, client)
@@ -204,11 +219,31 @@ class Inbox:
             # Two servers may well choose the same token.
             tokens = secrets.token_hex(8), meta["progressToken"]
             params = {**params, "_meta": {**meta, "progressToken": tokens[0]}}
-        relay = self._relays.start(self._relay(connection, id, client, sink, method, params))
+        relay = self._relays.start(
+            self._relay(connection, id, client, None if certain else call, sink, method, params)
+        )
         if method == "roots/list" and self._roots_relay and not self._roots_relay.done():
             self._roots_relay.set_result(relay)
         question = _Question(client, call, certain, relay, tokens)
         self._track(connection, id, question, origin if certain else client.identity)
+
+    def _learn_from(
+        self, turns: QuestionTurns, connection: Connection, method: str, call: Call | None
+    ) -> bool:
+        """Note what a question that names no call shows of the server, and tell whether it may be relayed."""
+        # Servers ask for roots when they start and when told to, whatever tool is running.
+        if method == "roots/list" and (self._roots_relay is not None or not self._calls.running()):
+            return True
+        if call is None:
+            turns.suspect_all()
+            if not (self._calls.running() or connection.lingering() or self._tasks.running):
+                self._asks_unprompted = True
+            return True
+        if self._asks_unprompted and not (self._calls.only_client or turns.is_known_to_ask(call)):
+            # It may be left over from another client's finished call.
+            return False
+        turns.asked(call)
+        return True
 
     def answer_progresses(self, client: Client, params: Fields) -> None:
         """Relay a client's progress, if it is on a question that this server has put to them."""
@@ -230,6 +265,7 @@ class Inbox:
         asked = self._roots_relay = asyncio.get_running_loop().create_future()
         connection.post(envelope.notification("notifications/roots/list_changed", {}))
         await wait_for_all([asked], _ASKS_WITHIN)
+        self._roots_relay = None
         if asked.done():
             await wait_for_all([asked.result()])
 
@@ -250,13 +286,22 @@ class Inbox:
         question.relay.add_done_callback(closed)
 
     async def _relay(
-        self, connection: Connection, id: Any, client: Client, sink: Sink, method: str, params: Fields
+        self,
+        connection: Connection,
+        id: Any,
+        client: Client,
+        call: Call | None,
+        sink: Sink,
+        method: str,
+        params: Fields,
     ) -> None:
         try:
             answer = await sink.ask(method, params)
         except RpcError as error:
             connection.post(envelope.refusal(id, error))
             return
+        if self.turns and call:
+            await self.turns.before_answer(call)
         if RELATED_TASK in (meta := fields_of(answer.get("_meta"))):
             answer["_meta"] = self._tasks.restore_related(meta, client.user)
         connection.post(envelope.reply(id, answer))
@@ -265,16 +310,29 @@ class Inbox:
         """A call was cancelled or timed out: withdraw the questions that nobody can be waiting for now."""
         if not self._open:
             return
-        has_others = likeliest(self._calls.states, call.client) is not None
+        has_others = likeliest(self._calls.running(), call.client) is not None
         for (connection, id), question in self._open.items():
             if question.call is None or question.client.identity != call.client.identity:
                 continue
             if question.call is call if question.certain else not has_others:
-                question.relay.cancel()
-                connection.post(envelope.refusal(id, RpcError(INTERNAL_ERROR, "The call was cancelled.")))
+                _refuse(connection, id, question, "The call was cancelled.")
+
+    def _withdraw(self, identity: Hashable) -> None:
+        """End the turn of a client that does not answer."""
+        for (connection, id), question in self._open.items():
+            if question.client.identity == identity:
+                if question.call and (state := self._calls.states.get(question.call)):
+                    state.has_lost_turn = True
+                _refuse(connection, id, question, _UNANSWERED)
 
     async def detach(self) -> None:
         await self._relays.close()
+
+
+def _refuse(connection: Connection, id: Any, question: _Question, reason: str) -> None:
+    # A relay that has ended, or is ending, has left the server its one answer.
+    if not question.relay.cancelling() and question.relay.cancel():
+        connection.post(envelope.refusal(id, RpcError(INTERNAL_ERROR, reason)))
 
 
 def _wants_log(client: Client, params: Fields) -> bool:

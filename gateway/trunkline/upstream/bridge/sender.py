@@ -23,6 +23,8 @@ from trunkline.protocol.questions import (
 )
 from trunkline.protocol.revisions import SEVERITY, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.upstream.bridge.attribution import CallState, tool_of
+from trunkline.upstream.bridge.call_window import CallWindow
 from trunkline.upstream.bridge.calls import CallsInFlight
 from trunkline.upstream.bridge.elicitations import Elicitations
 from trunkline.upstream.bridge.inbox import Inbox
@@ -33,6 +35,11 @@ from trunkline.upstream.handshake import modern_meta
 from trunkline.upstream.list_sync import ListSync
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.subscriptions import Subscriptions
+from trunkline.util import clock
+from trunkline.util.bounded import BoundedDict
+from trunkline.util.tasks import BackgroundTasks
+
+_MOST_WINDOWS = 10_000
 
 
 class ConnectionSource(Protocol):
@@ -63,6 +70,10 @@ class CallSender:
         self._log_level: str | None = None
         self._elicitations = Elicitations(tag_of(config.prefix))
         self.timeout = config.timeout or runtime.default_timeout
+        is_shared = runtime.sole is None and config.scope == "shared"
+        self._windows = BoundedDict[str, CallWindow](_MOST_WINDOWS) if is_shared else None
+        # Each ends by itself once no call waits.
+        self._window_tasks = BackgroundTasks()
         self.calls = CallsInFlight()
         self.tasks = Tasks(config.name, runtime.sealer, lambda: runtime.events.results_outdated(config.name))
         self.inbox = Inbox(config, runtime, self.calls, self.tasks, self._elicitations, lists, subscriptions)
@@ -70,9 +81,20 @@ class CallSender:
     async def request(self, call: Call) -> Fields:
         """Raises `RpcError` for the server's own errors, and `ServerFailure` when it gives no answer."""
         state = self.calls.begin(call)
-        answered = False
+        turns, place, answered = self.inbox.turns, None, False
         try:
             connection = self._server.connection or await self._server.ready(self.timeout)
+            if turns and not connection.modern and not turns.is_clear(call, connection):
+                await turns.wait(call, state, connection)
+            else:
+                state.start(clock.now())
+            if self._windows is not None:
+                window = self._window_for(self._windows, call, state)
+                user = call.client.user or call.client.identity
+                if not window.try_enter(user):
+                    await window.enter(user, connection, self.timeout)
+                    state.start(clock.now())
+                place = window, user, state.active
             try:
                 result = await self._send(connection, call)
             except NotDelivered as failure:
@@ -91,10 +113,20 @@ class CallSender:
             raise
         finally:
             self.calls.end(call)
+            if turns:
+                turns.ended(call, state, answered)
+            if place:
+                place[0].leave(place[1], place[2] if answered else None)
             if call.method == "tasks/result":
                 self.tasks.finished(call.target)
             if not answered:
                 self.inbox.abandoned(call)
+
+    def _window_for(self, windows: BoundedDict[str, CallWindow], call: Call, state: CallState) -> CallWindow:
+        if (window := windows.get(tool := tool_of(call))) is None:
+            window = windows[tool] = CallWindow(self._window_tasks)
+        window.narrow_if_unused(state.active)
+        return window
 
     async def _send(self, connection: Connection, call: Call) -> Fields:
         client = call.client

@@ -13,6 +13,8 @@ from trunkline.util.bounded import BoundedDict
 
 _REMEMBERED = 10_000
 _ABOUT_ONE_TASK = ("tasks/get", "tasks/update", "tasks/cancel")
+# A task that nobody has asked about may have ended unseen. It is taken to run for this many seconds.
+_PRESUMED_LIFE = 600
 _OVER = ("completed", "failed", "cancelled")
 
 
@@ -28,7 +30,7 @@ class Tasks:
     def __init__(self, server: str, sealer: Sealer, on_end: Callable[[], None]) -> None:
         # For what a server sends of its own accord, and for `tasks/list`.
         self.owners: BoundedDict[str, Client] = BoundedDict(_REMEMBERED)
-        # When each was started.
+        # When each was last seen running.
         self.running: BoundedDict[str, float] = BoundedDict(_REMEMBERED)
         # A legacy task reports progress under the token of the request that made it, which has had its reply.
         self._progress: BoundedDict[Any, tuple[Client, Any]] = BoundedDict(_REMEMBERED)
@@ -52,6 +54,11 @@ class Tasks:
         client, theirs = self._progress.get(token if isinstance(token, int) else None, (None, None))
         return client, {**params, "progressToken": theirs}
 
+    def clients_at_work(self) -> list[Client]:
+        """Return the owners of the tasks that may still be running."""
+        recent = clock.now() - _PRESUMED_LIFE
+        return [self.owners[id] for id, since in self.running.items() if since > recent and id in self.owners]
+
     def detach(self) -> None:
         self.running.clear()
         self._progress.clear()
@@ -65,6 +72,8 @@ class Tasks:
         """Return a task's state as its user is to see it."""
         if text_of(task.get("status")) in _OVER:
             self.finished(text_of(task.get("taskId")))
+        elif (id := text_of(task.get("taskId")) or "") in self.running:
+            self.running[id] = clock.now()
         return dict(
             rewrite_key(task, "taskId", lambda id: self._sealer.seal([self._server, id], "task", user))
         )

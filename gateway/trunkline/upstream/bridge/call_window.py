@@ -1,0 +1,101 @@
+"""Keeps one user's burst from filling a shared server's own queue, where nobody can get ahead of it.
+
+Calls that have been sent cannot be taken back, so the bound has to hold before a second user comes. Yet a
+server that works in parallel should get all calls at once. Nothing says which kind a server is, so each tool
+has a window of calls out, which follows the replies as TCP's does. It widens while replies come about as
+fast as the tool's fastest, and narrows while they show that they have queued. It widens too when no reply
+comes at all though the server answers a ping: those calls are long waits. The rest wait in a fair queue.
+"""
+
+import math
+from collections.abc import Hashable
+from contextlib import suppress
+
+from trunkline.protocol.errors import NotDelivered, ServerFailure
+from trunkline.upstream.connection import Connection
+from trunkline.upstream.health import send_ping
+from trunkline.util import clock
+from trunkline.util.fair_queue import FairQueue
+from trunkline.util.tasks import BackgroundTasks, wait_for_all
+
+_NARROWEST = 4
+# The seconds of queueing at the server that are put up with, and of silence that call for a ping.
+_SLACK = 0.25
+_GROWTH = 4
+# A server that ignores pings gets its wider window after this long.
+_PING_PATIENCE = 2.0
+# After this long without a call, what the replies showed may no longer hold.
+_FORGOTTEN = 1.0
+
+
+class CallWindow:
+    """The calls of one tool that are out at a shared instance."""
+
+    def __init__(self, tasks: BackgroundTasks) -> None:
+        self._queue = FairQueue(_NARROWEST, one_each=True)
+        self.try_enter = self._queue.try_enter
+        self._tasks = tasks
+        self._fastest = math.inf
+        self._last_reply = self._last_prompt_reply = 0.0
+        self._is_watched = False
+
+    async def enter(self, user: Hashable, connection: Connection, timeout: float | None) -> None:
+        """Wait for a place, where `try_enter` gave none. Raises `NotDelivered`."""
+        if not self._is_watched:
+            self._is_watched = True
+            self._tasks.start(self._widen_in_silence(connection))
+        try:
+            async with clock.timeout(timeout):
+                await self._queue.enter(user)
+        except TimeoutError:
+            raise NotDelivered(
+                f"it timed out after {timeout:g} s (`timeout`), waiting behind your other calls"
+            ) from None
+
+    def leave(self, user: Hashable, sent_at: float | None) -> None:
+        """`sent_at` is None for a call that got no reply."""
+        queue = self._queue
+        if sent_at is not None:
+            now = self._last_reply = clock.now()
+            if (took := now - sent_at) < self._fastest:
+                self._fastest = took
+            if took <= 2 * self._fastest + _SLACK:
+                self._last_prompt_reply = now
+                if queue.has_waiters:
+                    queue.resize(queue.limit + (_GROWTH if took <= 1.5 * self._fastest else 1))
+            elif now - self._last_prompt_reply > _SLACK:
+                queue.resize(max(_NARROWEST, queue.limit - 1))
+        queue.leave(user)
+
+    def narrow_if_unused(self, now: float) -> None:
+        if now - self._last_reply > _FORGOTTEN and not self._queue.taken:
+            self._queue.resize(_NARROWEST)
+
+    async def _widen_in_silence(self, connection: Connection) -> None:
+        queue = self._queue
+        try:
+            while True:
+                before = self._last_reply
+                has_queued = self._last_prompt_reply < before
+                await clock.sleep(_SLACK + 2 * self._fastest if has_queued else _SLACK)
+                if queue.has_waiters and self._last_reply == before:
+                    await _answers_ping(connection)
+                while queue.has_waiters and self._last_reply == before:
+                    queue.resize(queue.limit * _GROWTH)
+                    await clock.sleep(_SLACK / _GROWTH)
+                if not queue.has_waiters:
+                    return
+        finally:
+            self._is_watched = False
+
+
+async def _answers_ping(connection: Connection) -> None:
+    """A server that does one thing at a time answers only after the calls before it."""
+    with suppress(ServerFailure):
+        ping = send_ping(connection)
+        try:
+            await wait_for_all([ping.reply], _PING_PATIENCE)
+        finally:
+            connection.forget(ping, "No longer needed.")
+        if ping.reply.done():
+            ping.reply.exception()

@@ -1,0 +1,188 @@
+"""Has the calls of a tool that asks questions take turns, so that it is certain whose each question is.
+
+A server that does not link its questions to calls can be understood only while a single client has work
+there. So a call that is expected to ask waits until it is alone, and other clients' calls wait for it: those
+that ask until it ends, and the rest briefly. Every wait is bounded. A call that goes ahead without its turn
+is still safe, since a question that could be two clients' is refused.
+
+A tool is expected to ask once it has, and also after a refused question that may have been its own, until it
+finishes alone without asking. Its very first call gets a short head start, as most questions come at once.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Hashable
+from enum import Enum, auto
+
+from trunkline.core.call import Call
+from trunkline.protocol.questions import can_be_asked
+from trunkline.upstream.bridge.attribution import CallState, can_ask, tool_of
+from trunkline.upstream.bridge.calls import CallsInFlight
+from trunkline.upstream.connection import Connection
+from trunkline.util import clock
+from trunkline.util.bounded import BoundedDict
+
+# How long an unanswered question, or a call that is slow to end, keeps another client's question waiting.
+_PATIENCE = 10.0
+# How long a turn holds up a call that is not expected to ask.
+_BRIEF = 2.0
+_HEAD_START = 0.3
+_RECHECK = 0.1
+_TOOLS_REMEMBERED = 10_000
+
+
+class _Habit(Enum):
+    QUIET = auto()
+    SUSPECTED = auto()
+    ASKS = auto()
+
+
+class QuestionTurns:
+    """Decides when each call may go to one instance of a legacy server."""
+
+    _connection: Connection
+
+    def __init__(self, calls: CallsInFlight, withdraw_questions: Callable[[Hashable], None]) -> None:
+        self._calls = calls
+        self._withdraw_questions = withdraw_questions
+        self._habits: BoundedDict[str, _Habit] = BoundedDict(_TOOLS_REMEMBERED)
+        self._waiting: dict[Call, tuple[CallState, asyncio.Future[None]]] = {}
+        self._holders: set[Call] = set()
+        # When a turn last began, asked or ended. Waiters are patient for as long as turns move on.
+        self._moved_at = 0.0
+        self._withdrawn_at = -math.inf
+        self._timer: clock.Timer | None = None
+        self._is_due = False
+
+    def is_clear(self, call: Call, connection: Connection) -> bool:
+        """Tell whether a call may go without `wait`."""
+        habit = self._habits.get(tool_of(call))
+        if self._waiting or self._holders:
+            return False
+        return habit is _Habit.QUIET or (habit is None and connection.transport.links_to_calls)
+
+    def is_known_to_ask(self, call: Call) -> bool:
+        return self._habits.get(tool_of(call)) is _Habit.ASKS
+
+    async def wait(self, call: Call, state: CallState, connection: Connection) -> None:
+        self._connection = connection
+        state.active = clock.now()
+        turn = asyncio.get_running_loop().create_future()
+        self._waiting[call] = state, turn
+        self._review_soon()
+        try:
+            await turn
+        finally:
+            self._waiting.pop(call, None)
+
+    def asked(self, call: Call) -> None:
+        """A question came while this call's client was alone."""
+        own = self._calls.running()
+        # Among a client's several calls, the one that asked is only a guess.
+        self.suspect_all()
+        if len(own) == 1:
+            self._habits[tool_of(call)] = _Habit.ASKS
+        self._holders.add(call)
+        self._moved_at = clock.now()
+
+    def suspect_all(self) -> None:
+        """A question came that any of the running calls may have asked."""
+        running = self._calls.running()
+        if len(running) > 1 and any(map(self.is_known_to_ask, running)):
+            running = {call: state for call, state in running.items() if tool_of(call) not in self._habits}
+        for call, state in running.items():
+            state.may_have_asked = True
+            if not self.is_known_to_ask(call):
+                self._habits[tool_of(call)] = _Habit.SUSPECTED
+
+    async def before_answer(self, call: Call) -> None:
+        """Let the calls end that went ahead during a question, since its answer may lead to another."""
+        self._withdrawn_at = -math.inf
+        if state := self._calls.states.get(call):
+            state.active = began = clock.now()
+            while clock.now() - began < _BRIEF and self._has_company(call):
+                await clock.sleep(_RECHECK / 5)
+
+    def ended(self, call: Call, state: CallState, answered: bool) -> None:
+        tool = tool_of(call)
+        habit = self._habits.get(tool)
+        if habit is not _Habit.QUIET and habit is not _Habit.ASKS and answered and not state.may_have_asked:
+            self._habits[tool] = _Habit.QUIET
+        if call in self._holders:
+            self._holders.remove(call)
+            self._moved_at = clock.now()
+        if self._waiting:
+            self._review_soon()
+
+    def _has_company(self, call: Call) -> bool:
+        return any(other.client.identity != call.client.identity for other in self._calls.running())
+
+    def _review_soon(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_soon(self._review)
+
+    def _review(self) -> None:
+        """Let go every waiting call that may."""
+        self._is_due = False
+        if self._timer:
+            self._timer.cancel()
+        now, running = clock.now(), self._calls.running()
+        present = {call.client.identity for call in running}
+        lingering = set(self._connection.lingering())
+        holding, about_to_ask, starting = set(), set(), set()
+        asking: dict[Hashable, float] = {}
+        for call, state in running.items():
+            client, age = call.client.identity, now - state.active
+            if state.open_questions:
+                asking[client] = min(age, asking.get(client, age))
+            if call in self._holders:
+                holding.add(client)
+                if age < _BRIEF and not state.open_questions:
+                    about_to_ask.add(client)
+            elif age < _HEAD_START and tool_of(call) not in self._habits:
+                starting.add(client)
+
+        is_first = True
+        for call, (state, turn) in list(self._waiting.items()):
+            if turn.done():
+                continue
+            own, waited = {call.client.identity}, now - state.active
+            habit = self._habits.get(tool_of(call))
+            is_askable = can_ask(call) and can_be_asked(call.client.capabilities)
+            if is_askable and habit in (_Habit.ASKS, _Habit.SUSPECTED):
+                is_overdue = now - max(state.active, self._moved_at) >= _PATIENCE
+                if not (asking.keys() <= own and lingering <= own):
+                    if is_first:
+                        self._withdraw_overdue(asking, own)
+                    is_first = False
+                    continue
+                if not (is_overdue or (is_first and present <= own)):
+                    if is_first and holding <= own and waited < _BRIEF:
+                        # Otherwise steady traffic would never leave it alone.
+                        about_to_ask |= own
+                    is_first = False
+                    continue
+                self._holders.add(call)
+                holding |= own
+                about_to_ask |= own
+            elif waited < _BRIEF and not about_to_ask <= own:
+                continue
+            elif is_askable and habit is None:
+                if waited < _HEAD_START and not starting <= own:
+                    continue
+                starting |= own
+            present |= own
+            state.start(now)
+            turn.set_result(None)
+            del self._waiting[call]
+        self._timer = clock.Timer(_RECHECK, self._review) if self._waiting else None
+
+    def _withdraw_overdue(self, asking: dict[Hashable, float], own: set[Hashable]) -> None:
+        # A row of calls that nobody answers must not cost the full patience each.
+        now = clock.now()
+        patience = _BRIEF if now - self._withdrawn_at < _PATIENCE else _PATIENCE
+        for client, age in asking.items():
+            if client not in own and age >= patience:
+                self._withdrawn_at = now
+                self._withdraw_questions(client)
