@@ -161,7 +161,7 @@ class Gateway:
 
     async def _run(self, started: asyncio.Future[None]) -> None:
         config = self.config
-        self.cache = Cache(config, self.metrics)
+        self.cache = Cache(config, self.metrics, has_siblings=self.runtime.sole is not None)
         self._rates = Rates(config)
         try:
             self.observer.audit = Audit(config.audit) if config.audit else None

@@ -9,6 +9,7 @@ from dns.rcode import SERVFAIL
 from mcp import Client, StdioServerParameters
 
 from tests.backends.running import ERAS, answer
+from tests.support.clock import advance, movable
 from tests.support.dns import DnsServer
 from tests.support.gateway import TRUNKLINE, trunkline
 from tests.support.programs import need
@@ -117,13 +118,14 @@ async def test_twenty_lookups_reach_the_dns_server_once(zone, gateways):
     assert set(zone.queries.values()) == {1}
 
 
-async def test_the_dns_server_is_asked_again_after_the_records_ttl(zone, gateways):
-    zone.add("example.test", "A", "192.0.2.1", ttl=1)
-    async with Client(gateways.http({"mcpServers": {"dns": dns_entry(zone)}}).url) as client:
+async def test_the_dns_server_is_asked_again_after_the_records_ttl(zone, gateways, tmp_path):
+    zone.add("example.test", "A", "192.0.2.1", ttl=30)
+    gateway = gateways.http({"mcpServers": {"dns": dns_entry(zone)}}, env=movable(tmp_path))
+    async with Client(gateway.url) as client:
         look_up = partial(answer, client, "dns__dns_lookup", domain="example.test")
         assert await look_up() == "A : 192.0.2.1"
         zone.add("example.test", "A", "192.0.2.2")
-        await asyncio.sleep(1.05)
+        advance(gateway, 30)
         assert await look_up() == await look_up() == "A : 192.0.2.2"
 
     assert zone.queries["example.test", "A"] == 2

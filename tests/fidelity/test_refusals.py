@@ -7,6 +7,7 @@ import pytest
 
 from tests.fidelity.rig import CLIENTS, SERVERS, Route, every_server, reachable, start, with_users
 from tests.support.clients import ANSWERS, Failure, connect, text_of
+from tests.support.clock import advance, movable
 from tests.support.scripted import LEGACY, MODERN, entry
 from tests.support.scripted_tools import FORM, QUESTIONS, SAMPLING
 
@@ -101,12 +102,13 @@ async def test_a_server_that_never_stops_asking_is_stopped(gateways):
         assert "round" in await refusal(client.call("a__reply", {"result": result}))
 
 
-async def test_a_question_does_not_get_stuck_behind_a_call_that_its_client_left(gateways):
-    async with connect(gateways.http({"mcpServers": {"a": entry(LEGACY)}}), MODERN) as client:
+async def test_a_question_does_not_get_stuck_behind_a_call_that_its_client_left(gateways, tmp_path):
+    gateway = gateways.stdio({"mcpServers": {"a": entry(LEGACY)}}, env=movable(tmp_path))
+    async with connect(gateway, MODERN) as client:
         late = client.spawn(client.call("a__ask", {"rounds": [{"a": FORM}, {"b": SAMPLING}], "gate": "g"}))
         await client.report("a__until", event="waiting at g")
         # Calls that arrive together are taken to ask in their order.
-        await asyncio.sleep(0.15)
+        advance(gateway, 1)
         assert (await client.once("tools/call", {"name": "a__ask"}))["resultType"] == "input_required"
 
         await client.report("a__release", gate="g")
@@ -174,13 +176,17 @@ async def test_cancelling_a_call_withdraws_its_question(gateways, server, transp
 
 
 @pytest.mark.parametrize(("revision", "server"), [(LEGACY, LEGACY), (LEGACY, MODERN), (MODERN, LEGACY)])
-async def test_waiting_for_a_person_does_not_count_towards_the_timeout(gateways, revision, server):
+async def test_waiting_for_a_person_does_not_count_towards_the_timeout(gateways, tmp_path, revision, server):
     async def ponder(*_):
-        await asyncio.sleep(3)
+        # A call that is sent later times out first.
+        unanswered = client.spawn(refusal(other.call("a__wait")))
+        await other.report("a__until", event="waiting at never")
+        advance(gateway, 61)
+        assert "timed out" in await unanswered
         return ANSWERS["form"]
 
-    gateway = gateways.http({"mcpServers": {"a": entry(server, timeout=2)}})
-    async with connect(gateway, revision, answer=ponder) as client:
+    gateway = gateways.http({"mcpServers": {"a": entry(server, timeout=60)}}, env=movable(tmp_path))
+    async with connect(gateway, revision, answer=ponder) as client, connect(gateway) as other:
         await client.list()
 
         assert await client.report("a__ask") == {"answer": ANSWERS["form"]}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from trunkline.config.models import Config
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol.errors import ServerFailure
 from trunkline.protocol.wire import Fields
+from trunkline.util import clock
 
 if TYPE_CHECKING:
     from trunkline.cache.redis_store import RedisStore
@@ -27,7 +29,10 @@ _LARGEST_SHARE = 1 / 4
 class Cache:
     """Keeps results in memory or in Redis."""
 
-    def __init__(self, config: Config, metrics: Metrics) -> None:
+    def __init__(self, config: Config, metrics: Metrics, *, has_siblings: bool = False) -> None:
+        """`has_siblings` says that other gateways may stand before the same servers, as on stdio."""
+        self._has_siblings = has_siblings
+        self._unsettled_until: dict[str, float] = {}
         self._flights = Flights()
         self._memory = MemoryStore(metrics)
         self._reader = ReadThrough(self._flights, metrics)
@@ -67,6 +72,17 @@ class Cache:
     @property
     def has_users(self) -> bool:
         return self._config.authenticates
+
+    def follows_hints(self, server: str) -> bool:
+        """Tell whether a resource may be kept on its `ttlMs` alone: only where every write is seen to end."""
+        if clock.now() < self._unsettled_until.get(server, -math.inf):
+            return False
+        return server in self._in_redis or not (self._has_siblings or self._redis)
+
+    def expect_late_write(self, server: str, seconds: float) -> None:
+        """A write may take effect at any time in the next `seconds`, without a word."""
+        until = clock.now() + seconds
+        self._unsettled_until[server] = max(until, self._unsettled_until.get(server, until))
 
     def read(self, query: Query) -> Awaitable[Fields]:
         return self._reader.read(query, self._store(query.server))

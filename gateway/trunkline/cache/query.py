@@ -40,7 +40,11 @@ class Query(Struct):
 
     @classmethod
     def of_resource(cls, route: Route, forward: Handler, call: Call, seconds: float | None) -> Query:
-        key = key_of(route.backend.cache_key(call.caller), call.method, call.params)
+        parts = [route.backend.cache_key(call.caller), call.method, call.params]
+        if seconds is None:
+            # Nobody has said that the answer is the same whatever the client can do.
+            parts.append(call.client.capabilities)
+        key = key_of(*parts)
         keys = (key_of(key, call.client.user), key) if route.config.scope == "shared" else (key,)
         return cls(route.backend, forward, route.backend.name, call, keys, seconds, call.target)
 

@@ -21,6 +21,8 @@ _PERSONAL_ERRORS = (MISSING_CAPABILITY, URL_ELICITATION_REQUIRED)
 
 
 class ReadThrough:
+    """Looks a query up, and on a miss calls the server and stores its answer."""
+
     def __init__(self, flights: Flights, metrics: Metrics) -> None:
         self.largest_entry = 0
         self._flights = flights

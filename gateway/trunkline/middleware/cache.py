@@ -12,6 +12,9 @@ from trunkline.protocol.methods import is_vendor_method
 from trunkline.protocol.revisions import MODERN
 from trunkline.protocol.wire import Fields
 
+# The seconds for which a write is taken to go on after it was cancelled or timed out, and as a task.
+_ABANDONED_RUNS, _TASK_RUNS = 300, 3600
+
 
 def use_cache(cache: Cache, route: Route, forward: Handler) -> Handler:
     if route.backend.delegates:
@@ -42,8 +45,9 @@ def _reading_resource(cache: Cache, route: Route, forward: Handler) -> Handler:
             route.backend.listing(call.caller),
         )
         # Only a modern server gives hints of its own.
-        is_hintless = seconds is None and listing is not None and listing.server_info.revision != MODERN
-        if seconds == 0 or is_hintless or is_personal(call):
+        is_legacy = listing is not None and listing.server_info.revision != MODERN
+        lacks_lifetime = seconds is None and (is_legacy or not cache.follows_hints(route.server))
+        if seconds == 0 or lacks_lifetime or is_personal(call):
             result = await forward(call)
         else:
             result = await cache.read(Query.of_resource(route, forward, call, seconds))
@@ -65,6 +69,8 @@ def _writing(cache: Cache, route: Route, forward: Handler) -> Handler:
         try:
             result = await forward(call)
             has_run = True
+            if "task" in result or "taskId" in result:
+                cache.expect_late_write(server, _TASK_RUNS)
             return result
         except (NotDelivered, LimitReached, Refused):
             raise
@@ -73,6 +79,8 @@ def _writing(cache: Cache, route: Route, forward: Handler) -> Handler:
             raise
         finally:
             if has_run or call.record.sent:
+                if not has_run:
+                    cache.expect_late_write(server, _ABANDONED_RUNS)
                 invalidate()
                 # The caller's next read may go to another gateway, which must know by then.
                 if published := cache.published(server):

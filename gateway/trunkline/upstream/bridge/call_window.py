@@ -56,15 +56,18 @@ class CallWindow:
         """`sent_at` is None for a call that got no reply."""
         queue = self._queue
         if sent_at is not None:
-            now = self._last_reply = clock.now()
+            now = clock.now()
             if (took := now - sent_at) < self._fastest:
                 self._fastest = took
             if took <= 2 * self._fastest + _SLACK:
                 self._last_prompt_reply = now
                 if queue.has_waiters:
-                    queue.resize(queue.limit + (_GROWTH if took <= 1.5 * self._fastest else 1))
+                    # Two replies in less time than one call takes show that calls run side by side.
+                    is_parallel = now - self._last_reply < self._fastest / 2 and took < 1.5 * self._fastest
+                    queue.resize(queue.limit + (_GROWTH if is_parallel else int(took < _SLACK)))
             elif now - self._last_prompt_reply > _SLACK:
                 queue.resize(max(_NARROWEST, queue.limit - 1))
+            self._last_reply = now
         queue.leave(user)
 
     def narrow_if_unused(self, now: float) -> None:

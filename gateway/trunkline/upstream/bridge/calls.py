@@ -17,6 +17,7 @@ class CallsInFlight:
         self.only_client: Client | None = None
         self._is_unused = True
         self.open_questions = 0
+        self._has_written = False
 
     def __len__(self) -> int:
         return len(self.states)
@@ -32,7 +33,14 @@ class CallsInFlight:
 
     def end(self, call: Call) -> None:
         del self.states[call]
+        if call.on_sending is not None:
+            self._has_written = True
         self.last_used = monotonic()
+
+    def forget_writes(self) -> bool:
+        """Tell whether a write has come since this was last asked."""
+        has_written, self._has_written = self._has_written, False
+        return has_written
 
     def running(self) -> dict[Call, CallState]:
         return {call: state for call, state in self.states.items() if state.is_running}

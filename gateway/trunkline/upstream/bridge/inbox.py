@@ -1,6 +1,7 @@
 """Takes what a server sends of its own accord, and passes it to whom it concerns."""
 
 import asyncio
+import math
 import secrets
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -27,10 +28,13 @@ from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.list_sync import ListSync
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.subscriptions import FAMILIES, RESOURCES, TASKS, Subscriptions
+from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 _MOST_QUESTIONS = 4096
 _ASKS_WITHIN = 1.0
+# After a question outside any call, the seconds for which others are not put down to a running call either.
+_WARY_FOR = 600
 _UNANSWERED = "The client did not answer, and another client is waiting for its turn."
 _CHANGES = {f"notifications/{family}/list_changed": family for family in FAMILIES}
 
@@ -73,7 +77,7 @@ class Inbox:
         # None where no question needs it: there is one client, or no question is ever relayed unlinked.
         has_several = runtime.sole is None and config.scope != "session" and not self._is_common
         self.turns = QuestionTurns(calls, self._withdraw) if has_several else None
-        self._asks_unprompted = False
+        self._unprompted_until = -math.inf
         self._relays = BackgroundTasks()
         self._open: dict[Any, _Question] = {}
         self._warnings = Allowance(1)
@@ -237,9 +241,10 @@ class Inbox:
         if call is None:
             turns.suspect_all()
             if not (self._calls.running() or connection.lingering() or self._tasks.running):
-                self._asks_unprompted = True
+                self._unprompted_until = clock.now() + _WARY_FOR
             return True
-        if self._asks_unprompted and not (self._calls.only_client or turns.is_known_to_ask(call)):
+        is_wary = clock.now() < self._unprompted_until
+        if is_wary and not (self._calls.only_client or turns.is_known_to_ask(call)):
             # It may be left over from another client's finished call.
             return False
         turns.asked(call)
@@ -326,6 +331,9 @@ class Inbox:
                 _refuse(connection, id, question, _UNANSWERED)
 
     async def detach(self) -> None:
+        if self._calls.forget_writes():
+            # The server may have held what was written in memory alone.
+            self._runtime.events.results_outdated(self._name)
         await self._relays.close()
 
 

@@ -1,0 +1,84 @@
+"""On a shared instance, one user's burst neither stalls another user nor is slowed for no reason."""
+
+import asyncio
+import random
+import time
+
+import pytest
+
+from tests.fidelity.rig import with_users
+from tests.support import naive_server
+from tests.support.clients import connect
+from tests.support.polling import eventually
+from tests.support.scripted import LEGACY, MODERN, entry
+from trunkline.util.fair_queue import FairQueue
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.mark.parametrize(("blocking", "seconds"), [(True, 0.05), (False, 0.05), (True, 0.4)])
+async def test_a_user_is_served_in_turn_behind_anothers_burst(gateways, tmp_path, blocking, seconds):
+    server = naive_server.entry(tmp_path, blocking=blocking, scope="shared", timeout=3)
+    gateway, ada, bob = with_users(gateways, {"a": server})
+    async with connect(gateway, MODERN, headers=ada) as ada, connect(gateway, MODERN, headers=bob) as bob:
+        await ada.list()
+        burst = [ada.spawn(ada.call("a__work", {"seconds": seconds})) for _ in range(300)]
+        await eventually(lambda: sum(call.done() for call in burst) >= 0.5 / seconds)
+
+        for _ in range(2):
+            assert await bob.report("a__work", seconds=seconds) == {}
+
+
+async def test_one_users_long_waits_run_in_parallel_and_hold_up_nothing(gateways):
+    gateway, ada, _ = with_users(gateways, {"a": entry(LEGACY, scope="shared")})
+    async with connect(gateway, MODERN, headers=ada) as ada:
+        waits = [ada.spawn(ada.report("a__wait", gate="g")) for _ in range(300)]
+
+        await ada.report("a__until", event="waiting at g", times=300)
+        await ada.report("a__release", gate="g")
+        assert await asyncio.gather(*waits) == ["passed g"] * 300
+
+
+async def test_a_parallel_server_keeps_its_throughput(gateways):
+    gateway, ada, _ = with_users(gateways, {"a": entry(LEGACY, scope="shared")})
+    async with connect(gateway, MODERN, headers=ada) as ada:
+        await ada.list()
+        began = time.monotonic()
+        await asyncio.gather(*(ada.report("a__sleep", seconds=0.2) for _ in range(300)))
+
+    # Four at a time would take 15 s.
+    assert time.monotonic() - began < 7
+
+
+async def test_free_places_go_round_the_users():
+    queue, order = FairQueue(1), []
+
+    async def work(user):
+        await queue.enter(user)
+        order.append(user)
+        await asyncio.sleep(0)
+        queue.leave(user)
+
+    await asyncio.gather(*map(work, "aaaabbc"))
+    assert "".join(order) == "aabcaba"
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_cancelled_waiters_neither_leak_a_place_nor_pass_the_limit(seed):
+    chance, queue = random.Random(seed), FairQueue(3)
+
+    async def work(user):
+        await queue.enter(user)
+        try:
+            assert queue.taken <= 3
+            await asyncio.sleep(0)
+        finally:
+            queue.leave(user)
+
+    tasks = [asyncio.create_task(work(chance.randrange(4))) for _ in range(60)]
+    for task in chance.sample(tasks[:30], 20):
+        await asyncio.sleep(0)
+        task.cancel()
+    await asyncio.wait(tasks, timeout=30)
+    assert all(task.cancelled() or task.result() is None for task in tasks)
+    assert (queue.taken, queue.has_waiters) == (0, False)
