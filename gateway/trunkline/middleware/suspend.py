@@ -37,8 +37,8 @@ from trunkline.protocol.wire import Fields, fields_of, is_object, items_of, text
 from trunkline.util import clock
 
 _ELICIT = "elicitation/create"
-# A modern server decides for itself how long its state holds; this only bounds a token's life.
-_SERVER_STATE_LIFE = 7 * 86400
+# A modern server, or the timer of a suspended call, decides how long state holds. This only bounds a token.
+_STATE_LIFE = 7 * 86400
 # Questions that a server asks at once arrive one by one. This wait puts them in one round.
 _TOGETHER = 0.02
 
@@ -189,7 +189,7 @@ class SuspendedCalls:
         except RpcError as error:
             if error.code != URL_ELICITATION_REQUIRED:
                 raise
-            return _input_required(_visits(call, error), seal.seal("visit", None, _SERVER_STATE_LIFE))
+            return _input_required(_visits(call, error), seal.seal("visit", None, _STATE_LIFE))
 
     def _wait_for_answers(self, suspended: _SuspendedCall, seal: _StateSeal) -> Fields:
         limits, waiting = self._limits(), self._waiting.setdefault(suspended.user, {})
@@ -202,7 +202,7 @@ class SuspendedCalls:
         timer = clock.Timer(limits.parked_for, self._expire, suspended.user, handle)
         waiting[handle] = suspended, timer
         questions = {key: question for key, (question, _) in suspended.questions.items()}
-        return _input_required(questions, seal.seal("suspended", handle, limits.parked_for))
+        return _input_required(questions, seal.seal("suspended", handle, _STATE_LIFE))
 
     def _take(self, user: str, handle: str) -> _SuspendedCall:
         waiting = self._waiting.get(user, {})
@@ -245,7 +245,7 @@ def _continuing_params(call: Call, kind: str, state: Any) -> Fields:
 def _sealed(seal: _StateSeal, call: Call, result: Fields) -> Fields:
     if "requestState" in result and needs_input(result):
         state = [text_of(result["requestState"]), *_origin(call)]
-        result["requestState"] = seal.seal("server", state, _SERVER_STATE_LIFE)
+        result["requestState"] = seal.seal("server", state, _STATE_LIFE)
     return result
 
 
