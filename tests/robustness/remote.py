@@ -3,6 +3,7 @@
 import json
 import select
 import socket
+import socketserver
 import ssl
 import threading
 from collections import deque
@@ -61,6 +62,7 @@ class Handler(QuietHandler):
 
     def do_POST(self):
         self.message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.peers.add(self.connection)
         self.server.seen.append((self.message.get("method"), self.path, self.headers))
         if self.path in self.server.moved:
             self.answer(307, Location=self.server.moved[self.path])
@@ -84,11 +86,22 @@ class Handler(QuietHandler):
 
 
 @contextmanager
-def remote(certificate=None):
+def remote(certificate=None, unix_socket=None):
     """Each of `faults` answers one call. As a proxy, it answers for any host, or tunnels to a local port."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
+    if unix_socket:
+        server.socket.close()
+        server.socket, server.server_address, server.server_port = (
+            socket.socket(socket.AF_UNIX),
+            unix_socket,
+            80,
+        )
+        socketserver.TCPServer.server_bind(server)
+    else:
+        server.server_bind()
+    server.socket.listen(1024)
     server.faults, server.seen, server.moved, server.tunnel, server.resumed = deque(), [], {}, None, None
-    server.stream = None
+    server.stream, server.peers = None, set()
     server.origin = f"http://127.0.0.1:{server.server_port}"
     server.url = f"{server.origin}/mcp"
     server.calls = lambda: [headers for method, _, headers in server.seen if method == "tools/call"]

@@ -28,7 +28,7 @@ FAULTS = [
     (lambda to: to.answer(503), "HTTP 503"),
     (lambda to: to.answer(503, Retry_After="Fri, 01 Jan 2100 00:00:00 GMT"), "retry after Fri, 01 Jan 2100"),
     (lambda to: to.hang_up(b"HTTP/1.0 500 Ung\xfcltig\r\n\r\n"), "HTTP 500 Ung"),
-    (lambda to: to.answer(403), "HTTP 403 .*credentials"),
+    (lambda to: to.answer(403), "HTTP 403 Forbidden; its entry sends no credentials"),
     (lambda to: to.answer(302, Location="/mcp"), "HTTP 302"),
     (lambda to: to.answer(200, PAGE, Content_Type="text/html"), "HTML"),
     (lambda to: to.answer(200, b"OK"), "without a reply"),

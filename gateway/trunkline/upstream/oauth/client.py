@@ -1,6 +1,7 @@
 """The SDK's OAuth client, on Trunkline's token store. Slow to import."""
 
 import math
+import re
 import time
 from pathlib import Path
 
@@ -14,6 +15,9 @@ from mcp.client.oauth import (
 )
 
 __all__ = ["OAuthClient", "OAuthError", "OAuthUnavailableError", "explain"]
+
+_USE_A_TOKEN = 'Get a token from the service and give it as "headers": {"Authorization": "Bearer ${TOKEN}"}'
+_FOR_PROGRAMMERS = re.compile(r"\. (?:(?!\. ).)*ServerSettings\(.*")
 
 
 class OAuthClient:
@@ -40,10 +44,14 @@ class OAuthClient:
 def explain(error: OAuthError, folder: Path) -> str:
     """Return the cause and the remedy. The SDK's own advice is for programmers."""
     if isinstance(error, PreRegistrationRequiredError):
+        return f"its authorization server does not let clients register themselves. {_USE_A_TOKEN}"
+    if error.reason == "pkce_not_advertised":
         return (
-            "its authorization server does not let clients register themselves. Get a token from the "
-            'service and give it as "headers": {"Authorization": "Bearer ${TOKEN}"}'
+            "its authorization server does not say that it supports PKCE, without which a login can be "
+            f'stolen. Ask its operator to list "S256" in `code_challenge_methods_supported`. {_USE_A_TOKEN}'
         )
+    if (cause := _FOR_PROGRAMMERS.sub("", str(error))) != str(error):
+        return f"{cause}. {_USE_A_TOKEN}"
     if error.reason == "store_failed":
         return f"the token store is unusable ({error.__cause__}). Repair or delete {folder}"
     return {

@@ -9,6 +9,7 @@ the request was written in full, the response had one clear length, and not a by
 """
 
 import asyncio
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import cast
@@ -145,9 +146,14 @@ class ClientConnection(asyncio.Protocol):
         self._on_free = on_free
         self._response: ClientResponse | None = None
         self._is_reusable = True
-        self._is_paused = False
+        self._is_paused = self._is_mended = False
         # Bytes since the reader last took any, and since the body last grew.
         self._unread = self._overhead = 0
+        # The response so far, while its head is incomplete.
+        self._beginning = b""
+        self._start_parser()
+
+    def _start_parser(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
         # What one of the official SDKs puts up with.
         self._parser.set_dangerous_leniencies(
@@ -205,7 +211,7 @@ class ClientConnection(asyncio.Protocol):
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._is_reusable = False
             if not response.is_whole:
-                self.close(ServerFailure("its answer is not valid HTTP; check its `url`"))
+                self._parse_again(response, self._beginning + data)
                 return
         if response.is_whole:
             self._finish(response)
@@ -217,10 +223,24 @@ class ClientConnection(asyncio.Protocol):
                 self._is_paused = True
                 self.transport.pause_reading()
             response.wake()
+        else:
+            self._beginning += data
+
+    def _parse_again(self, response: ClientResponse, received: bytes) -> None:
+        """Take a head that says its length twice, as `h11` does and the parser will not. Refuse any other."""
+        length = response.headers.get(b"content-length", b"").strip()
+        line = re.compile(rb"\ncontent-length:[ \t]*%b[ \t]*\r?(?=\n)" % re.escape(length), re.IGNORECASE)
+        if response.status or self._is_mended or not length or len(line.findall(received)) < 2:
+            self.close(ServerFailure("its answer is not valid HTTP; check its `url`"))
+            return
+        response.reason, response.cookies, self._beginning, self._is_mended = b"", (), b"", True
+        response.headers.clear()
+        self._start_parser()
+        self.data_received(line.sub(b"", received, count=1))
 
     def _finish(self, response: ClientResponse) -> None:
         self._response = None
-        self._overhead = 0
+        self._overhead, self._beginning = 0, b""
         self.responses += 1
         response.wake()
         if self._is_reusable and self._on_free and not self.transport.get_write_buffer_size():

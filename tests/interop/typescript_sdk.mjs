@@ -1,0 +1,34 @@
+// Calls each server three times with the TypeScript SDK. Takes entries as JSON, and prints what each call gave.
+// Arguments: the seconds that a server gets, and the folder that holds node_modules.
+import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { setTimeout as sleep } from "node:timers/promises";
+
+const [seconds, tools] = process.argv.slice(2);
+const load = (name) => createRequire(`${tools}/`)(`@modelcontextprotocol/${name}`);
+const { Client, SSEClientTransport, StreamableHTTPClientTransport } = load("client");
+const { StdioClientTransport } = load("client/stdio");
+const textOf = (error) => `${error.message} ${JSON.stringify(error.data)}`;
+
+async function outcomesOf({ command, args, url, headers, transport, mode }) {
+  const outcomes = [];
+  const client = new Client({ name: "sdk", version: "1" }, { versionNegotiation: { mode } });
+  const Remote = transport === "sse" ? SSEClientTransport : StreamableHTTPClientTransport;
+  const work = async () => {
+    await client.connect(
+      command ? new StdioClientTransport({ command, args }) : new Remote(new URL(url), { requestInit: { headers } }),
+    );
+    await client.listTools();
+    while (outcomes.length < 3) {
+      outcomes.push(await client.callTool({ name: "work" }).then(({ content }) => content[0].text, textOf));
+    }
+  };
+  const rest = await Promise.race([work().catch(textOf), sleep(seconds * 1000, "timed out")]);
+  const found = [...outcomes, rest, rest, rest].slice(0, 3);
+  await client.close();
+  return found;
+}
+
+const entries = Object.entries(JSON.parse(readFileSync(0, "utf8")));
+const results = await Promise.all(entries.map(async ([name, entry]) => [name, await outcomesOf(entry)]));
+process.stdout.write(JSON.stringify(Object.fromEntries(results)), () => process.exit());
