@@ -52,7 +52,7 @@ async def test_advice_fits_the_entry_and_secrets_are_blanked(gateways):
 def test_check_shows_the_message_of_a_stack_trace_first(gateways, tmp_path, program, source, message):
     (tmp_path / "server").write_text(source)
     path = gateways.write(config(broken={"command": need(program), "args": [str(tmp_path / "server")]}))
-    [report] = json.loads(trunkline("check", "--config", path, "--json").stdout)["servers"]
+    report = json.loads(trunkline("check", "--config", path, "--json").stdout)["servers"]["broken"]
     assert report["stderr"][0] == message
 
 
@@ -76,7 +76,8 @@ def test_a_login_without_pkce_gets_a_remedy_for_users(gateways):
             "oauth-authorization-server": {
                 "issuer": server.origin,
                 "response_types_supported": ["code"],
-                **{f"{kind}_endpoint": server.url for kind in ("authorization", "token", "registration")},
+                **{f"{kind}_endpoint": server.url for kind in ("authorization", "token")},
+                "registration_endpoint": f"{server.origin}/register",
             },
         }
         found = [document for name, document in documents.items() if name in to.path]

@@ -21,6 +21,10 @@ RESULTS = {
 
 
 class Handler(QuietHandler):
+    def setup(self):
+        self.disable_nagle_algorithm = self.request.family == socket.AF_INET
+        super().setup()
+
     def handle(self):
         with suppress(OSError):
             super().handle()
@@ -64,7 +68,9 @@ class Handler(QuietHandler):
         self.message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.peers.add(self.connection)
         self.server.seen.append((self.message.get("method"), self.path, self.headers))
-        if self.path in self.server.moved:
+        if self.path == "/register":
+            self.answer(201, json.dumps({**self.message, "client_id": "one"}).encode())
+        elif self.path in self.server.moved:
             self.answer(307, Location=self.server.moved[self.path])
         elif self.message.get("method") == "tools/call" and self.server.faults:
             self.server.faults.popleft()(self)

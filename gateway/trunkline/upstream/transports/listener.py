@@ -15,7 +15,7 @@ from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 # Some servers hold back the headers until they have something to say.
-_OPENING_SECONDS = 0.25
+OPENING_SECONDS = 0.25
 
 
 class Listener:
@@ -45,7 +45,7 @@ class Listener:
     async def start(self) -> None:
         opened: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._task = self._tasks.start(self._listen(opened))
-        await wait_for_all([opened], _OPENING_SECONDS)
+        await wait_for_all([opened], OPENING_SECONDS)
 
     def stop(self) -> None:
         if self._task is not None:

@@ -13,8 +13,8 @@ from time import monotonic
 from trunkline.protocol.wire import fields_of, text_of
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.transports.http.pool import StreamBudget
-from trunkline.upstream.transports.listener import Listener
-from trunkline.util.tasks import BackgroundTasks
+from trunkline.upstream.transports.listener import OPENING_SECONDS, Listener
+from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 
 class StandingStream:
@@ -39,6 +39,7 @@ class StandingStream:
         self._listen: tuple[bytes, Pending] | None = None
         self._subscribed: set[str | None] = set()
         self._opening: asyncio.Task[None] | None = None
+        self._answered: asyncio.Future[None] | None = None
         self._is_resting = False
         self.exists = False
 
@@ -58,7 +59,9 @@ class StandingStream:
         elif request.method == "subscriptions/listen":
             wanted = fields_of(request.params.get("notifications"))
             self._subscribed = {kind for kind in wanted if not kind.endswith("ListChanged")}
-            self._listen, self.exists = (frame, request), True
+            if self._opening is not None:
+                self._opening.cancel()
+            self._listen, self._opening, self.exists = (frame, request), None, True
             self._use(reopen=False)
 
     def before_call(self) -> asyncio.Task[None] | None:
@@ -72,22 +75,31 @@ class StandingStream:
         self._budget.use(self)
         if self._is_resting:
             self._is_resting, self._connection.unheard_until = False, monotonic()
-            if not reopen:
-                return
-            if self._listen is None:
+            if reopen:
                 self._opening = self._tasks.start(self._reopen())
-            elif self._listen[1].id in self._connection.pending:
-                self._post(*self._listen)
 
     async def _reopen(self) -> None:
         try:
-            await self._listener.start()
+            if self._listen is None:
+                await self._listener.start()
+            elif self._listen[1].id in self._connection.pending:
+                self._answered = asyncio.get_running_loop().create_future()
+                self._post(*self._listen)
+                await wait_for_all([self._answered], OPENING_SECONDS)
         finally:
             self._opening = None
 
+    def note_response(self, request: Pending) -> None:
+        if request.method == "subscriptions/listen" and self._answered and not self._answered.done():
+            self._answered.set_result(None)
+
     def rest(self) -> bool:
         listen = self._listen[1] if self._listen else None
-        if self._subscribed or any(each is not listen for each in self._connection.pending.values()):
+        if (
+            self._subscribed
+            or self._opening
+            or any(each is not listen for each in self._connection.pending.values())
+        ):
             return False
         self._is_resting, self._connection.unheard_until = True, math.inf
         self._listener.stop()

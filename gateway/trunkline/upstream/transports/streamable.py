@@ -106,6 +106,8 @@ class StreamableTransport:
                 raise await self._refusal(response, request)
             if request.method == "initialize":
                 self._session = response.header(b"mcp-session-id") or None
+            elif call is None:
+                self.standing.note_response(request)
             if response.is_event_stream:
                 await self._read_replies(response, request)
             else:
