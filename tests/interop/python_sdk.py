@@ -1,4 +1,4 @@
-"""Calls each server three times with the Python SDK. Takes entries as JSON, and prints what each call gave."""
+"""Calls each server three times with the Python SDK. Takes entries as JSON, and prints the outcomes."""
 
 import asyncio
 import json
