@@ -20,7 +20,7 @@ from trunkline.catalog.tasks import TaskRoutes
 from trunkline.catalog.uris import Uris
 from trunkline.config.load import config_from, load_config
 from trunkline.config.models import Config, ServerConfig
-from trunkline.core.call import Backend, Middleware
+from trunkline.core.call import Backend, Client, Middleware
 from trunkline.core.caller import Caller
 from trunkline.core.quotas import UserQuotas
 from trunkline.middleware.cache import use_cache
@@ -35,7 +35,8 @@ from trunkline.observe.log import logger
 from trunkline.observe.metrics import Metrics
 from trunkline.pipeline import Pipeline
 from trunkline.providers.kinds import Provided, create_backend, create_discovery
-from trunkline.upstream.runtime import Runtime, SoleClient
+from trunkline.upstream.client_profile import ClientProfile
+from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.subscriptions import FAMILIES
 from trunkline.util import clock
 from trunkline.util.tasks import first_of
@@ -53,7 +54,7 @@ class Gateway:
         *,
         middleware: Iterable[Middleware] = (),
         backends: Mapping[str, Provided] = {},
-        sole: SoleClient | None = None,
+        client_profile: ClientProfile | None = None,
     ) -> None:
         """`config` has the form of a config file. Raises `ConfigError`."""
         config = config if isinstance(config, Config) else config_from(config, provided=backends)
@@ -61,7 +62,7 @@ class Gateway:
         self._provided = dict(backends)
         self._plugins = self._load_plugins(config)
         self.metrics = Metrics()
-        self.runtime = Runtime(config, self, self.metrics, sole)
+        self.runtime = Runtime(config, self, self.metrics, client_profile or ClientProfile())
         self.catalog = Catalog()
         self.quotas = UserQuotas(config.limits)
         self.observer = Observer(self.metrics)
@@ -161,7 +162,7 @@ class Gateway:
 
     async def _run(self, started: asyncio.Future[None]) -> None:
         config = self.config
-        self.cache = Cache(config, self.metrics, has_siblings=self.runtime.sole is not None)
+        self.cache = Cache(config, self.metrics, has_siblings=self.runtime.client_profile.single)
         self._rates = Rates(config)
         try:
             self.observer.audit = Audit(config.audit) if config.audit else None
@@ -176,7 +177,6 @@ class Gateway:
                 for stop in list(self._stop_events.values()):
                     stop.set()
         finally:
-            await self.runtime.closing_tasks.join()
             await asyncio.gather(self.cache.close(), self._rates.close())
             if self.observer.audit:
                 await asyncio.to_thread(self.observer.audit.close)
@@ -214,6 +214,18 @@ class Gateway:
     def status(self) -> list[ServerStatus]:
         return [status_of(self.catalog, config) for config in self.config.servers.values()]
 
+    def introduce(self, client: Client) -> None:
+        """Take note of what a client declares, and tell the servers if it is the only one."""
+        if self.runtime.client_profile.introduce(client):
+            for backend in self.catalog.mcp_servers:
+                backend.pool.follow_client()
+
+    def end_user(self, user: str) -> None:
+        """End the instances and suspended calls of a user who has lost their access."""
+        self.suspended.drop_all(user)
+        for backend in (*self.catalog.all_backends, *self.catalog.retired):
+            backend.end_user(user)
+
     # Reloading
 
     async def reconfigure(self, config: Config) -> None:
@@ -226,7 +238,7 @@ class Gateway:
         self.quotas.reconfigure(config.limits)
         self._plugins, self.observer.audit, self._has_been_ready = plugins, audit, True
         if old_audit and old_audit is not audit:
-            self.runtime.closing_tasks.start(asyncio.to_thread(old_audit.close))
+            self.task_group.start_soon(asyncio.to_thread, old_audit.close)
         self.runtime.config = config
         await self._adopt(config, self._backends_for(config, old))
         changed = sorted(
@@ -237,7 +249,7 @@ class Gateway:
         )
         for name in changed:
             self.cache.invalidate(name)
-        self.subscriptions.follow_reload()
+        self.subscriptions.move_subscriptions()
         looks = [(each.discovery, each.max_name_length, each.roles) for each in (before, config)]
         if changed or looks[0] != looks[1]:
             self.subscriptions.announce(FAMILIES)
@@ -268,8 +280,13 @@ class Gateway:
     def listing_replaced(self) -> None:
         self.catalog.outdate()
 
-    def list_changed(self, server: str, family: str, concerns: Callable[[Caller], bool]) -> None:
-        self.subscriptions.announce([family], lambda caller: caller.sees(server) and concerns(caller))
+    def list_changed(
+        self, server: str, family: str, concerns: Callable[[Caller], bool], user: str | None = None
+    ) -> None:
+        self.subscriptions.announce([family], lambda caller: caller.sees(server) and concerns(caller), user)
+
+    def instance_retired(self, user: str | None) -> None:
+        self.subscriptions.move_subscriptions(user)
 
     def results_outdated(self, server: str) -> None:
         self.cache.invalidate(server)

@@ -38,10 +38,14 @@ class Authenticator:
         self._recheck_at = 0.0
         self._spare = SpareDescriptor()
         self._changed_users: set[str] = set()
+        self._revoked_users: set[str] = set()
+        self._keys: KeyRing | None = None
         self.reconfigure(config)
 
     def reconfigure(self, config: Config) -> None:
         auth = config.auth if isinstance(config.auth, AuthConfig) else AuthConfig()
+        # A revocation that came just before the reload is seen only by the old key ring.
+        self.recheck()
         self._config = config
         self._open = not config.authenticates
         self._keys = KeyRing(auth.keys, self._spare) if auth.keys else None
@@ -89,6 +93,11 @@ class Authenticator:
         changed, self._changed_users = self._changed_users, set()
         return changed
 
+    def take_revoked_users(self) -> set[str]:
+        """Return the users whose last key was revoked since the last time."""
+        revoked, self._revoked_users = self._revoked_users, set()
+        return revoked
+
     async def close(self) -> None:
         self._spare.close()
         if self._tokens is not None:
@@ -117,6 +126,7 @@ class Authenticator:
         if self._keys is not None and self._keys.refresh():
             self._known.clear()
             self._changed_users |= self._keys.users_with_new_roles
+            self._revoked_users |= self._keys.revoked_users
         if self._tokens is not None:
             self._tokens.signing.refresh_if_old()
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import math
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -135,6 +136,9 @@ class KeyRing:
         self._roles: dict[str, tuple[str, ...]] = {}
         # Those whose roles the latest reading changed.
         self.users_with_new_roles: set[str] = set()
+        # Those who had a key at the last good reading, and those whom the latest has left without one.
+        self._users: set[str] = set()
+        self.revoked_users: set[str] = set()
         # While this holds, every `refresh` tries the file again.
         self.unreadable = False
         self.refresh()
@@ -148,7 +152,7 @@ class KeyRing:
         if stamp == self._stamp and not was_unreadable:
             return False
         self._stamp, self._keys, self.unreadable = stamp, {}, False
-        self.users_with_new_roles = set()
+        self.users_with_new_roles, self.revoked_users = set(), set()
         try:
             with self._spare.released():
                 keys = read_keys(self._path)
@@ -166,6 +170,10 @@ class KeyRing:
             key.user for key in keys if self._roles.get(key.sha256, key.roles) != key.roles
         }
         self._roles = {key.sha256: key.roles for key in keys}
+        # A file that is missing may be in the middle of being saved.
+        if stamp is not None:
+            users = {key.user for key in keys if key.expires > time.time()}
+            self._users, self.revoked_users = users, self._users - users
         if not keys:
             log.warning("There are no keys in %s. Make one with `trunkline key add`.", self._path)
         return True

@@ -78,7 +78,7 @@ async def await_start(instance: Instance) -> str | None:
     """Wait for a server's lists, and return what went wrong if they do not come."""
     patience = max(instance.config.timeout or _PATIENCE, _SHORTEST_PATIENCE)
     try:
-        await asyncio.wait_for(instance.lifecycle.settled(), patience)
+        await asyncio.wait_for(instance.settled(), patience)
     except TimeoutError:
         return (
             f"it did not answer within {patience:g} s; check that it is an MCP server, or raise its `timeout`"

@@ -14,6 +14,6 @@ async def manage_memory() -> None:
     # Calls leave no cycles, so a thousand in flight should start no collection.
     gc.set_threshold(60_000)
     while True:
-        # Stopped instances do leave some, too few to reach that threshold soon.
+        # Closed connections do leave some, too few to reach that threshold soon.
         await asyncio.sleep(_COLLECT_EVERY)
         gc.collect()

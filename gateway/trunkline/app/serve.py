@@ -18,7 +18,7 @@ from trunkline.config.models import Config
 from trunkline.front.handler import RequestHandler
 from trunkline.gateway import Gateway
 from trunkline.observe.log import logger
-from trunkline.upstream.runtime import SoleClient
+from trunkline.upstream.client_profile import ClientProfile
 from trunkline.util.descriptors import require_descriptors, shortage
 from trunkline.util.files import stamp_of
 from trunkline.util.tasks import first_of
@@ -51,7 +51,7 @@ async def serve(config: Config, address: tuple[str, int] | None) -> None:
     """Serve on HTTP at `address`, or on stdio without one, until a signal or the end of the input."""
     signals = _listen_for_signals()
     _log_notes(config, on_stdio=address is None)
-    async with Gateway(config, sole=None if address else SoleClient()) as gateway:
+    async with Gateway(config, client_profile=None if address else ClientProfile.of_stdio()) as gateway:
         handler = RequestHandler(gateway)
         front = _front(handler, address)
         await front.start()
@@ -151,7 +151,7 @@ async def _follow(path: str, apply: Callable[[Config], Awaitable[None]]) -> None
 
 
 async def _apply(gateway: Gateway, front: Front, config: Config) -> None:
-    running, on_stdio = gateway.config, gateway.runtime.sole is not None
+    running, on_stdio = gateway.config, gateway.runtime.client_profile.single
     if not on_stdio:
         config = _without_what_needs_a_restart(config, running)
     if config != running:

@@ -8,7 +8,7 @@ from trunkline.protocol.errors import METHOD_NOT_FOUND, RpcError
 from trunkline.protocol.questions import USUAL_OFFER
 from trunkline.protocol.revisions import NEWEST_LEGACY
 from trunkline.protocol.wire import Fields
-from trunkline.upstream.runtime import SoleClient
+from trunkline.upstream.client_profile import ClientProfile
 
 
 class _UnattendedSink:
@@ -27,9 +27,7 @@ _CLIENT = Client("", "terminal", NEWEST_LEGACY, False, USUAL_OFFER, sink=_SINK)
 
 
 def terminal_gateway(config: Config) -> Gateway:
-    sole = SoleClient(follow_era=False)
-    sole.introduce(_CLIENT)
-    return Gateway(config, sole=sole)
+    return Gateway(config, client_profile=ClientProfile.of_command(_CLIENT))
 
 
 async def request(gateway: Gateway, method: str, params: Fields) -> Fields:

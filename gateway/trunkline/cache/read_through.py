@@ -10,6 +10,7 @@ from trunkline.observe.metrics import Metrics
 from trunkline.protocol.errors import (
     MISSING_CAPABILITY,
     URL_ELICITATION_REQUIRED,
+    RouteOutdated,
     RpcError,
     ServerFailure,
     Unsuited,
@@ -36,9 +37,9 @@ class ReadThrough:
             return self._hit(query, found.entry, found.age)
         try:
             return await self._join(query, found) or await self._lead(query, store, found)
-        except ServerFailure:
+        except ServerFailure as failure:
             window = query.backend.config.stale_if_error
-            if not window:
+            if not window or isinstance(failure, RouteOutdated):
                 raise
             # Looked up anew, since a write may have dropped the entry while the server was failing.
             found = await store.get(query.server, query.keys)

@@ -170,12 +170,16 @@ class Catalog:
     # Instances
 
     def running_for(self, caller: Caller) -> list[Instance]:
-        """Return the instances of MCP servers that the caller has, without making any."""
-        pools = (backend.pool for backend in self.mcp_servers if caller.sees(backend.name))
-        return [instance for pool in pools if (instance := pool.running_for(caller))]
+        """Return the instances of MCP servers that the caller has, old ones too, without making any."""
+        return [
+            instance
+            for backend in (*self.mcp_servers, *self.retired)
+            if isinstance(backend, McpBackend) and caller.sees(backend.name)
+            for instance in backend.pool.working_for(caller)
+        ]
 
     def end_session(self, session: str) -> None:
-        for backend in self._per_session:
+        for backend in (*self._per_session, *self.retired):
             backend.end_session(session)
 
     def has_instances(self, session: str) -> bool:

@@ -76,7 +76,7 @@ def build_server_catalog(
             _mend_schema(item, checked)
             rewrite_app(item, lambda uri: expose_uri("" if untouched else backend.tag, uri))
         frozen = freeze(item)
-        route = Route(_METHODS.get(kind, "resources/read"), backend, original, merged, frozen)
+        route = Route(_METHODS.get(kind, "resources/read"), backend, original, merged, frozen, raw)
         entry = CatalogEntry(route, original, merged, exposed, frozen, frozen)
         if isinstance(checked, Tool):
             _describe_tool(entry, item, checked)

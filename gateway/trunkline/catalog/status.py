@@ -16,6 +16,8 @@ class ServerStatus(msgspec.Struct):
     error: str | None = None
     instances: int = 0
     tools: list[dict[str, str]] = []
+    # While it is failing: when it last did, in seconds since the epoch.
+    failed_at: float | None = None
 
 
 def status_of(catalog: Catalog, config: ServerConfig) -> ServerStatus:
@@ -24,6 +26,7 @@ def status_of(catalog: Catalog, config: ServerConfig) -> ServerStatus:
         return ServerStatus(config.name, config.transport, "disabled")
     own = backend.status()
     status = ServerStatus(config.name, config.transport, own.state, error=own.error, instances=own.instances)
+    status.failed_at = own.failure.time if own.failure else None
     if own.listing:
         status.revision = own.listing.server_info.revision
         if tools := own.listing.items.get("tools"):

@@ -13,6 +13,7 @@ from trunkline.protocol.errors import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
     LimitReached,
+    RouteOutdated,
     RpcError,
     ServerFailure,
     failure_text,
@@ -56,25 +57,35 @@ class SubscriptionHub:
         self._uris = uris
         self._tasks = tasks
         self._listeners: set[Listener] = set()
+        self._by_user: dict[str, set[Listener]] = {}
         self._moves = BackgroundTasks()
 
     def join(self, listener: Listener) -> None:
         self._listeners.add(listener)
+        self._by_user.setdefault(listener.caller.user, set()).add(listener)
 
     def leave(self, listener: Listener) -> None:
         self._listeners.discard(listener)
+        (own := self._by_user.get(listener.caller.user, set())).discard(listener)
+        if not own:
+            self._by_user.pop(listener.caller.user, None)
         for kind, exposed in list(listener.topics):
             self.unsubscribe(listener, kind, exposed)
 
-    def announce(self, families: Iterable[str], concerns: Callable[[Caller], bool] = bool) -> None:
-        """Tell of changed lists: everyone, or the callers whom it `concerns`."""
-        for listener in self._listeners:
+    def _listeners_of(self, user: str | None) -> Iterable[Listener]:
+        return self._listeners if user is None else self._by_user.get(user, ())
+
+    def announce(
+        self, families: Iterable[str], concerns: Callable[[Caller], bool] = bool, user: str | None = None
+    ) -> None:
+        """Tell of changed lists: everyone, or the callers whom it `concerns`, of one `user` or of all."""
+        for listener in self._listeners_of(user):
             if concerns(listener.caller):
                 for family in families:
                     if family in listener.families:
                         listener.notify(f"notifications/{family}/list_changed", {})
 
-    async def subscribe(self, listener: Listener, kind: str, exposed: str) -> None:
+    async def subscribe(self, listener: Listener, kind: str, exposed: str, retries: int = 3) -> None:
         if (kind, exposed) in listener.topics:
             return
         if len(listener.topics) >= MOST_TOPICS:
@@ -100,9 +111,15 @@ class SubscriptionHub:
                 listener.notify(method, {**params, "uri": expose(uri)})
 
         try:
-            instance = backend.pool.instance_for(caller)
+            holder = None if kind == RESOURCES else backend.task_holder(caller, original, exposed)
+            instance = holder or backend.pool.instance_for(caller)
             await instance.lifecycle.ready(instance.timeout)
             await instance.subscriptions.add(kind, original, subscriber)
+        except RouteOutdated:
+            if retries == 0:
+                raise RpcError(INTERNAL_ERROR, failure_text(backend.name, RouteOutdated())) from None
+            await self.subscribe(listener, kind, exposed, retries - 1)
+            return
         except ServerFailure as failure:
             raise RpcError(INTERNAL_ERROR, failure_text(backend.name, failure)) from None
         except RpcError as error:
@@ -116,11 +133,12 @@ class SubscriptionHub:
         if topic := listener.topics.pop((kind, exposed), None):
             topic.instance.subscriptions.remove(kind, topic.original, topic.subscriber)
 
-    def follow_reload(self) -> None:
-        """Move subscriptions from servers that were replaced to their successors."""
-        for listener in self._listeners:
+    def move_subscriptions(self, user: str | None = None) -> None:
+        """Move subscriptions to resources from retired instances to their successors. Tasks stay behind."""
+        for listener in self._listeners_of(user):
             for (kind, exposed), topic in list(listener.topics.items()):
-                if self._catalog.backends.get(topic.backend.name) is not topic.backend:
+                is_current = self._catalog.backends.get(topic.backend.name) is topic.backend
+                if kind == RESOURCES and (topic.instance.is_retired or not is_current):
                     self.unsubscribe(listener, kind, exposed)
                     self._moves.start(self.try_to_subscribe(listener, kind, exposed))
 

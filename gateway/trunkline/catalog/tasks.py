@@ -11,6 +11,7 @@ from trunkline.protocol.errors import INVALID_PARAMS, NotFound
 from trunkline.protocol.questions import missing_capability
 from trunkline.protocol.revisions import TASKS_EXTENSION, WITH_TASKS
 from trunkline.protocol.wire import Fields, fields_of, text_of
+from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.bridge.tasks import open_task_id
 from trunkline.upstream.instance import Instance
 
@@ -24,7 +25,12 @@ class TaskRoutes:
 
     def locate(self, caller: Caller, exposed: str) -> tuple[Backend, str]:
         name, original = open_task_id(self._sealer, caller.user, exposed) or ("", "")
-        backend = self._catalog.backends.get(name)
+        holders = (
+            old
+            for old in self._catalog.retired
+            if old.name == name and isinstance(old, McpBackend) and old.task_holder(caller, original, exposed)
+        )
+        backend = next(holders, None) or self._catalog.backends.get(name)
         if backend is None or not caller.sees(name):
             raise NotFound(INVALID_PARAMS, "There is no task with this id.")
         return backend, original

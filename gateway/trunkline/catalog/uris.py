@@ -66,8 +66,8 @@ class Uris:
             return Located(backends[0], original)
         backend = self._choose(caller, original, backends)
         if backend is None:
-            await catalog.settle(caller, "resources", backends)
-            await catalog.settle(caller, "resourceTemplates", backends)
+            await catalog.settle(caller, "resources", backends, missed=True)
+            await catalog.settle(caller, "resourceTemplates", backends, missed=True)
             bare = [backend for backend in backends if not backend.tag]
             backend = self._choose(caller, original, backends)
             if backend is None and len(bare) == 1:

@@ -112,7 +112,8 @@ class Limits(Section, frozen=True, kw_only=True):
     buffer_megabytes: Amount = 256
     sessions: Count = 10_000
     session_idle: Amount = 3600
-    instances: Count = 128
+    # None leaves it to the kind of server.
+    instances: Count | None = None
     # Seconds that a server may leave a ping unanswered before it is replaced.
     hung_after: Amount = 30
     # Seconds that a question waits for a modern client to come back with the answer.

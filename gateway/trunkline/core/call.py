@@ -60,6 +60,8 @@ class Route(Struct, eq=False):
     # That name in the merged catalog, which roles match at every endpoint.
     merged: str = ""
     raw_definition: Raw | None = None
+    # The definition as the backend gave it, which a server that has just started may no longer give.
+    source: Raw | None = None
     read_only: bool = False
     needs_task: bool = False
     mirrors: Mirrors = {}
@@ -224,6 +226,12 @@ class Backend(ABC):
 
     def end_session(self, session: str) -> None:  # noqa: B027
         """Drop what belongs to a session that has ended."""
+
+    def end_user(self, user: str) -> None:  # noqa: B027
+        """Drop what belongs to a user who has lost their access."""
+
+    def restart(self) -> None:  # noqa: B027
+        """Start afresh for new calls, and let the work that was begun finish."""
 
     def status(self) -> BackendStatus:
         return BackendStatus("ready", instances=1)

@@ -60,6 +60,16 @@ class Freshness(msgspec.Struct, frozen=True):
     public: bool = False
 
 
+class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Why a server did not work, and when."""
+
+    cause: str
+    # In seconds since the epoch.
+    time: float
+    # Its last lines on standard error.
+    output: tuple[str, ...] = ()
+
+
 class BackendStatus(msgspec.Struct, frozen=True):
     """How a backend is doing, over all of its instances."""
 
@@ -67,3 +77,5 @@ class BackendStatus(msgspec.Struct, frozen=True):
     error: str | None = None
     instances: int = 0
     listing: Listing | None = None
+    # Set for as long as the backend has not worked again. `error` outlasts that.
+    failure: Failure | None = None

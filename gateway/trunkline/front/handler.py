@@ -91,8 +91,7 @@ class RequestHandler:
         except RpcError:
             self.gateway.observer.malformed(caller.user, method, params)
             raise
-        if (sole := self.gateway.runtime.sole) and not sole.known.is_set():
-            sole.introduce(client)
+        self.gateway.introduce(client)
         call = Call(method, params, meta, client, context.channel, caller, CallRecord(), message.id)
         if context.headers is not None and method == "tools/call":
             call.mirrored, call.client_mirrors = _mirrored(context.headers), True

@@ -135,8 +135,7 @@ class StdioFront(ClientChannel):
             self._modern.caller, self._quota, self, self._modern.in_flight, session, None
         )
         self._initializing = asyncio.current_task()
-        assert self._handler.gateway.runtime.sole is not None
-        self._handler.gateway.runtime.sole.introduce(session.client)
+        self._handler.gateway.introduce(session.client)
 
     async def stop(self, drain: float) -> None:
         """Give the requests under way `drain` seconds, and see their replies out."""

@@ -11,9 +11,19 @@ from trunkline.catalog.tasks import TaskRoutes, require_extension
 from trunkline.catalog.uris import Uris
 from trunkline.core.call import Call, Handler, Route
 from trunkline.middleware.suspend import SuspendedCalls
-from trunkline.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, NotFound, RpcError, ServerDown
+from trunkline.protocol.errors import (
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    NotFound,
+    RouteOutdated,
+    RpcError,
+    ServerDown,
+)
 from trunkline.protocol.params import refuse_lookalikes, required_text
 from trunkline.protocol.wire import Fields, fields_of, text_of
+
+# Each needs another reload, or another change to the server's list, while the call is on its way.
+_MOST_RESOLUTIONS = 4
 
 
 class Resolver:
@@ -32,13 +42,15 @@ class Resolver:
         self._tasks = tasks
         self._suspended = suspended
         self._build_chain = build_chain
-        self.handlers: dict[str, Handler] = {
+        handlers: dict[str, Handler] = {
             "tools/call": self._by_name,
             "prompts/get": self._by_name,
             "completion/complete": self._by_reference,
             **dict.fromkeys(("resources/read", "resources/directory/read", "skills/get"), self._by_uri),
             **dict.fromkeys(("tasks/get", "tasks/result", "tasks/update", "tasks/cancel"), self._by_task),
         }
+        self.handlers = {method: _resolving_anew(handler) for method, handler in handlers.items()}
+        self.vendor_method = _resolving_anew(self._by_vendor_method)
 
     def _follow(self, call: Call, route: Route, target: str) -> Awaitable[Fields]:
         call.record.server = route.backend.name
@@ -95,9 +107,25 @@ class Resolver:
         backend, original = self._tasks.locate(call.caller, required_text(call.params, "taskId"))
         return self._follow(call, self._catalog.route(backend, call.method), original)
 
-    def vendor_method(self, call: Call) -> Awaitable[Fields]:
+    def _by_vendor_method(self, call: Call) -> Awaitable[Fields]:
         """Resolve a method that the gateway does not know."""
         backend = self._catalog.alone(call.caller, call.method)
         if backend is None:
             raise RpcError(METHOD_NOT_FOUND, f"Method not found: {call.method[:200]}")
         return self._follow(call, self._catalog.route(backend, call.method), "")
+
+
+def _resolving_anew(resolve: Handler) -> Handler:
+    """Take a call that was never sent down its new route, as it came, if its old one turns out outdated."""
+
+    async def handle(call: Call) -> Fields:
+        params, meta, tries = call.params.copy(), call.meta, 1
+        while True:
+            try:
+                return await resolve(call)
+            except RouteOutdated:
+                if tries == _MOST_RESOLUTIONS:
+                    raise
+            call.params, call.meta, call.on_sending, tries = params.copy(), meta, None, tries + 1
+
+    return handle

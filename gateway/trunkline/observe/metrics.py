@@ -52,6 +52,9 @@ class ServerMetrics:
         self.cache_seconds_saved = 0.0
         self.restarts = 0
 
+    def count_restart(self) -> None:
+        self.restarts += 1
+
     def observe(self, outcome: str, seconds: float) -> None:
         self.outcomes[outcome] += 1
         self.buckets[bisect_left(BOUNDS, seconds)] += 1

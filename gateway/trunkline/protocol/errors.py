@@ -70,6 +70,13 @@ class NotDelivered(ServerFailure):
     """A failure after which the request certainly did not run, so it may be sent again."""
 
 
+class RouteOutdated(NotDelivered):
+    """The server, or its definition of what was called, has changed since the call was resolved."""
+
+    def __init__(self) -> None:
+        super().__init__("it kept changing while the call waited for it; try again")
+
+
 class Unsuited(ServerFailure):
     """The server cannot serve this client, though it may serve others."""
 

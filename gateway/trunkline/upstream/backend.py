@@ -1,6 +1,5 @@
 """An MCP server as a backend: each caller's request goes to their instance of it."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 
@@ -9,15 +8,25 @@ import anyio
 from trunkline.config.models import ServerConfig
 from trunkline.core.call import Backend, Call
 from trunkline.core.caller import Caller
-from trunkline.core.listing import BackendStatus, Freshness, Listing
+from trunkline.core.listing import BackendStatus, Freshness, Listing, ServerInfo
 from trunkline.protocol.errors import LimitReached, NotDelivered, SessionRequired
 from trunkline.protocol.wire import Fields
+from trunkline.upstream.instance import Instance
+from trunkline.upstream.lifecycle import State
 from trunkline.upstream.pool import InstancePool
 from trunkline.upstream.resource_watcher import ResourceWatcher
 from trunkline.upstream.runtime import Runtime
 
-# A server is in the best state that any of its instances is in.
-_BEST_FIRST = ("ready", "starting", "backoff", "stopped")
+# The settings that say how a server is launched or reached. An edit of any other restarts nothing.
+_LAUNCH_KEYS = (
+    *("transport", "command", "args", "env", "env_file", "cwd", "inherit_env", "url", "headers", "protocol"),
+    *("bundled", "search_path", "folder", "workspace", "unsupported", "provided"),
+)
+# These decide what a server is told, or whom it serves, only where there are many clients.
+_SHARING_KEYS = ("scope", "roots")
+_TASK_METHODS = frozenset(("tasks/get", "tasks/result", "tasks/update", "tasks/cancel"))
+# A server that works is in the best state that any of its instances is in.
+_BEST_FIRST = (State.READY, State.STARTING, State.STOPPED)
 
 
 class McpBackend(Backend):
@@ -31,34 +40,65 @@ class McpBackend(Backend):
         self.per_session = self.pool.per_session
         self._runtime = runtime
         self._has_users = runtime.has_users
+        self._is_replaced = False
         self._watcher = ResourceWatcher()
 
     def listing(self, caller: Caller) -> Listing | None:
         instance = self.pool.shown_to(caller)
-        return instance.listing if instance else None
+        return instance.listing if instance else self._listing_for_refused(caller)
+
+    def _listing_for_refused(self, caller: Caller) -> Listing | None:
+        """Keep a personal server in the list of a user who gets no instance, if users' tools are alike."""
+        if any(name not in caller.headers for name in self.header_names):
+            return None
+        listings = self.pool.sample_listings()
+        tools = {listing.items.get("tools") for listing in listings}
+        if len(listings) < 2 or len(tools) > 1 or (common := tools.pop()) is None:
+            return None
+        server_info = listings[0].server_info
+        return Listing(ServerInfo(server_info.revision, server_info.capabilities), {"tools": common})
 
     def request(self, call: Call) -> Awaitable[Fields]:
+        if call.method in _TASK_METHODS and (
+            holder := self.task_holder(call.caller, call.target, call.record.name)
+        ):
+            return holder.request(call)
         return self.pool.instance_for(call.caller).request(call)
+
+    def task_holder(self, caller: Caller, original: str, exposed: str) -> Instance | None:
+        """Return the running instance that started a task, though new calls may go to another by now."""
+        for instance in self.pool.working_for(caller):
+            if instance.lifecycle.connection and instance.tasks.issued(original, exposed, caller.user):
+                return instance
+        return None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self.pool.start()
-        try:
-            yield
-        finally:
-            with anyio.CancelScope(shield=True):
-                await self._watcher.close()
-                await self.pool.close()
+        async with self.pool.running():
+            try:
+                yield
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await self._watcher.close()
 
     def reconfigure(self, config: ServerConfig) -> bool:
-        if config != self.config or self._has_users != self._runtime.has_users:
-            return False
-        self.pool.follow_limits()
-        return True
+        noticed = _LAUNCH_KEYS if self._runtime.client_profile.single else (*_LAUNCH_KEYS, *_SHARING_KEYS)
+        self._is_replaced = self._has_users != self._runtime.has_users or any(
+            getattr(config, key) != getattr(self.config, key) for key in noticed
+        )
+        if not self._is_replaced:
+            self._adopt(config)
+            self.pool.reconfigure(config)
+        return not self._is_replaced
 
     async def drained(self) -> None:
-        while any(instance.calls for instance in self.pool.instances()):
-            await asyncio.sleep(0.05)
+        if self._is_replaced:
+            self.pool.hand_over()
+        await self.pool.drained()
+
+    def restart(self) -> None:
+        self.pool.restart()
+        self._runtime.events.results_outdated(self.name)
 
     def expect(self, caller: Caller, kind: str, *, missed: bool = False) -> Awaitable[None] | None:
         if self.pool.is_personal:
@@ -67,16 +107,18 @@ class McpBackend(Backend):
         if (instance := self.pool.shown_to(caller)) is None:
             return None
         instance.lists.recheck(kind, missed=missed)
-        return instance.lists.settled(kind) if instance.lists.is_awaited(kind) else None
+        return instance.lists.settled(kind) if instance.lists.is_awaited(kind, missed=missed) else None
 
     async def await_listing(self, caller: Caller, kind: str) -> None:
         instance = self.pool.shown_to(caller) or self.pool.instance_for(caller)
-        if instance.listing is None or instance.lifecycle.state == "starting":
+        if instance.listing is None or instance.lifecycle.is_starting:
             await instance.lifecycle.ready(instance.timeout)
         if instance.listing is None or kind not in instance.listing.items:
             await instance.lists.read(kind)
             if problem := instance.lists.problems.get(kind):
                 raise NotDelivered(problem)
+        elif not instance.lists.is_confirmed:
+            await instance.lists.read(kind)
 
     def listed(self, caller: Caller, kind: str) -> Freshness:
         if (instance := self.pool.shown_to(caller)) is None:
@@ -87,15 +129,13 @@ class McpBackend(Backend):
 
     def is_up(self, caller: Caller) -> bool:
         instance = self.pool.shown_to(caller)
-        return instance is not None and instance.lifecycle.state == "ready"
+        return instance is not None and instance.lifecycle.state is State.READY
 
     @property
     def is_starting(self) -> bool:
         """Whether a list would wait for its start."""
         template = self.pool.template
-        return bool(
-            template and template.lifecycle.state == "starting" and template.lists.is_awaited("tools")
-        )
+        return bool(template and template.lifecycle.is_starting and template.lists.is_awaited("tools"))
 
     def may_ask(self, caller: Caller) -> bool:
         instance = self.pool.running_for(caller)
@@ -106,17 +146,29 @@ class McpBackend(Backend):
         return self.pool.instance_for(caller).key
 
     async def watch(self, caller: Caller, uri: str, seconds: float) -> None:
-        await self._watcher.follow(self.pool.instance_for(caller), uri, seconds)
+        with suppress(NotDelivered):
+            await self._watcher.follow(self.pool.instance_for(caller), uri, seconds)
 
     def end_session(self, session: str) -> None:
         self.pool.end_session(session)
 
+    def end_user(self, user: str) -> None:
+        self.pool.end_user(user)
+
     def status(self) -> BackendStatus:
-        instances = list(self.pool.instances())
-        states = [instance.lifecycle.state for instance in instances]
+        instances, failure = list(self.pool.instances()), self.pool.health()
+        states = [
+            State.STARTING if each.lifecycle.is_starting else each.lifecycle.state for each in instances
+        ]
+        state: str = next((state for state in _BEST_FIRST if state in states), State.STOPPED)
+        if failure:
+            state = State.BACKOFF if State.BACKOFF in states else "failing"
+        failures = filter(None, (each.lifecycle.last_failure for each in instances))
+        last = failure or max(failures, key=lambda each: each.time, default=None)
         return BackendStatus(
-            min(states, key=_BEST_FIRST.index, default="stopped"),
-            next(filter(None, (each.lifecycle.last_error for each in instances)), None),
-            sum(state in ("ready", "starting") for state in states),
+            str(state),
+            "\n".join([last.cause, *last.output]) if last else None,
+            sum(state in (State.READY, State.STARTING) for state in states),
             next((instance.listing for instance in instances if instance.listing), None),
+            failure,
         )

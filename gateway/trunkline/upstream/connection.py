@@ -1,6 +1,7 @@
 """One live conversation with a server: the gateway's ids, the requests that wait, their deadlines."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
@@ -9,6 +10,7 @@ from typing import Any, Protocol
 from msgspec import Raw, Struct
 
 from trunkline.core.call import Call, Client
+from trunkline.core.listing import Failure
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol import envelope
 from trunkline.protocol.envelope import Message, Unreadable
@@ -83,6 +85,8 @@ class Connection:
         self.replies_heard = 0
         # By id, the calls that were abandoned: whose each is, and until when it may be running.
         self._abandoned: BoundedDict[Any, tuple[Client, float]] = BoundedDict(_MOST_LINGERING)
+        # Why the latest call or list got no answer, until there is a reply again.
+        self.failure: Failure | None = None
         # An HTTP transport marks a call as sent itself, once it has a connection to write it to.
         self.is_remote = False
         # Until when the server's notices may have gone unheard, because its stream was closed.
@@ -189,7 +193,9 @@ class Connection:
         return ""
 
     def _take(self, message: Message, origin: Pending | None) -> None:
-        self.replies_heard += message.method is None
+        if message.method is None:
+            self.replies_heard += 1
+            self.failure = None
         if message.method == "notifications/progress" and self._progress(message.params or {}):
             pass
         elif message.method is not None:
@@ -253,6 +259,8 @@ class Connection:
     def fail(self, request: Pending, failure: ServerFailure | RpcError) -> None:
         self.pending.pop(request.id, None)
         if not request.reply.done():
+            if isinstance(failure, ServerFailure) and (request.call or request.method.endswith("/list")):
+                self.failure = Failure(redact(str(failure), self.secrets), time.time())
             request.reply.set_exception(failure)
             # Whoever sent it may have stopped caring; asyncio need not warn about that.
             request.reply.exception()

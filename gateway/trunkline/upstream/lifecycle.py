@@ -1,28 +1,73 @@
-"""Keeps one instance running: starts it, restarts it after a crash, and stops it when it is idle."""
+"""The actor that keeps one instance running: starts it, restarts it after a crash, stops it when idle.
+
+Each state has one activity, which ends by putting an event in the mailbox. The outside puts events there
+too. The actor takes the first one for which `TRANSITIONS` has a row, cancels the activity, and enters the
+next state. Any other event has been overtaken, and is dropped. Calls never pass through here: they read
+`connection`, and wait in `ready` only when there is none.
+"""
 
 import asyncio
 import random
+import time
 from contextlib import suppress
-from time import monotonic
-from typing import TYPE_CHECKING, Any, Literal
+from enum import Enum, StrEnum, auto
+from typing import Any, Protocol
+
+import anyio
+from anyio.abc import TaskGroup
 
 from trunkline.config.errors import ConfigError
+from trunkline.core.listing import Failure
 from trunkline.observe.log import logger, redact
-from trunkline.protocol.errors import NotDelivered, ServerFailure
+from trunkline.protocol.errors import NotDelivered, RouteOutdated, ServerFailure
 from trunkline.upstream.connection import Connection
-from trunkline.upstream.health import end_when_hung
 from trunkline.upstream.server_run import ServerRun
-from trunkline.util.tasks import BackgroundTasks, wait_for_all
+from trunkline.util import clock
+from trunkline.util.tasks import cancel_once, wait_for_all
 
-if TYPE_CHECKING:
-    from trunkline.upstream.instance import Instance
 
-State = Literal["stopped", "starting", "ready", "backoff"]
+class State(StrEnum):
+    """Where an instance is in its life."""
 
-# Long enough for `npx` or `uvx` to download a server.
-_START_LIMIT = 120.0
-# A start that takes longer is logged, since lists have stopped waiting for it by then.
-_SLOW_START = 8.0
+    STOPPED = auto()
+    STARTING = auto()
+    READY = auto()
+    STOPPING = auto()
+    BACKOFF = auto()
+    CLOSED = auto()
+
+
+class Event(Enum):
+    """What has happened to an instance."""
+
+    NEEDED = auto()
+    GREETED = auto()
+    FAILED = auto()
+    IDLE = auto()
+    GONE = auto()
+    GONE_AFTER_FAILURE = auto()
+    GONE_AFTER_FAILURES = auto()
+    WAITED = auto()
+    DISMISSED = auto()
+
+
+TRANSITIONS: dict[tuple[State, Event], State] = {
+    (State.STOPPED, Event.NEEDED): State.STARTING,
+    (State.STARTING, Event.GREETED): State.READY,
+    (State.STARTING, Event.FAILED): State.STOPPING,
+    (State.READY, Event.FAILED): State.STOPPING,
+    (State.READY, Event.IDLE): State.STOPPING,
+    (State.STOPPING, Event.GONE): State.STOPPED,
+    (State.STOPPING, Event.GONE_AFTER_FAILURE): State.STARTING,
+    (State.STOPPING, Event.GONE_AFTER_FAILURES): State.BACKOFF,
+    (State.BACKOFF, Event.WAITED): State.STARTING,
+    (State.BACKOFF, Event.NEEDED): State.STARTING,
+    (State.BACKOFF, Event.IDLE): State.STOPPED,
+    **{(state, Event.DISMISSED): State.CLOSED for state in State if state is not State.CLOSED},
+}
+
+# An event that waits in the mailbox is not put there again, so this size is never exceeded.
+_MAILBOX_SIZE = len(Event)
 # A run this long wipes the record of earlier crashes.
 _STABLE = 10.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
@@ -30,51 +75,109 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 _REMOTE_PAUSE = 0.1
 # How long the requests of a session that the server has forgotten get to find that out.
 _FAREWELL = 5.0
+_STOPPED = "it has been stopped"
+
+
+class Supervised(Protocol):
+    """What the actor needs of its instance."""
+
+    async def new_run(self) -> ServerRun:
+        """Raises `ConfigError`."""
+
+    async def attach(self, run: ServerRun) -> None:
+        """Start the run and greet the server. Raises `ServerFailure`."""
+
+    async def look_after(self, run: ServerRun) -> None:
+        """Do what is to be done for as long as the server is ready."""
+
+    async def detach(self) -> None: ...
+
+    def excuse_failure(self, run: ServerRun) -> bool:
+        """Tell whether a failed start was the gateway's own doing, which the next will avoid."""
+
+    async def record_failure(self) -> None: ...
+
+    def stop_holding_lists(self) -> None: ...
+
+    def is_needed(self) -> bool: ...
+
+    def idle_in(self) -> float | None:
+        """Return the seconds until the server may be stopped, or None if it is to run on."""
 
 
 class Lifecycle:
-    """stopped → starting → ready → starting (first crash) or backoff (later ones) or stopped (idle)."""
+    """One instance's state, and the only task that changes it."""
 
-    def __init__(self, instance: "Instance") -> None:
-        self.state: State = "stopped"
+    def __init__(self, name: str, *, is_remote: bool, failure: Failure | None = None) -> None:
+        self.state = State.STOPPED
         self.connection: Connection | None = None
-        self.error: str | None = None
-        # For the operator: it outlasts a restart, and holds the server's last output.
-        self.last_error: str | None = None
-        self.start_seconds: float | None = None
         self.run: ServerRun | None = None
-        self._instance = instance
+        # Why the latest run failed, until another is ready.
+        self.failure = failure
+        # For the operator: it outlasts a restart, and holds the server's last output.
+        self.last_failure = failure
+        self.start_seconds: float | None = None
+        self.closed = asyncio.Event()
+        self._name = name
+        self._is_remote = is_remote
+        self._outbox, self._mailbox = anyio.create_memory_object_stream[Event](_MAILBOX_SIZE)
+        self._posted: set[Event] = set()
+        self._taken = Event.DISMISSED
+        self._changed = asyncio.Event()
+        self._idle_changed: asyncio.Future[None] | None = None
         self._crashes = 0
-        self._tasks = BackgroundTasks()
-        self._changed = asyncio.Event()
-        self._wanted = asyncio.Event()
-        self._closed = False
+        self._has_reported = False
+        self._entered = clock.now()
+        self._reason: str | None = None
+        self._is_dismissed = self._has_successor = False
 
-    def _enter(self, state: State) -> None:
-        self.state = state
-        self._changed.set()
-        self._changed = asyncio.Event()
+    # For the outside
+
+    @property
+    def error(self) -> str | None:
+        return self.failure.cause if self.failure else None
+
+    @property
+    def is_starting(self) -> bool:
+        return self.state is State.STARTING or Event.NEEDED in self._posted
 
     def start(self) -> None:
-        if self.state == "stopped" and not self._closed:
-            self._enter("starting")
-            self._tasks.start(self._run())
+        if self.state is State.STOPPED:
+            self._post(Event.NEEDED)
+
+    def dismiss(self) -> None:
+        """End the server for good. `closed` tells when it is gone."""
+        self._is_dismissed = True
+        self._post(Event.DISMISSED)
+
+    def hand_over(self) -> None:
+        """Send the calls that wait for a start, now or later, to the instance that has taken over."""
+        self._has_successor = True
+        self._wake()
+
+    def reconsider_idle(self) -> None:
+        if self._idle_changed and not self._idle_changed.done():
+            self._idle_changed.set_result(None)
 
     async def ready(self, timeout: float | None) -> Connection:
         """Start the server if need be, and wait for it. Raises `NotDelivered`."""
-        may_hurry = self._instance.config.command is None
+        may_hurry = self._is_remote
         try:
-            async with asyncio.timeout(timeout):
+            async with clock.timeout(timeout):
                 while self.connection is None or self.connection.ended.done():
-                    if self._closed:
-                        raise NotDelivered("it has been stopped")
-                    if self.state == "backoff":
+                    if self._has_successor:
+                        raise RouteOutdated
+                    if self._is_dismissed:
+                        raise NotDelivered(_STOPPED)
+                    if self.state is State.BACKOFF and not self.is_starting:
                         if not may_hurry:
                             raise NotDelivered(self.error)
-                        may_hurry = False
-                        self._wanted.set()
-                    elif self.state == "starting":
-                        may_hurry = False
+                        if (early := self._entered + _REMOTE_PAUSE - clock.now()) > 0:
+                            with suppress(TimeoutError):
+                                await asyncio.wait_for(self._changed.wait(), early)
+                            continue
+                        self._post(Event.NEEDED)
+                    may_hurry = may_hurry and not self.is_starting
                     self.start()
                     await self._changed.wait()
         except TimeoutError:
@@ -82,47 +185,13 @@ class Lifecycle:
         return self.connection
 
     async def settled(self) -> None:
-        """Wait until the server has either listed everything or failed."""
-        while True:
-            if self.state == "ready":
-                await self._instance.lists.complete()
-            if self.state != "starting" and not (self.connection and self.connection.ended.done()):
-                return
+        """Wait until the server is ready, has stopped, or keeps failing."""
+        while (
+            self.is_starting
+            or self.state is State.STOPPING
+            or (self.state is State.READY and (self.connection is None or self.connection.ended.done()))
+        ):
             await self._changed.wait()
-
-    async def _run(self) -> None:
-        instance = self._instance
-        while (reason := await self._live()) is not None:
-            self._report(reason)
-            self._crashes += 1
-            instance.runtime.metrics.server(instance.config.name).restarts += 1
-            if self._crashes > 1:
-                self._enter("backoff")
-                instance.lists.give_up()
-                await self._pause()
-                if instance.on_demand and not instance.is_needed():
-                    break
-            self._enter("starting")
-        instance.lists.give_up()
-        self._enter("stopped")
-
-    async def _pause(self) -> None:
-        self._wanted.clear()
-        pause = min(_FIRST_PAUSE * 2 ** min(self._crashes - 2, 10), _LONGEST_PAUSE) * random.uniform(
-            0.75, 1.25
-        )
-        await asyncio.sleep(_REMOTE_PAUSE)
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._wanted.wait(), pause)
-
-    def _report(self, reason: str) -> None:
-        if reason != self.error:
-            self._warn(reason)
-        self.error, self.last_error = reason, "\n".join([reason, *self.stderr()])
-
-    def _warn(self, text: str) -> None:
-        tail = "".join(f" | {line}" for line in self.stderr())
-        logger.warning("%s: %s%s", self._instance.config.name, text, tail and f"; last output:{tail}")
 
     def stderr(self) -> list[str]:
         if self.run is None or self.run.child is None:
@@ -131,84 +200,137 @@ class Lifecycle:
         junk = self.run.connection.last_junk
         return self.run.child.last_lines() or ([junk] if junk else [])
 
-    async def _live(self) -> str | None:
-        """Run the server once. Return why it failed, or None if it is no longer needed."""
-        instance = self._instance
+    def warn(self, text: str) -> None:
+        tail = "".join(f" | {line}" for line in self.stderr())
+        logger.warning("%s: %s%s", self._name, text, tail and f"; last output:{tail}")
+
+    # The actor
+
+    async def live(self, instance: Supervised) -> None:
+        """Run until dismissed. The instance is a parameter, so that nothing here holds it afterwards."""
         try:
-            run = self.run = ServerRun(
-                instance.config, instance.owner, instance.runtime, instance.inbox, instance.login
-            )
-        except ConfigError as error:
-            return str(error)
-        connection, watchers, reason = run.connection, BackgroundTasks(), None
+            async with anyio.create_task_group() as farewells:
+                while self.state is not State.CLOSED:
+                    async with anyio.create_task_group() as activity:
+                        activity.start_soon(self._act, instance, farewells)
+                        following = await self._next_state()
+                        activity.cancel_scope.cancel()
+                    self._enter(following)
+                farewells.cancel_scope.cancel()
+        finally:
+            self._is_dismissed, self.connection = True, None
+            self._enter(State.CLOSED)
+            self._outbox.close()
+            self._mailbox.close()
+            instance.stop_holding_lists()
+            with anyio.CancelScope(shield=True):
+                if self.run:
+                    await asyncio.gather(self.run.close(_STOPPED), instance.detach())
+            self.run = None
+            self.closed.set()
+
+    def _post(self, event: Event) -> None:
+        if event not in self._posted and self.state is not State.CLOSED:
+            self._posted.add(event)
+            self._outbox.send_nowait(event)
+
+    async def _next_state(self) -> State:
+        while (self.state, event := await self._mailbox.receive()) not in TRANSITIONS:
+            self._posted.discard(event)
+            self._wake()
+        self._taken = event
+        return TRANSITIONS[self.state, event]
+
+    def _enter(self, state: State) -> None:
+        self._posted.discard(self._taken)
+        self.state, self._entered = state, clock.now()
+        self.connection = self.run.connection if self.run and state is State.READY else None
+        self._wake()
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def _act(self, instance: Supervised, farewells: TaskGroup) -> None:
+        match self.state:
+            case State.STOPPED:
+                instance.stop_holding_lists()
+            case State.STARTING | State.READY:
+                self._post(await self._guarded(instance))
+            case State.STOPPING:
+                self._post(await self._stop(instance, farewells))
+            case State.BACKOFF:
+                self._post(await self._back_off(instance))
+
+    async def _guarded(self, instance: Supervised) -> Event:
+        """A task that dies here takes its run down, and leaves the gateway's other servers alone."""
         try:
-            await self._open(run)
-            began = monotonic()
-            watchers.start(end_when_hung(connection, instance.runtime, is_child=run.child is not None))
-            if await self._serve(connection, watchers.start(self._save_lists())):
-                reason = connection.ended.result()
-            if reason is None or monotonic() - began > _STABLE:
-                self._crashes = 0
-        except ServerFailure as failure:
-            reason = redact(str(failure), connection.secrets)
-            if not connection.revision and instance.fall_back_on_initialize():
-                self._crashes -= 1
+            return await (self._start if self.state is State.STARTING else self._serve)(instance)
         except Exception as error:
-            logger.exception("%s: internal error; please report it", instance.config.name)
-            reason = f"the gateway hit an internal error ({type(error).__name__})"
-        finally:
-            self.connection = None
-            watchers.cancel()
-            instance.runtime.closing_tasks.start(_wind_down(run, reason))
-            await instance.detach()
-        if run.child:
-            # Its successor may need the same port or lock file.
-            await run.closed.wait()
-        return reason
+            logger.exception("%s: internal error; please report it", self._name)
+            return self._failed(f"the gateway hit an internal error ({type(error).__name__})")
 
-    async def _open(self, run: ServerRun) -> None:
-        instance, began = self._instance, monotonic()
-        await run.start()
-        await instance.await_client()
-        limit = max(_START_LIMIT, instance.config.timeout or 0)
-        slow = asyncio.get_running_loop().call_later(
-            min(_SLOW_START, instance.timeout or _SLOW_START),
-            self._warn,
-            "it has not answered since it was started",
-        )
+    def _failed(self, reason: str) -> Event:
+        self._reason = reason
+        return Event.FAILED
+
+    async def _start(self, instance: Supervised) -> Event:
+        self.run = self._reason = None
         try:
-            async with asyncio.timeout(limit):
-                await instance.attach(run)
-        except TimeoutError:
-            raise ServerFailure(f"it did not answer within {limit:g} s of starting") from None
-        finally:
-            slow.cancel()
-        self.connection, self.error, self.start_seconds = run.connection, None, monotonic() - began
-        logger.info("%s: ready (protocol %s)", instance.config.name, run.connection.revision)
-        self._enter("ready")
+            run = self.run = await instance.new_run()
+        except ConfigError as error:
+            return self._failed(str(error))
+        try:
+            await cancel_once(instance.attach(run))
+        except ServerFailure as failure:
+            self._crashes -= instance.excuse_failure(run)
+            return self._failed(redact(str(failure), run.connection.secrets))
+        self.failure, self.start_seconds = None, clock.now() - self._entered
+        self._has_reported = False
+        logger.info("%s: ready (protocol %s)", self._name, run.connection.revision)
+        return Event.GREETED
 
-    async def _save_lists(self) -> None:
-        await self._instance.lists.complete()
-        await self._instance.save_snapshot()
+    async def _serve(self, instance: Supervised) -> Event:
+        assert self.run is not None
+        ended = self.run.connection.ended
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(instance.look_after, self.run)
+            while not ended.done() and ((left := instance.idle_in()) is None or left > 0):
+                self._idle_changed = asyncio.get_running_loop().create_future()
+                either: list[asyncio.Future[Any]] = [ended, self._idle_changed]
+                with suppress(TimeoutError):
+                    async with clock.timeout(left):
+                        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+            # No call may slip in between this decision and the transition.
+            self.connection, reason = None, ended.result() if ended.done() else None
+            tasks.cancel_scope.cancel()
+        if reason is None or clock.now() - self._entered > _STABLE:
+            self._crashes = 0
+        return Event.IDLE if reason is None else self._failed(reason)
 
-    async def _serve(self, connection: Connection, saving: asyncio.Future[Any]) -> bool:
-        """Wait until the connection ends (True) or the instance has been idle for long enough (False)."""
-        instance = self._instance
-        await asyncio.wait([saving, connection.ended], return_when=asyncio.FIRST_COMPLETED)
-        while not connection.ended.done():
-            left = instance.idle_in()
-            if left is not None and left <= 0:
-                return False
-            await wait_for_all([connection.ended], left)
-        return True
+    async def _stop(self, instance: Supervised, farewells: TaskGroup) -> Event:
+        run, reason = self.run, self._reason
+        if run:
+            farewells.start_soon(_wind_down, run, reason)
+            await cancel_once(instance.detach())
+            if run.child:
+                # Its successor may need the same port or lock file.
+                await run.closed.wait()
+        if reason is None:
+            return Event.GONE
+        if reason != self.error or not self._has_reported:
+            self.warn(reason)
+        self._has_reported = True
+        self._crashes += 1
+        self.failure = self.last_failure = Failure(reason, time.time(), tuple(self.stderr()))
+        await instance.record_failure()
+        return Event.GONE_AFTER_FAILURES if self._crashes > 1 else Event.GONE_AFTER_FAILURE
 
-    async def close(self) -> None:
-        self._closed = True
-        await self._tasks.close()
-        self._instance.lists.give_up()
-        self._enter("stopped")
-        if self.run:
-            await self.run.closed.wait()
+    async def _back_off(self, instance: Supervised) -> Event:
+        instance.stop_holding_lists()
+        pause = min(_FIRST_PAUSE * 2 ** min(self._crashes - 2, 10), _LONGEST_PAUSE)
+        await clock.sleep(pause * random.uniform(0.75, 1.25))
+        return Event.WAITED if instance.is_needed() else Event.IDLE
 
 
 async def _wind_down(run: ServerRun, reason: str | None) -> None:
@@ -218,4 +340,5 @@ async def _wind_down(run: ServerRun, reason: str | None) -> None:
                 [each.reply for each in run.connection.pending.values() if each.call], _FAREWELL
             )
     finally:
-        await run.close(reason or "it has been stopped")
+        with anyio.CancelScope(shield=True):
+            await run.close(reason or _STOPPED)

@@ -1,15 +1,18 @@
 """Keeps one instance's listing current, and says how long a client's list should wait for it."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable
 from time import monotonic
+from weakref import WeakValueDictionary
 
 from msgspec import Raw
 
 from trunkline.config.models import ServerConfig
+from trunkline.core.call import Route
 from trunkline.core.listing import KINDS, Items, Listing, ServerInfo
 from trunkline.observe.log import logger, redact
-from trunkline.protocol.errors import METHOD_NOT_FOUND, NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.errors import METHOD_NOT_FOUND, NotDelivered, RouteOutdated, RpcError, ServerFailure
 from trunkline.protocol.wire import Fields, items_of, text_of, value_of
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.pages import walk
@@ -21,13 +24,31 @@ _AFTER_NOTICE = 2.0
 _ON_SPEC = 0.25
 # A server that announces no changes is asked again no sooner than this.
 _RECHECK = 1.0
+_KIND_CALLED = {"tools/call": "tools", "prompts/get": "prompts"}
+
+# Equal lists are one object, so that whatever is built from a list is built once for all who have it.
+_lists: WeakValueDictionary[bytes, Items] = WeakValueDictionary()
+
+
+def _shared(raws: list[Raw]) -> Items:
+    return _lists.setdefault(hashlib.sha256(b",".join(raws)).digest(), Items(raws))
 
 
 class ListSync:
     def __init__(
-        self, config: ServerConfig, on_change: Callable[[], None], announce: Callable[[str], None]
+        self,
+        config: ServerConfig,
+        snapshot: Listing | None,
+        on_change: Callable[[], None],
+        announce: Callable[[str], None],
     ) -> None:
-        self.listing: Listing | None = None
+        self.listing = snapshot and Listing(
+            snapshot.server_info, {kind: _shared(items.raws) for kind, items in snapshot.items.items()}
+        )
+        # Whether the running server has been asked for its tools and prompts, so that calls need no check.
+        self.is_confirmed = False
+        self._unconfirmed = set(KINDS)
+        self._has_snapshot = snapshot is not None
         # What could not be listed, and why.
         self.problems: dict[str, str] = {}
         # The server's own caching hints.
@@ -48,6 +69,23 @@ class ListSync:
         # Kinds that some client was shown as they stand, and so must be told about.
         self._shown: set[str] = set()
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether every kind has been listed, by this run or an earlier one."""
+        return self._has_snapshot or len(self._read_at) == len(KINDS)
+
+    def reconfigure(self, config: ServerConfig) -> None:
+        self._timeout = config.timeout or _PAGE_TIMEOUT
+
+    def inherit(self, other: "ListSync") -> None:
+        """Show another instance's listing until this one's is known, and tell of any difference."""
+        if other.listing is not None and other.is_whole:
+            self.listing, self._has_snapshot = other.listing, True
+        self._shown |= other._shown
+
+    def close(self) -> None:
+        self.listing = None
+
     def expect(self, seconds: float) -> None:
         """The server is starting: have lists wait for it."""
         for kind in KINDS:
@@ -67,11 +105,14 @@ class ListSync:
         for kind in KINDS:
             self._release(kind)
 
-    def is_awaited(self, kind: str) -> bool:
+    def is_awaited(self, kind: str, *, missed: bool = False) -> bool:
+        """A snapshot is listed at once. Only a caller who has `missed` a name in it waits for the server."""
+        if self._has_snapshot and kind in self._unconfirmed and not missed:
+            return False
         return kind in self._awaited and self._awaited[kind][1] > monotonic()
 
     async def settled(self, kind: str) -> None:
-        while self.is_awaited(kind):
+        while self.is_awaited(kind, missed=True):
             future, deadline = self._awaited[kind]
             await wait_for_all([future], deadline - monotonic())
 
@@ -84,8 +125,24 @@ class ListSync:
             self._read_again(kind)
         if reading := self._reading.get(kind):
             await wait_for_all([reading], self._timeout)
-            if not reading.done():
+            if not reading.done() and (anew or kind in self._unconfirmed):
                 raise NotDelivered(f"it timed out after {self._timeout:g} s (`timeout`) listing its {kind}")
+
+    async def confirm(self, route: Route | None) -> None:
+        """Wait for a server's first list. Raises `RouteOutdated` if the route has another definition."""
+        if route is None or route.source is None or (kind := _KIND_CALLED.get(route.method)) is None:
+            return
+        if kind in self._unconfirmed:
+            await self.read(kind)
+        items = self.listing.items.get(kind) if self.listing else None
+        if kind not in self._unconfirmed and (items is None or route.source not in items.raws):
+            raise RouteOutdated
+
+    def read_with(self, meta: Fields) -> None:
+        """Read every list again, for a client that has declared other capabilities."""
+        self._meta = meta
+        for kind in KINDS:
+            self._read_again(kind)
 
     async def complete(self) -> None:
         await self._readers.join()
@@ -100,12 +157,12 @@ class ListSync:
             self._shown.update(KINDS)
         if self.listing is None or self.listing.server_info != server_info:
             self.listing = Listing(server_info, self.listing.items if self.listing else {})
-        self._on_change()
         for kind in KINDS:
             self._read_again(kind)
 
     async def detach(self) -> None:
-        self._connection = None
+        self._connection, self.is_confirmed = None, False
+        self._unconfirmed = set(KINDS)
         await self._readers.close()
         self._reading.clear()
         self._outdated.clear()
@@ -153,6 +210,8 @@ class ListSync:
                     return
                 self.problems[kind] = redact(f"{KINDS[kind][0]} failed: {error}", connection.secrets)
                 logger.warning("%s: %s", self._name, self.problems[kind])
+            self._unconfirmed.discard(kind)
+            self.is_confirmed = self._unconfirmed.isdisjoint(_KIND_CALLED.values())
             if kind in self._outdated:
                 # A server that announces changes without pause must not be read without pause.
                 await asyncio.sleep(0.02)
@@ -194,7 +253,7 @@ class ListSync:
         before = self.listing.items.get(kind)
         if raws == (before.raws if before else []):
             return
-        self.listing = Listing(self.listing.server_info, {**self.listing.items, kind: Items(raws)})
+        self.listing = Listing(self.listing.server_info, {**self.listing.items, kind: _shared(raws)})
         self._on_change()
         if kind in self._shown:
             self._shown.discard(kind)

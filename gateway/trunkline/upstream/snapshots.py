@@ -1,6 +1,7 @@
 """Snapshots: a server's listing on disk, so that it can be listed before it has started."""
 
 import hashlib
+import itertools
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -8,13 +9,16 @@ from typing import Literal
 import msgspec
 
 from trunkline.config.places import state_dir
-from trunkline.core.listing import Listing
+from trunkline.core.listing import Failure, Listing
 from trunkline.observe.log import logger
 from trunkline.protocol.wire import decode, encode
 from trunkline.util.files import write_atomically
 
 # Every edit of a config, and every new value of a caller's header, leaves a snapshot behind.
 _MOST_SNAPSHOTS = 2000
+# Users may arrive by the hundred, so their folder is scanned only once in so many writes.
+_SCAN_EVERY = 100
+_personal_writes = itertools.count()
 
 
 class Snapshot(msgspec.Struct):
@@ -23,29 +27,36 @@ class Snapshot(msgspec.Struct):
     listing: Listing | None = None
     # It did not survive a `server/discover`.
     initialize_first: bool = False
+    # Why its latest run failed, until one works.
+    failure: Failure | None = None
 
 
 _snapshot = msgspec.json.Decoder(Snapshot)
 
 
-def _path(key: str) -> Path:
-    return state_dir() / "snapshots" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
+def _path(key: str, personal: bool) -> Path:
+    # Apart, so that many users' snapshots never push out those that serve everyone.
+    folder = "personal-snapshots" if personal else "snapshots"
+    return state_dir() / folder / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.json"
 
 
-def load_snapshot(key: str) -> Snapshot | None:
+def load_snapshot(key: str, *, personal: bool = False) -> Snapshot | None:
     """A snapshot is only a copy, so a damaged one counts as none."""
     with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
-        return decode(_snapshot, _path(key).read_bytes())
-    return None
+        return decode(_snapshot, _path(key, personal).read_bytes())
+    return load_snapshot(key) if personal else None
 
 
-def save_snapshot(key: str, snapshot: Snapshot) -> None:
+def save_snapshot(key: str, snapshot: Snapshot, *, personal: bool = False) -> None:
+    path = _path(key, personal)
     try:
-        write_atomically(_path(key), encode(snapshot))
+        write_atomically(path, encode(snapshot))
     except OSError as error:
         logger.warning("Cannot save a snapshot: %s. Set TRUNKLINE_HOME to a writable folder.", error)
+    if personal and next(_personal_writes) % _SCAN_EVERY:
+        return
     # Another gateway may be removing the same files.
     with suppress(OSError):
-        if len(files := list(_path(key).parent.iterdir())) > _MOST_SNAPSHOTS:
+        if len(files := list(path.parent.iterdir())) > _MOST_SNAPSHOTS:
             for file in sorted(files, key=lambda file: file.stat().st_mtime)[: -_MOST_SNAPSHOTS * 9 // 10]:
                 file.unlink()

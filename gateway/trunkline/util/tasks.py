@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Coroutine, Iterable
 from contextlib import suppress
 from typing import Any, TypeVar
 
+import anyio
+
 from trunkline.util import clock
 
 logger = logging.getLogger("trunkline")
@@ -53,6 +55,20 @@ async def first_of(*waits: Awaitable[Any]) -> None:
     await wait_for_all(futures)
     for future in done:
         future.result()
+
+
+async def cancel_once(work: Coroutine[Any, Any, T]) -> T:
+    """Run work whose cleanup awaits. An anyio scope would cancel each of those awaits again."""
+    task = asyncio.ensure_future(work)
+    try:
+        await wait_for_all([task])
+    finally:
+        if task.cancel():
+            with anyio.CancelScope(shield=True):
+                await wait_for_all([task])
+            if not task.cancelled():
+                task.exception()
+    return task.result()
 
 
 async def wait_for_all(futures: Iterable[asyncio.Future[Any]], timeout: float | None = None) -> None:

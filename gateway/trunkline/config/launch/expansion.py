@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch.caller_values import Place, as_data
@@ -20,6 +21,8 @@ class Expansion:
         self._server, self._user, self._headers, self._port = server, user, headers, port
         self.problems: list[str] = []
         self.values: list[str] = []
+        # The files that values were read from.
+        self.files: list[Path] = []
         self.env: dict[str, str] = {}
         if server.env_file:
             self._read_env_file(server.env_file)
@@ -45,6 +48,7 @@ class Expansion:
         )
         if self.problems:
             return
+        self.files.append(path)
         try:
             self.env = read_env_file(path)
         except ConfigError as error:
@@ -66,6 +70,8 @@ class Expansion:
             return self._from_caller(reference, place, template)
         if (reference.kind, reference.name) == ("env", "PORT") and server.command and server.url:
             return str(self._port or 0)
+        if reference.kind == "file":
+            self.files.append(Path(server.folder, os.path.expanduser(reference.name)))
         # Only what the operator wrote: a caller's value must not reach another place unchecked.
         own = {name: value for name, value in self.env.items() if not names_caller(server.env.get(name, ""))}
         value = look_up(reference, server.folder, server.workspace, own)

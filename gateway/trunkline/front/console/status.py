@@ -55,6 +55,7 @@ class Status:
                     "state": server.state,
                     "revision": server.revision,
                     "error": server.error,
+                    "failedAt": server.failed_at,
                     "instances": server.instances,
                     "tools": len(server.tools),
                     **_counts(metrics.server(server.name)),

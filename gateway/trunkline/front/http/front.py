@@ -167,6 +167,8 @@ class HttpFront:
             # Otherwise a withdrawn signing key would let in the first caller after a quiet night.
             self._authenticator.recheck()
             self._announce_to(self._authenticator.take_changed_users())
+            for user in self._authenticator.take_revoked_users():
+                self._gateway.end_user(user)
             now = clock.now()
             for connection in list(self._connections):
                 connection.sweep(now)

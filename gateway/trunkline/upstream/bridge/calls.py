@@ -1,7 +1,5 @@
 """The calls that are in flight at one instance."""
 
-from time import monotonic
-
 from trunkline.core.call import Call, Client
 from trunkline.upstream.bridge.attribution import CallState
 from trunkline.util import clock
@@ -12,10 +10,10 @@ class CallsInFlight:
 
     def __init__(self) -> None:
         self.states: dict[Call, CallState] = {}
-        self.last_used = monotonic()
+        self.last_used = clock.now()
         # The client that has made every call so far, if there is such a one.
         self.only_client: Client | None = None
-        self._is_unused = True
+        self.is_unused = True
         self.open_questions = 0
         self._has_written = False
 
@@ -24,8 +22,8 @@ class CallsInFlight:
 
     def begin(self, call: Call) -> CallState:
         call.record.asked |= self.open_questions > 0
-        if self._is_unused:
-            self.only_client, self._is_unused = call.client, False
+        if self.is_unused:
+            self.only_client, self.is_unused = call.client, False
         elif self.only_client and self.only_client.identity != call.client.identity:
             self.only_client = None
         state = self.states[call] = CallState()
@@ -35,7 +33,7 @@ class CallsInFlight:
         del self.states[call]
         if call.on_sending is not None:
             self._has_written = True
-        self.last_used = monotonic()
+        self.last_used = clock.now()
 
     def forget_writes(self) -> bool:
         """Tell whether a write has come since this was last asked."""

@@ -13,8 +13,11 @@ class Elicitations:
 
     def __init__(self, tag: str) -> None:
         # Two servers may well choose the same id.
-        self._start = f"{tag}+" if tag else ""
+        self.retag(tag)
         self._visitors: BoundedDict[str, Client] = BoundedDict(_REMEMBERED)
+
+    def retag(self, tag: str) -> None:
+        self._start = f"{tag}+" if tag else ""
 
     def expose(self, params: Fields, client: Client) -> Fields:
         """Return a question as the client is to see it, and remember them for the notice of its end."""

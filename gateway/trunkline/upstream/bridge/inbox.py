@@ -73,9 +73,9 @@ class Inbox:
         self._lists = lists
         self._subscriptions = subscriptions
         self._is_common = runtime.has_users and config.scope == "shared"
-        self.shares_roots = runtime.sole is not None or bool(config.roots)
+        self.shares_roots = runtime.client_profile.single or bool(config.roots)
         # None where no question needs it: there is one client, or no question is ever relayed unlinked.
-        has_several = runtime.sole is None and config.scope != "session" and not self._is_common
+        has_several = not runtime.client_profile.single and config.scope != "session" and not self._is_common
         self.turns = QuestionTurns(calls, self._withdraw) if has_several else None
         self._unprompted_until = -math.inf
         self._relays = BackgroundTasks()
@@ -170,8 +170,8 @@ class Inbox:
 
     def _default_client(self) -> Client | None:
         """Return the client that gets what the server says outside any call."""
-        if sole := self._runtime.sole:
-            return sole.client if sole.known.is_set() else None
+        if self._runtime.client_profile.single:
+            return self._runtime.client_profile.client
         return None if self._is_common else self._calls.only_client
 
     def check_roots(self) -> None:
@@ -188,8 +188,8 @@ class Inbox:
         self._calls.mark_asked()
         certain = origin is not None and origin.call is not None
         if method not in CAPABILITY_FOR:
-            sole = self._default_client() if self._runtime.sole else None
-            if sole is None or sole.modern:
+            single = self._runtime.client_profile.client
+            if single is None or single.modern:
                 raise RpcError(
                     METHOD_NOT_FOUND, f"Trunkline relays {method} only to legacy clients on stdio."
                 )

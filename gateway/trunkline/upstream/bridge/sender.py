@@ -69,13 +69,18 @@ class CallSender:
         self._lists = lists
         self._log_level: str | None = None
         self._elicitations = Elicitations(tag_of(config.prefix))
-        self.timeout = config.timeout or runtime.default_timeout
-        is_shared = runtime.sole is None and config.scope == "shared"
+        self.timeout = config.timeout or runtime.client_profile.default_timeout
+        is_shared = not runtime.client_profile.single and config.scope == "shared"
         self._windows = BoundedDict[str, CallWindow](_MOST_WINDOWS) if is_shared else None
         # Each ends by itself once no call waits.
         self._window_tasks = BackgroundTasks()
         self.calls = CallsInFlight()
-        self.tasks = Tasks(config.name, runtime.sealer, lambda: runtime.events.results_outdated(config.name))
+        self.tasks = Tasks(
+            config.name,
+            runtime.sealer,
+            lambda: runtime.events.results_outdated(config.name),
+            is_child=config.command is not None,
+        )
         self.inbox = Inbox(config, runtime, self.calls, self.tasks, self._elicitations, lists, subscriptions)
 
     async def request(self, call: Call) -> Fields:
@@ -83,7 +88,9 @@ class CallSender:
         state = self.calls.begin(call)
         turns, place, answered = self.inbox.turns, None, False
         try:
-            connection = self._server.connection or await self._server.ready(self.timeout)
+            connection = self._server.connection
+            if connection is None or not self._lists.is_confirmed:
+                connection = await self._connect(call)
             if turns and not connection.modern and not turns.is_clear(call, connection):
                 await turns.wait(call, state, connection)
             else:
@@ -101,7 +108,7 @@ class CallSender:
                 if not connection.ended.done():
                     raise
                 let_go(failure)
-                result = await self._send(await self._server.ready(self.timeout), call)
+                result = await self._send(await self._connect(call), call)
             answered = True
             return self.tasks.expose_result(call, result)
         except RpcError as error:
@@ -118,7 +125,7 @@ class CallSender:
             if place:
                 place[0].leave(place[1], place[2] if answered else None)
             if call.method == "tasks/result":
-                self.tasks.finished(call.target)
+                self.tasks.claimed(call.target)
             if not answered:
                 self.inbox.abandoned(call)
 
@@ -127,6 +134,16 @@ class CallSender:
             window = windows[tool] = CallWindow(self._window_tasks)
         window.narrow_if_unused(state.active)
         return window
+
+    async def _connect(self, call: Call) -> Connection:
+        """Wait for the server, and check the call against the list that it gives now."""
+        connection = await self._server.ready(self.timeout)
+        await self._lists.confirm(call.route)
+        return connection
+
+    def reconfigure(self, config: ServerConfig) -> None:
+        self.timeout = config.timeout or self._runtime.client_profile.default_timeout
+        self._elicitations.retag(tag_of(config.prefix))
 
     async def _send(self, connection: Connection, call: Call) -> Fields:
         client = call.client
@@ -206,7 +223,7 @@ class CallSender:
         if level is None or level == self._log_level:
             return
         is_lower = self._log_level is None or SEVERITY[level] < SEVERITY[self._log_level]
-        if is_lower or (self._runtime.sole is not None and not client.modern):
+        if is_lower or (self._runtime.client_profile.single and not client.modern):
             if client.log_level is None and self._log_level is None:
                 return
             self._log_level = level

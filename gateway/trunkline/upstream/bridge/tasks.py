@@ -1,5 +1,6 @@
 """The tasks that calls have started at one instance, and the ids under which their users know them."""
 
+import secrets
 from collections.abc import Callable
 from typing import Any
 
@@ -27,11 +28,15 @@ def open_task_id(sealer: Sealer, user: str, exposed: str | None) -> tuple[str, s
 class Tasks:
     """An exposed id is the server's name and id, sealed for one user, so any replica can route it."""
 
-    def __init__(self, server: str, sealer: Sealer, on_end: Callable[[], None]) -> None:
+    def __init__(self, server: str, sealer: Sealer, on_end: Callable[[], None], *, is_child: bool) -> None:
         # For what a server sends of its own accord, and for `tasks/list`.
         self.owners: BoundedDict[str, Client] = BoundedDict(_REMEMBERED)
         # When each was last seen running.
         self.running: BoundedDict[str, float] = BoundedDict(_REMEMBERED)
+        # Those whose outcome their user has yet to get.
+        self.unclaimed: BoundedDict[str, None] = BoundedDict(_REMEMBERED)
+        # A child and its successor run side by side after a reload, and may both count from one.
+        self._mark = [secrets.token_hex(3)] if is_child else []
         # A legacy task reports progress under the token of the request that made it, which has had its reply.
         self._progress: BoundedDict[Any, tuple[Client, Any]] = BoundedDict(_REMEMBERED)
         self._server = server
@@ -42,6 +47,7 @@ class Tasks:
         if (id := text_of(task.get("taskId"))) is not None:
             self.owners[id] = owner
             self.running[id] = clock.now()
+            self.unclaimed[id] = None
 
     def follow_progress(self, token: int, call: Call) -> None:
         """Have progress under the gateway's `token` reach the caller after the reply too."""
@@ -61,6 +67,7 @@ class Tasks:
 
     def detach(self) -> None:
         self.running.clear()
+        self.unclaimed.clear()
         self._progress.clear()
 
     def finished(self, id: str | None) -> None:
@@ -68,15 +75,25 @@ class Tasks:
             del self.running[id]
             self._on_end()
 
+    def claimed(self, id: str | None) -> None:
+        self.finished(id)
+        self.unclaimed.pop(id or "", None)
+
+    def issued(self, id: str, exposed: str, user: str) -> bool:
+        """Tell whether this instance started the task that its user knows as `exposed`."""
+        return id in self.owners and self._exposed_id(id, user) == exposed
+
+    def _exposed_id(self, id: str, user: str) -> str:
+        return self._sealer.seal([self._server, id, *self._mark], "task", user)
+
     def expose(self, task: Fields, user: str) -> Fields:
         """Return a task's state as its user is to see it."""
-        if text_of(task.get("status")) in _OVER:
-            self.finished(text_of(task.get("taskId")))
+        if (status := text_of(task.get("status"))) in _OVER:
+            has_outcome = "result" in task or "error" in task or status == "cancelled"
+            (self.claimed if has_outcome else self.finished)(text_of(task.get("taskId")))
         elif (id := text_of(task.get("taskId")) or "") in self.running:
             self.running[id] = clock.now()
-        return dict(
-            rewrite_key(task, "taskId", lambda id: self._sealer.seal([self._server, id], "task", user))
-        )
+        return dict(rewrite_key(task, "taskId", lambda id: self._exposed_id(id, user)))
 
     def expose_state(self, task: Fields, user: str) -> Fields:
         return self.expose_related(self.expose(task, user), user)

@@ -3,7 +3,7 @@
 import { byId, element, write } from "./dom.js";
 import { count, duration, percent, plural, quantile, tally } from "./figures.js";
 
-const TONES = { ready: "good", starting: "warn", backoff: "bad" };
+const TONES = { ready: "good", starting: "warn", backoff: "bad", failing: "bad" };
 const FIGURES = ["Tools", "Calls", "Errors", "Median", "Cache hits"];
 
 const rows = new Map();
@@ -39,7 +39,8 @@ class Row {
     const texts = [count(server.tools), count(calls), count(errors), duration(median), percent(hits / lookups)];
     texts.forEach((text, i) => write(this.figures[i], text));
     this.figures[FIGURES.indexOf("Errors")].classList.toggle("failing", errors > 0);
-    write(this.error, server.error ? `Last error: ${server.error}` : "");
+    const when = server.failedAt ? ` at ${new Date(server.failedAt * 1000).toLocaleString()}` : "";
+    write(this.error, server.error ? `Last error${when}: ${server.error}` : "");
     this.error.dataset.tone = isFailing(server) ? "bad" : "";
   }
 
