@@ -22,7 +22,6 @@ from trunkline.config.load import config_from, load_config
 from trunkline.config.models import Config, ServerConfig
 from trunkline.core.call import Backend, Client, Middleware
 from trunkline.core.caller import Caller
-from trunkline.core.quotas import UserQuotas
 from trunkline.middleware.cache import use_cache
 from trunkline.middleware.caller_limits import limit_caller
 from trunkline.middleware.mirror_headers import check_mirrored_headers
@@ -64,9 +63,10 @@ class Gateway:
         self.metrics = Metrics()
         self.runtime = Runtime(config, self, self.metrics, client_profile or ClientProfile())
         self.catalog = Catalog()
-        self.quotas = UserQuotas(config.limits)
+        self.quotas = self.runtime.quotas
         self.observer = Observer(self.metrics)
-        self.suspended = SuspendedCalls(self.runtime.sealer, lambda: self.config.limits)
+        self.quotas.total.elsewhere = lambda: self.observer.audit.waiting if self.observer.audit else 0
+        self.suspended = SuspendedCalls(self.runtime.sealer, lambda: self.config.limits, self.quotas)
         self.uris = Uris(self.catalog)
         self._tasks = TaskRoutes(self.catalog, self.runtime.sealer)
         self.subscriptions = SubscriptionHub(self.catalog, self.uris, self._tasks)

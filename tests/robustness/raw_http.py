@@ -16,12 +16,12 @@ def call(tool, id=1, **arguments):
 class Wire:
     """One connection, in a session of its own."""
 
-    def __init__(self, gateway):
+    def __init__(self, gateway, headers=None):
         address = urlsplit(gateway.url)
         self.socket = socket.create_connection((address.hostname, address.port), timeout=30)
         self.send = self.socket.sendall
         self.file = self.socket.makefile("rb")
-        self.headers = {"Host": address.netloc, "Content-Type": "application/json"}
+        self.headers = {"Host": address.netloc, "Content-Type": "application/json", **(headers or {})}
         self.post(json.dumps(HELLO).encode())
         self.headers["Mcp-Session-Id"] = self.received["Mcp-Session-Id"]
 
@@ -43,10 +43,14 @@ class Wire:
 
     def response(self):
         """Return the next response's status and JSON."""
+        status, body = self.raw_response()
+        return status, json.loads(body) if body else None
+
+    def raw_response(self):
         status = int(self.file.readline().split()[1])
         self.received = parse_headers(self.file)
         body = self.file.read(int(self.received["Content-Length"] or 0))
-        return status, json.loads(body) if body else None
+        return status, body
 
     def result(self):
         status, reply = self.response()

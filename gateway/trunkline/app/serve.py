@@ -60,7 +60,7 @@ async def serve(config: Config, address: tuple[str, int] | None) -> None:
                 tasks.start_soon(_follow, config.path, partial(_apply, gateway, front))
             if address:
                 tasks.start_soon(_watch_descriptors)
-            tasks.start_soon(manage_memory)
+            tasks.start_soon(manage_memory, gateway.quotas.total)
             assert gateway.running is not None
             await first_of(signals.get(), asyncio.shield(front.ended), asyncio.wait([gateway.running]))
             gateway.begin_drain()

@@ -110,6 +110,7 @@ class Limits(Section, frozen=True, kw_only=True):
     message_megabytes: Amount = 64
     calls_per_user: Count = 4096
     buffer_megabytes: Amount = 256
+    total_megabytes: Amount = 1024
     sessions: Count = 10_000
     session_idle: Amount = 3600
     # None leaves it to the kind of server.

@@ -97,6 +97,8 @@ class CallRecord(Struct, gc=False):
     asked: bool = False
     # Whether the gateway holds it open across a modern client's rounds, so that its sink takes questions.
     suspended: bool = False
+    # The bytes of the request, all of which stay in memory for as long as any of its params does.
+    size: int = 0
 
 
 class Call(Struct, eq=False):

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from trunkline.protocol.wire import Frame
+
 Headers = Sequence[tuple[bytes, bytes]]
 # Where MCP is served. The groups are the server, if the endpoint shows only one, and the transport.
 ENDPOINT_PATH = re.compile(r"(?:/servers/(.+))?/(mcp|sse)/?", re.DOTALL)
@@ -21,7 +23,7 @@ class Request(Struct, gc=False):
 
 class Response(Struct, gc=False):
     status: int
-    body: bytes = b""
+    body: Frame = b""
     content_type: bytes = b"application/json"
     headers: Headers = ()
 

@@ -1,21 +1,28 @@
-"""What each user has under way, measured against the limits."""
+"""What each user has under way, measured against the limits.
+
+Whatever keeps bytes in memory is a `Holder`, and is entered in one `Account`: its user's, or, while nobody
+knows whose the bytes are, that of the server or of the connections that send them. All accounts add up to one
+total. When that is reached, an account gets room only at the cost of one that holds more than it would, whose
+largest holders are aborted. So the heaviest user is refused first. The last part of the total is kept for
+accounts that hold next to nothing, so that a quiet user is served without anyone's work being aborted.
+"""
 
 from collections.abc import Callable
-from typing import Protocol
+from operator import attrgetter
+from time import monotonic
 
 from trunkline.config.models import Limits
 from trunkline.protocol.errors import LimitReached
-from trunkline.util import clock
+from trunkline.protocol.framing import Holder
 
 # An upload or a reply that has not moved for this long gives way when its user needs the room.
 _STALLED = 2.0
-
-
-class Holder(Protocol):
-    """A connection or upload for which bytes are buffered."""
-
-    def abort(self) -> None:
-        """Drop the connection, and with it what is buffered for it."""
+# What a request, session or connection takes besides its payload. It counts towards the total only.
+_OVERHEAD = 8 * 2**10
+# The share of the total that is kept for accounts that hold no more than `_LIGHT` bytes.
+_KEPT, _LIGHT = 1 / 16, 2**20
+# A frame this small goes out whatever else is buffered: refusing it would take as much room.
+SMALL_FRAME = 4096
 
 
 class Slots:
@@ -36,15 +43,105 @@ class Slots:
         self._taken -= 1
 
 
-class UserQuota:
-    """One user's calls, listens and buffered bytes, counted against the limits."""
+class Total:
+    """The bytes that all accounts hold together."""
 
     def __init__(self, limits: Limits) -> None:
+        self.size = self._peak = 0
+        # The accounts that hold anything.
+        self.accounts: set[Account] = set()
+        # What waits outside any account: audit lines.
+        self.elsewhere: Callable[[], int] = int
+        self.adopt(limits)
+
+    def adopt(self, limits: Limits) -> None:
+        self._megabytes = limits.total_megabytes
+        self._most = int(limits.total_megabytes * 2**20)
+        self._open_to_all = int(self._most * (1 - _KEPT))
+
+    def take_peak(self) -> int:
+        """Return the most that was asked for since the last time."""
+        peak, self._peak = self._peak, self.size
+        return peak
+
+    def make_room(self, account: "Account", size: int) -> None:
+        """Raise `LimitReached` unless `size` more bytes fit, if need be at the cost of heavier accounts."""
+        if (after := self.size + size) > self._peak:
+            self._peak = after
+        if after + self.elsewhere() <= self._open_to_all:
+            return
+        wanted = account.weight + size
+        most = (self._most if wanted <= _LIGHT else self._open_to_all) - self.elsewhere()
+        reason = (
+            f"The gateway buffers {self._megabytes:g} MiB for all users together (limits.totalMegabytes),"
+            " and those who hold most give way. Send less at once, and read the replies."
+        )
+        while self.size + size > most:
+            heaviest = max(self.accounts, key=attrgetter("weight"), default=account)
+            if heaviest.weight <= wanted:
+                raise LimitReached(reason)
+            heaviest.shed(reason)
+
+
+class Account:
+    """The bytes that are buffered for one party, by what holds them."""
+
+    def __init__(self, total: Total) -> None:
+        self.buffered = 0
+        self._total = total
+        self._held: dict[Holder, int] = {}
+
+    @property
+    def weight(self) -> int:
+        return self.buffered + len(self._held) * _OVERHEAD
+
+    def make_room(self, size: int) -> None:
+        """Raise `LimitReached` unless `size` more bytes fit."""
+        self._total.make_room(self, size)
+
+    def reserve(self, holder: Holder, size: int) -> None:
+        """Let `holder` keep `size` bytes in all, or raise `LimitReached`."""
+        self.make_room(size - self._held.get(holder, 0))
+        self.hold(holder, size)
+
+    def hold(self, holder: Holder, size: int) -> None:
+        """Count the `size` bytes that `holder` has, whether they fit or not."""
+        held, total = self._held, self._total
+        before = held.get(holder)
+        if before is None:
+            before = 0
+            total.size += _OVERHEAD
+            total.accounts.add(self)
+        held[holder] = size
+        self.buffered += size - before
+        total.size += size - before
+
+    def release(self, holder: Holder) -> None:
+        if (size := self._held.pop(holder, None)) is not None:
+            self.buffered -= size
+            self._total.size -= size + _OVERHEAD
+            if not self._held:
+                self._total.accounts.discard(self)
+
+    def shed(self, reason: str) -> None:
+        """Abort the largest holder; or enough small ones that the search for them is seldom repeated."""
+        goal = self.weight - min(_LIGHT, self.weight // 16)
+        for holder in sorted(self._held, key=self._held.__getitem__, reverse=True):
+            self.release(holder)
+            holder.abort(reason)
+            if self.weight <= goal:
+                return
+
+
+class UserQuota(Account):
+    """One user's calls, listens and buffered bytes, counted against the limits."""
+
+    def __init__(self, total: Total, limits: Limits) -> None:
+        super().__init__(total)
         self.calls = Slots("calls are in flight already (limits.callsPerUser). Wait for some to end.")
         self.listens = Slots("listen requests are open already (limits.sessions). End some.")
-        self.buffered = 0
-        # Bytes on their way from or to a client: how many, and since when they have not moved.
-        self._held: dict[Holder, tuple[int, float]] = {}
+        # Uploads and unread replies, with the time at which each last moved.
+        self._transfers: dict[Holder, float] = {}
         # What a stdio client has yet to read.
         self.unread: Callable[[], int] = int
         self.adopt(limits)
@@ -56,46 +153,57 @@ class UserQuota:
         self.most_buffered = int(limits.buffer_megabytes * 2**20)
 
     def make_room(self, size: int) -> None:
-        """Raise `LimitReached` unless `size` more bytes fit."""
         size += self.unread()
-        if self.buffered + size <= self.most_buffered:
-            return
-        for holder, (_, since) in list(self._held.items()):
-            if clock.now() - since > _STALLED:
-                self.hold(holder, 0)
-                holder.abort()
         if self.buffered + size > self.most_buffered:
-            raise LimitReached(
+            reason = (
                 f"More than {self._limits.buffer_megabytes:g} MiB would be buffered (limits.bufferMegabytes)."
                 " Send less at once, and read the replies."
             )
+            for holder in [each for each, moved in self._transfers.items() if monotonic() - moved > _STALLED]:
+                self.end_transfer(holder)
+                holder.abort(reason)
+            if self.buffered + size > self.most_buffered:
+                raise LimitReached(reason)
+        self._total.make_room(self, size)
 
-    def reserve(self, size: int) -> None:
-        self.make_room(size)
-        self.buffered += size
+    def transfer(self, holder: Holder, size: int, *, has_moved: bool) -> None:
+        """Count what an upload or an unread reply has buffered now. One that stalls may be aborted."""
+        self.hold(holder, size)
+        if has_moved or holder not in self._transfers:
+            self._transfers[holder] = monotonic()
 
-    def hold(self, holder: Holder, size: int, *, incoming: bool = False) -> None:
-        """Count what a transfer has buffered now. An upload moves by growing, and a reply by shrinking."""
-        before, since = self._held.pop(holder, (0, clock.now()))
-        self.buffered += size - before
-        if size:
-            self._held[holder] = size, clock.now() if incoming or size < before else since
+    def end_transfer(self, holder: Holder) -> None:
+        self._transfers.pop(holder, None)
+        self.release(holder)
 
 
 class UserQuotas:
-    """The quota of each user, made at their first request."""
+    """The quota of each user, made at their first request, and the total of them all."""
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._quotas: dict[str, UserQuota] = {}
+        self.total = Total(limits)
+        # HTTP connections, with what they have sent that no signed-in request has claimed yet.
+        self.connections = Account(self.total)
 
     def of(self, user: str) -> UserQuota:
         quota = self._quotas.get(user)
         if quota is None:
-            quota = self._quotas[user] = UserQuota(self._limits)
+            quota = self._quotas[user] = UserQuota(self.total, self._limits)
         return quota
 
     def reconfigure(self, limits: Limits) -> None:
         self._limits = limits
+        self.total.adopt(limits)
         for quota in self._quotas.values():
             quota.adopt(limits)
+
+
+class Claim:
+    """A holder that is no object of its own: a task, or a function to call with the reason for aborting."""
+
+    __slots__ = ("abort",)
+
+    def __init__(self, abort: Callable[[str], object]) -> None:
+        self.abort = abort

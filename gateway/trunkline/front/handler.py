@@ -2,31 +2,35 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
+from time import monotonic
 
 from msgspec import UNSET, Struct
 
 from trunkline.core.call import Call, CallRecord, CancelReason
 from trunkline.core.caller import Caller
-from trunkline.core.quotas import UserQuota
+from trunkline.core.quotas import SMALL_FRAME, Claim, UserQuota
 from trunkline.front import legacy, modern
 from trunkline.front.channel import ClientChannel
 from trunkline.front.session import InFlightRequests, Session
 from trunkline.gateway import Gateway
 from trunkline.observe.log import logger
 from trunkline.protocol import envelope, headers
+from trunkline.protocol.counting import FEW_BYTES, Bytes, TooManyValues
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import (
     INTERNAL_ERROR,
     INVALID_REQUEST,
+    LimitReached,
     RpcError,
     let_go,
 )
-from trunkline.protocol.wire import Fields, text_of, value_of
+from trunkline.protocol.wire import Fields, Frame, Pieces, text_of, value_of
 
 SHUTTING_DOWN = "The gateway is shutting down."
 
-# A reply this small goes out whatever else is buffered: refusing it would take as much room.
-_SMALL = 4096
+# Seconds for which the members of a batch are started before others get a turn.
+_BATCH_TURN = 0.005
 _PARAM = headers.PARAM.encode()
 
 
@@ -52,17 +56,21 @@ class RequestHandler:
         self.closing = asyncio.Event()
         gateway.pipeline.serve(legacy.handlers(gateway) | modern.handlers(gateway, self.closing))
 
+    async def parse(self, data: Bytes) -> Message | list[bytes]:
+        """Read a message, in turns with other work unless it is small. Raises `Unreadable`."""
+        return await self.gateway.runtime.turns.run(envelope.parse_in_steps(data), len(data))
+
     async def answer(
         self, message: Message, meta: Fields, context: RequestContext
-    ) -> tuple[bytes | None, int]:
+    ) -> tuple[Frame | None, int]:
         """Return the reply to a request, and its error code or 0. A cancelled request has no reply."""
         task = asyncio.current_task()
         assert task is not None
         context.in_flight.tasks[task] = message.id
         try:
             result = await self.gateway.pipeline.handle(self._call_of(message, meta, context))
-            frame = envelope.reply(message.id, result if context.session else modern.finish(result))
-            if len(frame) > _SMALL:
+            frame = envelope.large_reply(message.id, result if context.session else modern.finish(result))
+            if len(frame) > SMALL_FRAME:
                 context.quota.make_room(len(frame))
             return frame, 0
         except RpcError as error:
@@ -79,20 +87,27 @@ class RequestHandler:
             failure = RpcError(INTERNAL_ERROR, "Internal error in the gateway; its log has the details.")
         finally:
             del context.in_flight.tasks[task]
-        return envelope.refusal(message.id, failure), failure.code
+        frame = envelope.refusal(message.id, failure)
+        try:
+            if len(frame) > SMALL_FRAME:
+                context.quota.make_room(len(frame))
+        except LimitReached as limit:
+            return envelope.refusal(message.id, limit), limit.code
+        return frame, failure.code
 
     def _call_of(self, message: Message, meta: Fields, context: RequestContext) -> Call:
         method, params, caller = message.method or "", message.params or {}, context.caller
         params.pop("_meta", None)
+        record = CallRecord(size=message.size)
         if context.session:
-            return Call(method, params, meta, context.session.client, context.channel, caller, CallRecord())
+            return Call(method, params, meta, context.session.client, context.channel, caller, record)
         try:
             client = modern.client_of(method, params, meta, caller.user, context.headers)
         except RpcError:
             self.gateway.observer.malformed(caller.user, method, params)
             raise
         self.gateway.introduce(client)
-        call = Call(method, params, meta, client, context.channel, caller, CallRecord(), message.id)
+        call = Call(method, params, meta, client, context.channel, caller, record, message.id)
         if context.headers is not None and method == "tools/call":
             call.mirrored, call.client_mirrors = _mirrored(context.headers), True
         return call
@@ -107,26 +122,54 @@ class RequestHandler:
         elif message.method is None:
             context.session.take_answer(message)
         else:
-            legacy.take_notice(
-                self.gateway, context.session, context.caller, message.method, message.params or {}
-            )
+            with suppress(TooManyValues):
+                legacy.take_notice(
+                    self.gateway, context.session, context.caller, message.method, message.params or {}
+                )
 
-    async def answer_batch(self, members: list[bytes], context: RequestContext) -> tuple[bytes | None, int]:
+    async def answer_batch(self, members: list[bytes], context: RequestContext) -> tuple[Frame | None, int]:
         most = self.gateway.config.limits.calls_per_user
         if context.session is None:
             problem = "Batches are for the legacy era, after initialize. Send them singly."
         elif not 0 < len(members) <= most:
             problem = f"A batch holds from 1 to {most} messages (limits.callsPerUser)."
         else:
-            replies = await asyncio.gather(*(self._answer_member(member, context) for member in members))
-            return (b"[%b]" % b",".join(filter(None, replies)) if any(replies) else None), 0
+            return await self._answer_members(members, context), 0
         return envelope.refusal(None, RpcError(INVALID_REQUEST, problem)), INVALID_REQUEST
 
-    async def _answer_member(self, member: bytes, context: RequestContext) -> bytes | None:
+    async def _answer_members(self, members: list[bytes], context: RequestContext) -> Frame | None:
+        """Answer all at once, counting each reply from when it is ready until the last one is."""
+        replies: list[Frame | None] = [None] * len(members)
+        task, size = asyncio.current_task(), 0
+        assert task is not None
+        claim = Claim(task.cancel)
+
+        async def answer(place: int, message: Message) -> None:
+            nonlocal size
+            replies[place] = reply = await self._answer_member(message, context)
+            size += len(reply or b"")
+            context.quota.hold(claim, size)
+
         try:
-            message = envelope.parse_member(member)
-        except Unreadable as problem:
-            return envelope.refusal(problem.id, problem)
+            async with asyncio.TaskGroup() as answering:
+                until = monotonic() + _BATCH_TURN
+                for place, member in enumerate(members):
+                    try:
+                        parsed = (
+                            await self.parse(member) if len(member) > FEW_BYTES else envelope.parse(member)
+                        )
+                        answering.create_task(answer(place, envelope.single(parsed)))
+                    except Unreadable as problem:
+                        replies[place] = envelope.refusal(problem.id, problem)
+                    if place % 32 == 31 or monotonic() > until:
+                        await asyncio.sleep(0)
+                        until = monotonic() + _BATCH_TURN
+        finally:
+            context.quota.release(claim)
+        parts = [part for reply in replies if reply for part in (b",", reply)]
+        return Pieces(b"[", *parts[1:], b"]") if parts else None
+
+    async def _answer_member(self, message: Message, context: RequestContext) -> Frame | None:
         if message.method == "initialize":
             return envelope.refusal(
                 message.id, RpcError(INVALID_REQUEST, "initialize cannot be part of a batch.")

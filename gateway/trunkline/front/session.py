@@ -17,6 +17,8 @@ from trunkline.util import clock
 
 # A session is kept for long, so what it keeps is small.
 _LARGEST_INTRODUCTION = 32 * 1024
+# What a decoded value takes besides its text.
+_VALUE = 64
 _HELD, _LARGEST_HELD = 16, 1024
 
 
@@ -88,6 +90,12 @@ class Session:
         self.client.revision = wanted if wanted in LEGACY else NEWEST_LEGACY
         self.client.capabilities = capabilities if isinstance(capabilities, dict) else {}
         self.client.info = value_of(params.get("clientInfo"))
+
+    @property
+    def size(self) -> int:
+        """About how many bytes the client's description of itself takes, as Python objects."""
+        text = encode([self.client.capabilities, self.client.info])
+        return len(text) + _VALUE * sum(map(text.count, b",[{"))
 
     def attach(self, stream: SessionChannel) -> None:
         self.stream, stream.session = stream, self

@@ -14,6 +14,8 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
+from trunkline.protocol.wire import Frame, Pieces
+
 _CHUNK = 2**16
 
 
@@ -133,6 +135,8 @@ class StandardStreams(asyncio.Protocol):
         self._writer: asyncio.WriteTransport | None = None
         self._batch: list[bytes] = []
         self._batch_size = 0
+        # Why the input is not being read.
+        self._is_held = self._is_behind = False
         # Done once nobody reads the output any more.
         self.closed: asyncio.Future[None] = self._loop.create_future()
 
@@ -163,11 +167,11 @@ class StandardStreams(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.closed.set_result(None)
 
-    def write(self, frame: bytes) -> None:
+    def write(self, frame: Frame) -> None:
         """Under load, one write at the end of the loop's turn takes the frames of many calls."""
         if not self._batch:
             self._loop.call_soon(self._flush)
-        self._batch += frame, b"\n"
+        self._batch += (*frame.parts, b"\n") if isinstance(frame, Pieces) else (frame, b"\n")
         self._batch_size += len(frame)
 
     def _flush(self) -> None:
@@ -181,12 +185,28 @@ class StandardStreams(asyncio.Protocol):
     def pause(self) -> None:
         """Read nothing until the output has been taken."""
         self._flush()
-        if self.unsent() > _CHUNK and self._reader and not self._reader.is_closing():
-            self._reader.pause_reading()
+        self._is_behind = self.unsent() > _CHUNK
+        self._follow()
 
     def resume_writing(self) -> None:
+        self._is_behind = False
+        self._follow()
+
+    def hold_input(self) -> None:
+        self._is_held = True
+        self._follow()
+
+    def release_input(self) -> None:
+        self._is_held = False
+        self._follow()
+
+    def _follow(self) -> None:
         if self._reader and not self._reader.is_closing():
-            self._reader.resume_reading()
+            (
+                self._reader.pause_reading
+                if self._is_held or self._is_behind
+                else self._reader.resume_reading
+            )()
 
     def close(self) -> None:
         """Send what is left; `closed` tells when that is done."""

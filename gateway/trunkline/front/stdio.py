@@ -1,36 +1,47 @@
 """The stdio front: one client, one message per line."""
 
 import asyncio
+from collections import deque
 
 from trunkline.config.models import Config
 from trunkline.core.caller import local_caller
+from trunkline.core.quotas import Claim, UserQuota
 from trunkline.front.channel import ClientChannel
 from trunkline.front.handler import SHUTTING_DOWN, RequestContext, RequestHandler, is_request
 from trunkline.front.session import InFlightRequests, Session
 from trunkline.front.standard_streams import StandardStreams
 from trunkline.protocol import envelope, revisions
+from trunkline.protocol.counting import FEW_BYTES, Bytes
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import INTERNAL_ERROR, RpcError
 from trunkline.protocol.framing import Lines, Oversize
-from trunkline.protocol.wire import Fields
+from trunkline.protocol.wire import Fields, Frame
 from trunkline.util.tasks import wait_for_all
 
 _ID = "stdio"
+# So many lines are taken in one turn of the loop.
+_BURST = 256
 
 
 class StdioFront(ClientChannel):
+    """Reads the one client's messages in order, and answers them as they finish."""
+
     """Serves the one client that is on standard input and output."""
 
     def __init__(self, handler: RequestHandler) -> None:
         self._handler = handler
         self._loop = asyncio.get_running_loop()
         self._streams = StandardStreams(self._read, self._read_last)
-        self._lines = Lines(handler.gateway.config.limits.message_bytes)
-        self._quota = handler.gateway.quotas.of("")
+        self._quota: UserQuota = handler.gateway.quotas.of("")
+        self.quota = self._quota
+        self._lines = Lines(handler.gateway.config.limits.message_bytes, self._quota)
+        # Lines that wait behind a large one or in a burst. No more are read meanwhile.
+        self._waiting: deque[Bytes | Oversize] = deque()
+        self._catching_up: asyncio.Task[None] | None = None
         self._quota.unread = self.unsent
         self._modern = RequestContext(local_caller(), self._quota, self, InFlightRequests(), None, None)
         self._legacy = self._modern
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: dict[asyncio.Task[None], Claim] = {}
         self._initializing: asyncio.Task[None] | None = None
         self._accepting = True
         # Done when the input has ended or nobody reads the output.
@@ -46,7 +57,7 @@ class StdioFront(ClientChannel):
     def reconfigure(self, config: Config) -> None:
         self._lines.limit = self._handler.gateway.config.limits.message_bytes
 
-    def write(self, frame: bytes) -> bool:
+    def write(self, frame: Frame) -> bool:
         self._streams.write(frame)
         return True
 
@@ -59,44 +70,74 @@ class StdioFront(ClientChannel):
         return self._streams.unsent()
 
     def _read(self, data: bytes) -> None:
-        for line in self._lines.feed(data):
-            self._take(line)
+        self._take_lines(self._lines.feed(data))
         if self.unsent() > self._quota.most_buffered:
             self._streams.pause()
 
     def _read_last(self) -> None:
-        self._take(self._lines.flush())
-        self._end()
+        self._take_lines([self._lines.flush()])
+        if self._catching_up:
+            self._catching_up.add_done_callback(lambda _: self._end())
+        else:
+            self._end()
+
+    def _take_lines(self, lines: list[Bytes | Oversize]) -> None:
+        is_burst = len(lines) > _BURST
+        for line in lines:
+            if self._catching_up or is_burst or isinstance(line, Oversize) or len(line) > FEW_BYTES:
+                self._waiting.append(line)
+                if self._catching_up is None:
+                    self._streams.hold_input()
+                    self._catching_up = self._loop.create_task(self._catch_up())
+            elif line and not line.isspace():
+                try:
+                    self._take(envelope.parse(line), len(line))
+                except Unreadable as problem:
+                    self._refuse(problem)
+
+    async def _catch_up(self) -> None:
+        try:
+            while self._waiting:
+                line = self._waiting.popleft()
+                try:
+                    if isinstance(line, Oversize):
+                        raise envelope.oversize(line.edges, self._lines.limit, line.refusal)
+                    if line and not line.isspace():
+                        self._take(await self._handler.parse(line), len(line))
+                except Unreadable as problem:
+                    self._refuse(problem)
+                if len(self._waiting) % _BURST == 0:
+                    await asyncio.sleep(0)
+        finally:
+            self._catching_up = None
+            self._streams.release_input()
 
     def _end(self) -> None:
         if not self.ended.done():
             self.ended.set_result(None)
 
-    def _take(self, line: bytes | Oversize) -> None:
-        message = None
+    def _refuse(self, problem: Unreadable) -> None:
+        self.write(envelope.refusal(None if problem.is_reply else problem.id, problem))
+
+    def _take(self, message: Message | list[bytes], size: int) -> None:
+        if isinstance(message, Message) and not is_request(message):
+            # After the requests before it have begun, since it may cancel one of them.
+            self._loop.call_soon(lambda: self._handler.take(message, self._legacy))
+            return
         try:
-            if isinstance(line, Oversize):
-                raise envelope.oversize(line.edges, self._lines.limit)
-            if not line or line.isspace():
-                return
-            message = envelope.parse(line)
-            if isinstance(message, Message) and not is_request(message):
-                notice = message
-                # After the requests before it have begun, since it may cancel one of them.
-                self._loop.call_soon(lambda: self._handler.take(notice, self._legacy))
-                return
             if not self._accepting:
                 raise RpcError(INTERNAL_ERROR, SHUTTING_DOWN)
-            self._quota.reserve(len(line))
-        except Unreadable as problem:
-            self.write(envelope.refusal(None if problem.is_reply else problem.id, problem))
+            self._quota.make_room(size)
         except RpcError as error:
             self.write(envelope.refusal(message.id if isinstance(message, Message) else None, error))
         else:
-            self._tasks.add(asyncio.Task(self._serve(message, len(line)), loop=self._loop, name="request"))
+            task = asyncio.Task(self._serve(message), loop=self._loop, name="request")
+            claim = self._tasks[task] = Claim(task.cancel)
+            self._quota.hold(claim, size)
 
-    async def _serve(self, message: Message | list[bytes], size: int) -> None:
+    async def _serve(self, message: Message | list[bytes]) -> None:
         task = asyncio.current_task()
+        assert task is not None
         try:
             if isinstance(message, list):
                 frame = (await self._handler.answer_batch(message, self._legacy))[0]
@@ -110,10 +151,9 @@ class StdioFront(ClientChannel):
             if frame:
                 self.write(frame)
         finally:
-            self._quota.buffered -= size
-            self._tasks.discard(task)
+            self._quota.release(self._tasks.pop(task))
 
-    async def _answer(self, message: Message) -> bytes | None:
+    async def _answer(self, message: Message) -> Frame | None:
         meta = envelope.meta_of(message.params or {})
         if revisions.VERSION in meta and message.method != "initialize":
             return (await self._handler.answer(message, meta, self._modern))[0]

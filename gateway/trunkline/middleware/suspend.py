@@ -14,6 +14,7 @@ from typing import Any
 from trunkline.cache.keys import key_of
 from trunkline.config.models import Limits
 from trunkline.core.call import Call, Handler, Route
+from trunkline.core.quotas import Claim, UserQuotas
 from trunkline.core.sealing import Sealer
 from trunkline.protocol.downgrade import downgrade_question
 from trunkline.protocol.errors import (
@@ -33,7 +34,7 @@ from trunkline.protocol.questions import (
     opening_params,
 )
 from trunkline.protocol.revisions import MODERN, NEWEST_LEGACY
-from trunkline.protocol.wire import Fields, fields_of, is_object, items_of, text_of
+from trunkline.protocol.wire import Fields, encode, fields_of, is_object, items_of, text_of
 from trunkline.util import clock
 
 _ELICIT = "elicitation/create"
@@ -51,6 +52,9 @@ class _SuspendedCall:
         self.route = route
         self.target = call.target
         self.questions: dict[str, tuple[Fields, asyncio.Future[Fields]]] = {}
+        # Counts the first round's request and the open questions, while no request of the client does.
+        self.size = call.record.size
+        self.claim = Claim(str)
         self._record = call.record
         self._round: Call | None = call
         self._stirred = asyncio.Event()
@@ -141,7 +145,8 @@ class _StateSeal:
 class SuspendedCalls:
     """The calls that wait for a modern client to come back with an answer."""
 
-    def __init__(self, sealer: Sealer, limits: Callable[[], Limits]) -> None:
+    def __init__(self, sealer: Sealer, limits: Callable[[], Limits], quotas: UserQuotas) -> None:
+        self._quotas = quotas
         self._sealer = sealer
         self._limits = limits
         # By user, and then by a handle that is new in each round, so that a round cannot be replayed.
@@ -199,6 +204,10 @@ class SuspendedCalls:
                 f"{limits.calls_per_user} calls wait for an answer already (limits.callsPerUser)."
             )
         handle = secrets.token_hex(12)
+        asked = sum(len(encode(question)) for question, _ in suspended.questions.values())
+        suspended.claim.abort = lambda reason: self._expire(suspended.user, handle)
+        # The room is that of this round's request, which is about to end.
+        self._quotas.of(suspended.user).hold(suspended.claim, suspended.size + asked)
         timer = clock.Timer(limits.parked_for, self._expire, suspended.user, handle)
         waiting[handle] = suspended, timer
         questions = {key: question for key, (question, _) in suspended.questions.items()}
@@ -212,6 +221,8 @@ class SuspendedCalls:
             )
         suspended, timer = waiting.pop(handle)
         timer.cancel()
+        self._quotas.of(user).release(suspended.claim)
+        suspended.claim.abort = str
         if not waiting:
             del self._waiting[user]
         return suspended

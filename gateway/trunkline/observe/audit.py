@@ -53,6 +53,11 @@ class Audit:
         self._writer.start()
 
     @property
+    def waiting(self) -> int:
+        """The bytes of the lines that are not written yet."""
+        return self._queued_bytes - self._taken_bytes + len(self._batch)
+
+    @property
     def problem(self) -> str | None:
         """Why lines are not reaching the file, if they are not."""
         if self._failure is None and self._queued_bytes - self._taken_bytes > MAX_WAITING_BYTES:

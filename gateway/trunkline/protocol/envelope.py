@@ -1,20 +1,47 @@
 """JSON-RPC messages, opened one level deep."""
 
 import re
-from codecs import BOM_UTF8
+from codecs import BOM_UTF8, utf_8_decode
+from collections.abc import Generator
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import UNSET, Raw, UnsetType
 
-from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, RpcError
-from trunkline.protocol.wire import Fields, decode, encode, fields_of, freeze, text_of, value_of
+from trunkline.protocol.counting import (
+    FEW_BYTES,
+    MOST_VALUES,
+    STEP,
+    Bytes,
+    CountedKey,
+    TooManyValues,
+    check_members,
+    count_levels,
+    counting_decoder,
+)
+from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LIMIT_REACHED, PARSE_ERROR, RpcError
+from trunkline.protocol.wire import (
+    Fields,
+    Frame,
+    decode,
+    encode,
+    encode_frame,
+    fields_of,
+    finish,
+    freeze,
+    is_object,
+    mask,
+    text_of,
+    value_of,
+)
 
 Id = int | float | str
 
 
 class Message(msgspec.Struct, gc=False):
+    """A request, notification or reply, whose payloads are slices of the bytes that it came in."""
+
     """A request, notification or reply, whose values are still encoded."""
 
     jsonrpc: str
@@ -23,12 +50,22 @@ class Message(msgspec.Struct, gc=False):
     params: dict[str, Raw] | None = None
     result: dict[str, Raw] | UnsetType | None = UNSET
     error: dict[str, Raw] | None = None
+    # How many bytes those slices keep in memory. It is set here, and is no member of the JSON.
+    size: int = msgspec.field(default=0, name="\x7fsize")
+
+
+class _CountedMessage(Message, gc=False):
+    """A message that is large enough to hold too many values."""
+
+    params: dict[CountedKey, Raw] | None = None  # type: ignore[assignment]
+    result: dict[CountedKey, Raw] | UnsetType | None = UNSET  # type: ignore[assignment]
+    error: dict[CountedKey, Raw] | None = None  # type: ignore[assignment]
 
 
 class Unreadable(RpcError):
     """Bytes that are no message. `id` and `is_reply` hold what could be made out all the same."""
 
-    def __init__(self, code: int, message: str, data: bytes = b"") -> None:
+    def __init__(self, code: int, message: str, data: Bytes = b"") -> None:
         super().__init__(code, message)
         self.id, self.is_reply = _salvage(data)
 
@@ -43,38 +80,110 @@ _PLAIN_MEMBER = rb'\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*'
 _ID_FIRST = re.compile(rb"\s*\{(?:%b,)*\s*%b," % (_PLAIN_MEMBER, _ID))
 _ID_LAST = re.compile(rb",\s*%b(?:,%b)*\}\s*\Z" % (_ID, _PLAIN_MEMBER))
 _REPLY = re.compile(rb'\s*\{(?:(?:%b|\s*%b),)*\s*"(?:result|error)"' % (_PLAIN_MEMBER, _ID))
-# Splitting a batch takes a hundred times the size of a tiny member, so they are counted first.
-_LARGEST_BATCH = 250_000
+# The members of params or of a result that the gateway opens, and to how many levels.
+_OPENED = {
+    "_meta": 1,
+    "content": 3,
+    "contents": 2,
+    "messages": 4,
+    "inputRequests": 3,
+    "inputResponses": 2,
+    "notifications": 2,
+}
+_FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TooManyValues)
 # How much of either end of a message is searched for its id.
 EDGE = 512
 # As numbers, since `in` finds those in bytes several times faster.
 LINE_FEED, RETURN, _BRACE = b"\n\r{"
+# A payload is relayed in a line as it is. A tab means what a line break does: space between tokens, and an
+# error inside a string.
+_ONE_LINE = bytes.maketrans(b"\n\r", b"\t\t")
 
 
-def parse(data: bytes, *, mend: bool = False) -> Message | list[bytes]:
+def parse(data: Bytes, *, mend: bool = False) -> Message | list[bytes]:
     """Read a message, or split a batch into its members. Raises `Unreadable`.
 
-    With `mend`, bytes that are not UTF-8 are replaced rather than refused.
+    With `mend`, bytes that are not UTF-8 are replaced rather than refused. On the event loop, a message of
+    more than `FEW_BYTES` is for `parse_in_steps`.
     """
-    # A payload is copied into a line as it is. A tab means what a line break does: space between
-    # tokens, and an error inside a string.
+    if len(data) > FEW_BYTES:
+        return finish(parse_in_steps(data, mend=mend))
     if LINE_FEED in data or RETURN in data:
-        data = data.replace(b"\n", b"\t").replace(b"\r", b"\t")
+        data = data.translate(_ONE_LINE)
     try:
         if not data.isascii():
-            data = _as_utf8(data, mend)
+            data = finish(_as_utf8(data, mend))
         if data and data[0] != _BRACE and _BATCH.match(data):
-            if data.count(b",") > _LARGEST_BATCH:
-                text = f"A batch holds {_LARGEST_BATCH:,} values at most. Send its messages singly."
-                raise Unreadable(INVALID_REQUEST, text)
             return [encode(member) for member in decode(_batch, data)]
-        message = decode(_message, data)
-    except msgspec.ValidationError as error:
-        raise Unreadable(INVALID_REQUEST, f"Not a JSON-RPC message: {error}", data) from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Unreadable(PARSE_ERROR, f"Not valid JSON in UTF-8: {error}", data) from None
-    except RecursionError:
-        raise Unreadable(INVALID_REQUEST, "The message is nested too deeply. Flatten it.", data) from None
+        return _checked(decode(_message, data), data)
+    except _FAULTS as fault:
+        raise _unreadable(fault, data) from None
+
+
+def parse_in_steps(data: Bytes, *, mend: bool = False) -> Generator[None, None, Message | list[bytes]]:
+    """Do as `parse`, and refuse too many values. No step passes over all the bytes more than twice."""
+    if len(data) <= FEW_BYTES:
+        return parse(data, mend=mend)
+    if LINE_FEED in data or RETURN in data:
+        data = data if isinstance(data, bytearray) else bytearray(data)
+        for start in range(0, len(data), STEP):
+            data[start : start + STEP] = data[start : start + STEP].translate(_ONE_LINE)
+            yield
+    try:
+        if not data.isascii():
+            data = yield from _as_utf8(data, mend)
+        yield
+        try:
+            return (yield from _open_counted(data))
+        except msgspec.DecodeError as error:
+            if isinstance(error, msgspec.ValidationError):
+                raise
+        yield
+        data = yield from mask(data)
+        yield
+        return (yield from _open_counted(data))
+    except _FAULTS as fault:
+        problem = fault.with_traceback(None)
+    yield
+    raise _unreadable(problem, data)
+
+
+def _open_counted(data: Bytes) -> Generator[None, None, Message | list[bytes]]:
+    if _BATCH.match(data):
+        check_members(data)
+        yield
+        members = []
+        for member in _batch.decode(data):
+            members.append(encode(member))
+            yield
+        return members
+    message: Message = counting_decoder(_CountedMessage).decode(data)
+    allowed = MOST_VALUES
+    yield
+    for part in ("params", "result", "error"):
+        if counted := getattr(message, part):
+            fields = {str(key): value for key, value in counted.items()}
+            setattr(message, part, fields)
+            allowed -= len(fields)
+            for key in fields.keys() & _OPENED:
+                allowed = yield from count_levels(fields[key], _OPENED[key], allowed)
+    if message.error and is_object(details := message.error.get("data")):
+        yield from count_levels(details, 1, allowed)  # type: ignore[arg-type]
+    return _checked(message, data)
+
+
+def _unreadable(fault: Exception, data: Bytes) -> Unreadable:
+    if isinstance(fault, TooManyValues):
+        return Unreadable(INVALID_REQUEST, str(fault), data)
+    if isinstance(fault, msgspec.ValidationError):
+        return Unreadable(INVALID_REQUEST, f"Not a JSON-RPC message: {fault}", data)
+    if isinstance(fault, RecursionError):
+        return Unreadable(INVALID_REQUEST, "The message is nested too deeply. Flatten it.", data)
+    return Unreadable(PARSE_ERROR, f"Not valid JSON in UTF-8: {fault}", data)
+
+
+def _checked(message: Message, data: Bytes) -> Message:
+    message.size = len(data)
     if message.jsonrpc != "2.0":
         raise Unreadable(INVALID_REQUEST, 'Not a JSON-RPC message: "jsonrpc" must be "2.0".', data)
     if message.method is None:
@@ -85,14 +194,24 @@ def parse(data: bytes, *, mend: bool = False) -> Message | list[bytes]:
     return message
 
 
-def _as_utf8(data: bytes, mend: bool) -> bytes:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        if not mend:
-            raise
-        data = data.decode(errors="replace").encode()
-    return data.removeprefix(BOM_UTF8)
+def _as_utf8(data: Bytes, mend: bool) -> Generator[None, None, Bytes]:
+    if data.startswith(BOM_UTF8):
+        data = data[len(BOM_UTF8) :]
+    start, mended = 0, None
+    while start < len(data):
+        piece, is_last = data[start : start + STEP], start + STEP >= len(data)
+        try:
+            text, used = utf_8_decode(piece, "strict" if mended is None else "replace", is_last)
+        except UnicodeDecodeError:
+            if not mend:
+                raise
+            mended = bytearray(memoryview(data)[:start])
+            continue
+        if mended is not None:
+            mended += text.encode()
+        start += used
+        yield
+    return data if mended is None else mended
 
 
 def parse_value(text: str) -> Raw:
@@ -105,27 +224,37 @@ def parse_value(text: str) -> Raw:
 
 
 def parse_member(data: bytes) -> Message:
-    message = parse(data)
+    return single(parse(data))
+
+
+def single(message: Message | list[bytes]) -> Message:
+    """Return a batch's member as it was parsed. Raises `Unreadable`."""
     if isinstance(message, list):
         raise Unreadable(INVALID_REQUEST, "A batch cannot hold a batch.")
     return message
 
 
-def oversize(edges: bytes, limit: int) -> Unreadable:
+def oversize(edges: bytes, limit: int, refusal: str = "") -> Unreadable:
+    """`refusal` is the reason if the message was dropped for want of room, and not for its size."""
+    if refusal:
+        return Unreadable(LIMIT_REACHED, refusal, edges)
     text = f"The message is larger than {limit / 2**20:g} MiB (limits.messageMegabytes)."
     return Unreadable(INVALID_REQUEST, text, edges)
 
 
-def _salvage(data: bytes) -> tuple[Id | None, bool]:
+def _salvage(data: Bytes) -> tuple[Id | None, bool]:
     """Find the id of a broken message, so that whoever waits for it can be told."""
-    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        fields = decode(_object, data)
+    with suppress(*_FAULTS):
+        if len(data) > FEW_BYTES:
+            fields = counting_decoder(dict[CountedKey, Raw]).decode(data)
+        else:
+            fields = decode(_object, data)
         found = value_of(fields.get("id"))
         is_reply = (
             "jsonrpc" in fields and "method" not in fields and ("result" in fields or "error" in fields)
         )
         return (found if type(found) in (int, str) else None), is_reply
-    head, tail = data[:EDGE], data[-EDGE:]
+    head, tail = bytes(data[:EDGE]), bytes(data[-EDGE:])
     match = _ID_FIRST.match(head) or _ID_LAST.search(tail)
     found = value_of(Raw(match[1].decode(errors="replace"))) if match else None
     return found, bool(_REPLY.match(head)) and b'"jsonrpc"' in head + tail
@@ -147,6 +276,11 @@ def request(id: Id, method: str, params: Fields) -> bytes:
     return encode({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
 
 
+def large_request(id: Id, method: str, params: Fields) -> Frame:
+    """A request that may be large, for a transport that can send it in pieces."""
+    return encode_frame({"jsonrpc": "2.0", "id": id, "method": method, "params": params}, params)
+
+
 def notification(method: str, params: Fields) -> bytes:
     if not params:
         return encode({"jsonrpc": "2.0", "method": method})
@@ -154,7 +288,11 @@ def notification(method: str, params: Fields) -> bytes:
 
 
 def reply(id: Any, result: Fields) -> bytes:
-    return encode({"jsonrpc": "2.0", "id": id, "result": result})
+    return bytes(large_reply(id, result))
+
+
+def large_reply(id: Any, result: Fields) -> Frame:
+    return encode_frame({"jsonrpc": "2.0", "id": id, "result": result}, result)
 
 
 def refusal(id: Any, error: RpcError) -> bytes:

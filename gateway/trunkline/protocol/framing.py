@@ -1,76 +1,130 @@
 """Cuts a byte stream into messages: lines for stdio, events for SSE. Memory stays under a limit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
+from trunkline.protocol.counting import FEW_BYTES, Bytes
 from trunkline.protocol.envelope import EDGE, LINE_FEED, RETURN
+from trunkline.protocol.errors import LimitReached
+from trunkline.protocol.wire import Frame, surround
+
+
+class Holder(Protocol):
+    """Anything for which bytes are buffered: a connection, a request, a message that is arriving."""
+
+    @property
+    def abort(self) -> Callable[[str], object]:
+        """Gives up what is buffered, for the reason given."""
+
+
+class Room(Protocol):
+    """Where buffered bytes are counted."""
+
+    def reserve(self, holder: Holder, size: int) -> None: ...
+
+    def release(self, holder: Holder) -> None: ...
 
 
 @dataclass(slots=True)
 class Oversize:
-    """Stands for a frame that was past the limit. Its two ends are kept, since the id is at one."""
+    """Stands for a frame that was past a limit. Its two ends are kept, since the id is at one."""
 
     edges: bytes
+    # Why it was dropped, unless for its own size.
+    refusal: str = ""
+
+
+class FrameBuffer:
+    """One frame as it arrives. It grows in place, since joining its parts would need its size twice."""
+
+    def __init__(self, room: Room | None) -> None:
+        self.size = 0
+        self._room = room
+        self._data = bytearray()
+        # Set once the frame is given up.
+        self._refusal: str | None = None
+
+    @property
+    def is_given_up(self) -> bool:
+        return self._refusal is not None
+
+    def add(self, piece: Bytes, limit: int) -> None:
+        """A first piece that is a `bytearray` is taken over, not copied."""
+        self.size += len(piece)
+        if isinstance(piece, bytearray) and not self._data:
+            self._data = piece
+        else:
+            self._data += piece
+        if self._refusal is not None or self.size > limit:
+            self.abort(self._refusal or "")
+        elif self._room is not None and self.size > EDGE:
+            try:
+                self._room.reserve(self, self.size)
+            except LimitReached as refusal:
+                self.abort(str(refusal))
+
+    def abort(self, reason: str) -> None:
+        self._refusal = reason
+        if len(self._data) > EDGE:
+            # The NUL keeps the two ends from ever reading as one whole message.
+            self._data = self._data[:EDGE] + b"\0" + self._data[-EDGE:]
+        if self._room is not None:
+            self._room.release(self)
+
+    def take(self) -> Bytes | Oversize:
+        """Return the frame, which is counted here no longer, and begin the next."""
+        data, refusal = self._data, self._refusal
+        self._data, self._refusal, self.size = bytearray(), None, 0
+        if self._room is not None:
+            self._room.release(self)
+        if refusal is not None:
+            return Oversize(bytes(data), refusal)
+        return data if len(data) > FEW_BYTES else bytes(data)
 
 
 class Lines:
-    """Splits a byte stream into lines of bounded length."""
+    """Splits a byte stream into lines of bounded length. With a `room`, its owner flushes it at the end."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, room: Room | None = None) -> None:
         self.limit = limit
-        self._parts: list[bytes] = []
-        self._size = 0
+        self._line = FrameBuffer(room)
 
-    def feed(self, data: bytes) -> list[bytes | Oversize]:
+    def feed(self, data: bytes) -> list[Bytes | Oversize]:
         """Return the lines that `data` completes, without their line feeds."""
         pieces = data.split(b"\n") if LINE_FEED in data else [data]
         rest = pieces.pop()
-        lines: list[bytes | Oversize] = []
+        lines: list[Bytes | Oversize] = []
         for piece in pieces:
-            if self._parts or len(piece) > self.limit:
-                self._hold(piece)
+            if self._line.size or len(piece) > self.limit:
+                self._line.add(piece, self.limit)
                 lines.append(self.flush())
             else:
                 lines.append(piece)
         if rest:
-            self._hold(rest)
+            self._line.add(rest, self.limit)
         return lines
 
-    def flush(self) -> bytes | Oversize:
+    def flush(self) -> Bytes | Oversize:
         """Return what follows the last line feed."""
-        line, size = b"".join(self._parts), self._size
-        self._parts, self._size = [], 0
-        return Oversize(line) if size > self.limit else line
-
-    def _hold(self, piece: bytes) -> None:
-        self._parts.append(piece)
-        self._size += len(piece)
-        if self._size > self.limit:
-            self._parts = [_edges(self._parts)]
-
-
-def _edges(parts: Sequence[bytes | bytearray]) -> bytes:
-    ends = b"".join(part if len(part) <= 2 * EDGE else part[:EDGE] + part[-EDGE:] for part in parts)
-    # The NUL keeps the two ends from ever reading as one whole message.
-    return ends[:EDGE] + b"\0" + ends[-EDGE:] if len(ends) > EDGE else ends
+        return self._line.take()
 
 
 class Events:
     """Reads a `text/event-stream`. `last_id` and `retry` (seconds) are what a reconnection needs."""
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, room: Room | None = None) -> None:
         self.last_id: str | None = None
         self.retry: float | None = None
         self._limit = limit
-        self._lines = Lines(limit + len(b"data: "))
+        self._lines = Lines(limit + len(b"data: "), room)
         self._kind = b""
         self._id: str | None = None
-        # Grows in place from the second line on: a list of short lines would take many times their size.
-        self._data: bytes | bytearray | None = None
-        self._size = 0
+        self._has_data = False
+        self._joined = FrameBuffer(room)
         self._after_return = False
 
-    def feed(self, data: bytes) -> list[tuple[bytes, bytes | Oversize]]:
+    def feed(self, data: bytes) -> list[tuple[bytes, Bytes | Oversize]]:
         """Return the type and data of each event that `data` completes. Empty events are left out."""
         if not data:
             return []
@@ -83,46 +137,52 @@ class Events:
         events = []
         for line in self._lines.feed(data):
             if isinstance(line, Oversize):
-                self._field(line.edges, self._limit + 1)
+                self._field(line.edges, line.refusal)
             elif line:
-                self._field(line, 0)
+                self._field(line, None)
             elif event := self._finish():
                 events.append(event)
         return events
 
-    def _field(self, line: bytes, unseen: int) -> None:
-        name = line[:16].partition(b":")[0]
+    def close(self) -> None:
+        """Drop the event that was arriving."""
+        self._lines.flush()
+        self._joined.take()
+
+    def _field(self, line: Bytes, refusal: str | None) -> None:
+        name = bytes(line[:16]).partition(b":")[0]
         start = len(name) + 1
-        value = line[start + 1 :] if line[start : start + 1] == b" " else line[start:]
+        start += line[start : start + 1] == b" "
+        if isinstance(line, bytearray):
+            # Cutting off the front copies nothing.
+            del line[:start]
+        else:
+            line = line[start:]
         name = name.removeprefix(b"\xef\xbb\xbf")
         if name == b"data":
-            self._add(value, unseen)
+            self._add(line, refusal)
         elif name == b"event":
-            self._kind = value
-        elif name == b"id" and value.isascii() and value.decode().isprintable():
-            self._id = value.decode()
-        elif name == b"retry" and value.isdigit() and len(value) < 10:
-            self.retry = int(value) / 1000
+            self._kind = bytes(line[:EDGE])
+        elif name == b"id" and len(line) <= FEW_BYTES and line.isascii() and line.decode().isprintable():
+            self._id = line.decode()
+        elif name == b"retry" and len(line) < 10 and line.isdigit():
+            self.retry = int(line) / 1000
 
-    def _add(self, value: bytes, unseen: int) -> None:
-        self._size += len(value) + unseen + (self._data is not None)
-        if self._data is None:
-            self._data = value
-        else:
-            self._data = self._data if isinstance(self._data, bytearray) else bytearray(self._data)
-            self._data += b"\n" + value
-        if self._size > self._limit:
-            self._data = _edges([self._data])
+    def _add(self, value: Bytes, refusal: str | None) -> None:
+        if self._has_data:
+            self._joined.add(b"\n", self._limit)
+        self._has_data = True
+        self._joined.add(value, self._limit)
+        if refusal is not None:
+            self._joined.abort(refusal)
 
-    def _finish(self) -> tuple[bytes, bytes | Oversize] | None:
-        kind, data, size = self._kind or b"message", bytes(self._data or b""), self._size
-        self._kind, self._data, self._size = b"", None, 0
+    def _finish(self) -> tuple[bytes, Bytes | Oversize] | None:
+        kind, data = self._kind or b"message", self._joined.take()
+        self._kind, self._has_data = b"", False
         if self._id is not None:
             self.last_id = self._id
-        if size > self._limit:
-            return kind, Oversize(data)
         return (kind, data) if data else None
 
 
-def event(frame: bytes) -> bytes:
-    return b"event: message\ndata: %b\n\n" % frame
+def event(frame: Frame) -> Frame:
+    return surround(b"event: message\ndata: ", frame, b"\n\n")

@@ -5,22 +5,27 @@ import time
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 from msgspec import Raw, Struct
 
 from trunkline.core.call import Call, Client
 from trunkline.core.listing import Failure
+from trunkline.core.quotas import Account, Claim, UserQuotas
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol import envelope
+from trunkline.protocol.counting import Bytes, TooManyValues
 from trunkline.protocol.envelope import Message, Unreadable
-from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.errors import INTERNAL_ERROR, NotDelivered, RpcError, ServerFailure
 from trunkline.protocol.framing import Oversize
 from trunkline.protocol.revisions import MODERN
-from trunkline.protocol.wire import Fields, fields_of, value_of
+from trunkline.protocol.wire import Fields, Frame, fields_of, value_of
 from trunkline.upstream.failure_text import words_of_body
+from trunkline.upstream.reading import FrameReader
 from trunkline.util import clock
 from trunkline.util.bounded import BoundedDict
+from trunkline.util.turns import Turns
 
 # One timer looks at all deadlines, since a timer for each call would cost more than relaying it.
 _SWEEP = 0.1
@@ -29,6 +34,8 @@ _LINGERS = 30.0
 # One that was waiting for an answer gets an error for its question too, which all but surely ends it.
 _LINGERS_AFTER_QUESTION = 5.0
 _MOST_LINGERING = 10_000
+# Smaller copies of a request are within what is allowed for each call besides its payload.
+_LARGE_COPY = 4096
 
 
 class Pending(Struct, eq=False):
@@ -50,7 +57,7 @@ class Transport(Protocol):
     # Whether a question or log line arrives together with the request that caused it.
     links_to_calls: bool
 
-    def send(self, frame: bytes, request: Pending | None) -> None:
+    def send(self, frame: Frame, request: Pending | None) -> None:
         """Take a frame without blocking, or raise `NotDelivered`."""
 
     def abandon(self, request: Pending) -> bool:
@@ -72,7 +79,15 @@ class Connection:
 
     transport: Transport
 
-    def __init__(self, name: str, listener: MessageHandler, limit: int, secrets: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        name: str,
+        listener: MessageHandler,
+        limit: int,
+        secrets: tuple[str, ...],
+        quotas: UserQuotas,
+        turns: Turns,
+    ) -> None:
         self.name = name
         self.limit = limit
         self.secrets = secrets
@@ -96,6 +111,10 @@ class Connection:
         self._loop = asyncio.get_running_loop()
         # Holds the reason, once no more can be sent.
         self.ended: asyncio.Future[str] = self._loop.create_future()
+        # Counts what the server sends, while it is not known whose it is.
+        self.account = Account(quotas.total)
+        self._quotas = quotas
+        self.reader: FrameReader[Pending | None] = FrameReader(self.account, turns, self._hear, self._reject)
         self._listener = listener
         self._last_id = self._last_handshake_id = 0
         self._sweeping = False
@@ -117,7 +136,14 @@ class Connection:
             params = {**params, "_meta": {**meta, "progressToken": id} if "progressToken" in meta else meta}
         modern = self.modern or method == "server/discover"
         request = Pending(id, method, params, modern, call, timeout, clock.now(), self._loop.create_future())
-        self.transport.send(envelope.request(id, method, params), request)
+        frame = envelope.large_request(id, method, params)
+        if call is not None and isinstance(frame, bytes) and len(frame) > _LARGE_COPY:
+            self._count_copy(request, len(frame))
+        try:
+            self.transport.send(frame, request)
+        except NotDelivered:
+            request.reply.cancel()
+            raise
         self.pending[id] = request
         if call is not None and not self.is_remote:
             call.sending()
@@ -125,6 +151,19 @@ class Connection:
             self._sweeping = True
             self._loop.call_later(_SWEEP, self._sweep)
         return request
+
+    def account_for(self, request: Pending) -> Account:
+        return self._quotas.of(request.call.caller.user) if request.call else self.account
+
+    def _count_copy(self, request: Pending, size: int) -> None:
+        """A request that could not be sent from where it lay takes its size again, until it has ended."""
+        account, claim = self.account_for(request), Claim(partial(self._give_way, request))
+        account.reserve(claim, size)
+        request.reply.add_done_callback(lambda _: account.release(claim))
+
+    def _give_way(self, request: Pending, reason: str) -> None:
+        self.forget(request, reason)
+        self.fail(request, RpcError(INTERNAL_ERROR, reason))
 
     async def wait(self, request: Pending) -> Fields:
         try:
@@ -164,30 +203,33 @@ class Connection:
             with suppress(NotDelivered):
                 self.transport.send(frame, None)
 
-    def receive(self, frame: bytes | Oversize, origin: Pending | None = None) -> None:
+    def receive(self, frame: Bytes | Oversize, origin: Pending | None = None) -> None:
         """Take what the transport has read. `origin` is the request on whose stream it came."""
-        try:
-            if isinstance(frame, Oversize):
-                raise envelope.oversize(frame.edges, self.limit)
-            # A wrong byte inside a server's text should cost that character, not the call.
-            message = envelope.parse(frame, mend=True)
-            if isinstance(message, Message):
-                self._take(message, origin)
-            else:
-                for member in message:
-                    self._take(envelope.parse_member(member), origin)
-        except Unreadable as problem:
-            if problem.is_reply and (request := self.pending.get(problem.id, origin)):
-                said = self._words_of_error(frame)
-                self.fail(request, ServerFailure(said or f"its reply cannot be read: {problem}"))
-            elif (request := self.pending.get(problem.id)) and _is_bare(frame):
-                self.fail(request, ServerFailure('its reply has neither "result" nor "error"'))
-            else:
-                self._skip(frame)
+        self.reader.receive(frame, origin, self.limit)
 
-    def _words_of_error(self, frame: bytes | Oversize) -> str:
+    async def catch_up(self) -> None:
+        """Wait until all that was received has been read, which takes a while only for a large frame."""
+        if self.reader.backlog is not None:
+            await asyncio.wait([self.reader.backlog])
+
+    def _hear(self, message: Message, origin: Pending | None) -> None:
+        try:
+            self._take(message, origin)
+        except TooManyValues as problem:
+            logger.warning("%s: dropped a message: %s", self.name, problem)
+
+    def _reject(self, problem: Unreadable, frame: Bytes, origin: Pending | None) -> None:
+        if problem.is_reply and (request := self.pending.get(problem.id, origin)):
+            said = self._words_of_error(frame)
+            self.fail(request, ServerFailure(said or f"its reply cannot be read: {problem}"))
+        elif (request := self.pending.get(problem.id)) and _is_bare(frame):
+            self.fail(request, ServerFailure('its reply has neither "result" nor "error"'))
+        else:
+            self._skip(frame)
+
+    def _words_of_error(self, frame: Bytes) -> str:
         """Return what a reply says whose `error` is text, or has another shape than JSON-RPC's."""
-        with suppress(UnicodeDecodeError):
+        with suppress(UnicodeDecodeError, TooManyValues):
             if isinstance(frame, bytes) and (error := fields_of(Raw(frame)).get("error")) is not None:
                 return words_of_body(bytes(error), self.secrets)
         return ""
@@ -235,9 +277,8 @@ class Connection:
             self._abandoned[token] = abandoned[0], clock.now() + _LINGERS
         return request is not None
 
-    def _skip(self, frame: bytes | Oversize) -> None:
-        data = frame.edges if isinstance(frame, Oversize) else frame
-        if data.strip() and self._junk.take():
+    def _skip(self, data: Bytes) -> None:
+        if data and not data.isspace() and self._junk.take():
             text = redact(data[:4000].decode(errors="replace"), self.secrets)[:200]
             self.last_junk = text
             logger.warning("%s: skipped output that is not a JSON-RPC message: %s", self.name, text)
@@ -272,12 +313,16 @@ class Connection:
 
     def end(self, reason: str) -> None:
         self.retire(reason)
+        if self.reader.backlog is not None:
+            # A server's last reply may still be being read.
+            self.reader.backlog.add_done_callback(lambda _: self.end(reason))
+            return
         for request in list(self.pending.values()):
             self.fail(request, ServerFailure(reason))
 
 
-def _is_bare(frame: bytes | Oversize) -> bool:
+def _is_bare(frame: Bytes) -> bool:
     """Recognise the reply that JavaScript writes when a result is `undefined`."""
-    with suppress(UnicodeDecodeError):
+    with suppress(UnicodeDecodeError, TooManyValues):
         return isinstance(frame, bytes) and fields_of(Raw(frame)).keys() == {"jsonrpc", "id"}
     return False

@@ -7,10 +7,12 @@ from typing import Protocol
 from trunkline.config.models import Config
 from trunkline.core.caller import Caller
 from trunkline.core.loops import LoopDetector
+from trunkline.core.quotas import UserQuotas
 from trunkline.core.sealing import Sealer
 from trunkline.observe.metrics import Metrics
 from trunkline.upstream.client_profile import ClientProfile
 from trunkline.upstream.process.reaper import Reaper
+from trunkline.util.turns import Turns
 
 
 class InstanceEvents(Protocol):
@@ -39,10 +41,13 @@ class Runtime:
     client_profile: ClientProfile
     reaper: Reaper = field(default_factory=Reaper)
     sealer: Sealer = field(default_factory=Sealer)
+    turns: Turns = field(default_factory=Turns)
     loops: LoopDetector = field(init=False)
+    quotas: UserQuotas = field(init=False)
 
     def __post_init__(self) -> None:
         self.loops = LoopDetector(self.config.path, listens=not self.client_profile.single)
+        self.quotas = UserQuotas(self.config.limits)
 
     @property
     def has_users(self) -> bool:

@@ -43,7 +43,12 @@ class ServerRun:
             self._launch.env[VIA_VARIABLE] = runtime.loops.variable_for(config.name)
         self._closers = AsyncExitStack()
         self.connection = Connection(
-            config.name, listener, runtime.config.limits.message_bytes, self._launch.secrets
+            config.name,
+            listener,
+            runtime.config.limits.message_bytes,
+            self._launch.secrets,
+            runtime.quotas,
+            runtime.turns,
         )
         self.child: Child | None = None
         self.probed = False

@@ -80,7 +80,7 @@ class HttpFront:
         logger.info("Listening on %s://%s:%d/mcp", "https" if self._tls else "http", host, port)
 
     def _connect(self) -> HttpConnection:
-        return HttpConnection(self._handle, self._connections, self._tasks)
+        return HttpConnection(self._handle, self._connections, self._tasks, self._gateway.quotas.connections)
 
     def check(self, config: Config) -> None:
         """Raise `ConfigError` if a new config does not suit the running front."""
@@ -113,7 +113,7 @@ class HttpFront:
             )
         finally:
             if exchange.quota:
-                exchange.quota.buffered -= exchange.reserved
+                exchange.quota.release(exchange)
             assert exchange.task is not None
             del self._tasks[exchange.task]
             exchange.task = None

@@ -2,11 +2,13 @@
 
 import secrets
 from collections import OrderedDict
+from functools import partial
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from trunkline.core.caller import Caller
 from trunkline.core.http import HTTPError
+from trunkline.core.quotas import Claim
 from trunkline.front.handler import RequestHandler
 from trunkline.front.session import Session
 from trunkline.protocol.wire import Fields
@@ -22,6 +24,7 @@ class SessionTable:
     def __init__(self, handler: RequestHandler) -> None:
         self._handler = handler
         self._all: dict[str, Session] = {}
+        self._claims: dict[str, Claim] = {}
         # Each user's sessions, the longest idle first.
         self._by_user: dict[str, OrderedDict[str, Session]] = {}
         self._replicator: SessionReplicator | None = None
@@ -40,6 +43,9 @@ class SessionTable:
         while len(self._all) >= self._handler.gateway.config.limits.sessions:
             oldest = next(iter(max(self._by_user.values(), key=len).values()))
             self._end(oldest, "The session gave way to a newer one (limits.sessions).")
+        claim = Claim(partial(self._end, session))
+        self._handler.gateway.quotas.of(session.user).reserve(claim, session.size)
+        self._claims[session.id] = claim
         self._all[session.id] = session
         self._by_user.setdefault(session.user, OrderedDict())[session.id] = session
         self._handler.open(session)
@@ -97,6 +103,7 @@ class SessionTable:
         if self._all.get(session.id) is not session:
             return
         del self._all[session.id]
+        self._handler.gateway.quotas.of(session.user).release(self._claims.pop(session.id))
         if self._replicator and not session.ends_with_stream:
             self._replicator.forget(session)
         own = self._by_user[session.user]

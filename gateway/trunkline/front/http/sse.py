@@ -18,6 +18,7 @@ from trunkline.front.session import Session
 from trunkline.protocol import envelope, revisions
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import RpcError
+from trunkline.protocol.wire import Frame
 from trunkline.util.tasks import wait_for_all
 
 _ACCEPTED = Response(202)
@@ -78,7 +79,7 @@ class SseEndpoint:
         require_json(exchange.request)
         await exchange.receive(quota)
         try:
-            message = envelope.parse(exchange.body(quota))
+            message = await self._handler.parse(exchange.body(quota))
         except Unreadable as problem:
             return Response(400, envelope.refusal(problem.id, problem))
         session = self._sessions.find(id, caller, ends_with_stream=True)
@@ -89,12 +90,11 @@ class SseEndpoint:
         context = RequestContext(caller, quota, stream, session.in_flight, session, exchange.request.headers)
         if frame := await self._answer(message, session, context):
             stream.write(frame)
-            stream.connection.count_unsent(quota)
         return _ACCEPTED
 
     async def _answer(
         self, message: Message | list[bytes], session: Session, context: RequestContext
-    ) -> bytes | None:
+    ) -> Frame | None:
         if isinstance(message, list):
             return (await self._handler.answer_batch(message, context))[0]
         if not is_request(message):

@@ -7,12 +7,13 @@ from contextlib import suppress
 
 from trunkline.core.caller import SESSION_OMITTED, Caller
 from trunkline.core.http import HTTPError, Response, require_json
-from trunkline.core.quotas import UserQuota
+from trunkline.core.quotas import SMALL_FRAME, UserQuota
 from trunkline.front.handler import RequestContext, RequestHandler, is_request
 from trunkline.front.http.server.exchange import Exchange
 from trunkline.front.http.session_table import SessionTable
 from trunkline.front.session import InFlightRequests, Session
 from trunkline.protocol import envelope, errors, revisions
+from trunkline.protocol.counting import FEW_BYTES
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import RpcError, SessionRequired
 from trunkline.protocol.wire import Fields, is_object
@@ -82,7 +83,8 @@ class StreamableEndpoint:
         if not exchange.is_ready:
             await exchange.receive(quota)
         try:
-            message = envelope.parse(exchange.body(quota))
+            body = exchange.body(quota)
+            message = await self._handler.parse(body) if len(body) > SMALL_FRAME else envelope.parse(body)
         except Unreadable as problem:
             return Response(400, envelope.refusal(problem.id, problem))
         if isinstance(message, list):
@@ -130,11 +132,11 @@ class StreamableEndpoint:
         self, exchange: Exchange, caller: Caller, members: list[bytes], quota: UserQuota
     ) -> Response:
         headers = exchange.request.headers
-        if len(members) == 1:
+        if len(members) == 1 and len(members[0]) <= FEW_BYTES:
             with suppress(Unreadable):
                 if (only := envelope.parse_member(members[0])).method == "initialize" and is_request(only):
                     response = await self._initialize(exchange, caller, only, quota)
-                    return Response(response.status, response.body and b"[%b]" % response.body)
+                    return Response(response.status, response.body and b"[%b]" % bytes(response.body))
         if not _names_legacy(headers):
             raise HTTPError(400, f"Batches are for the revisions {', '.join(revisions.LEGACY)}. Send singly.")
         if not headers.get(b"mcp-session-id"):

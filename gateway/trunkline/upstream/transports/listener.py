@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from trunkline.protocol.errors import ServerFailure
-from trunkline.protocol.framing import Events
+from trunkline.protocol.framing import Events, Room
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.transports.flood import take_in_turns
 from trunkline.upstream.transports.http.connection import ClientResponse
@@ -73,13 +73,14 @@ class Listener:
             await asyncio.sleep(max(self._events.retry or 0, pause))
 
     async def _read(self, response: ClientResponse) -> None:
-        self._events = continued(self._events, self._connection.limit)
+        self._events = continued(self._events, self._connection.limit, self._connection.account)
         take = partial(self._take, self._events)
         try:
             with suppress(ServerFailure):
                 while not response.at_end:
                     await take_in_turns(await response.read(), take)
         finally:
+            self._events.close()
             response.close()
 
     def _take(self, events: Events, data: bytes) -> None:
@@ -107,8 +108,8 @@ def may_be_event_stream(response: ClientResponse) -> bool:
     )
 
 
-def continued(events: Events, limit: int) -> Events:
+def continued(events: Events, limit: int, room: Room) -> Events:
     """Return a reader for the next stream, without what the last one left half said."""
-    following = Events(limit)
+    following = Events(limit, room)
     following.last_id, following.retry = events.last_id, events.retry
     return following

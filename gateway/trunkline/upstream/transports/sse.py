@@ -6,6 +6,7 @@ from typing import Self
 
 from trunkline.protocol.errors import ServerFailure
 from trunkline.protocol.framing import Events
+from trunkline.protocol.wire import Frame
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.transports.flood import take_in_turns
 from trunkline.upstream.transports.http.client import HttpClient
@@ -52,7 +53,8 @@ class SseTransport:
 
     async def _read(self, response: ClientResponse) -> None:
         reason = "its event stream ended"
-        take = partial(self._take_events, Events(self._connection.limit), response.url)
+        events = Events(self._connection.limit, self._connection.account)
+        take = partial(self._take_events, events, response.url)
         try:
             while not response.at_end:
                 await take_in_turns(await response.read(), take)
@@ -61,6 +63,7 @@ class SseTransport:
         except ServerFailure as failure:
             reason = str(failure)
         finally:
+            events.close()
             self._connection.end(reason)
 
     def _take_events(self, events: Events, url: Url, data: bytes) -> None:
@@ -75,14 +78,14 @@ class SseTransport:
                 if not self._named.done():
                     self._named.set_result(None)
 
-    def send(self, frame: bytes, request: Pending | None) -> None:
+    def send(self, frame: Frame, request: Pending | None) -> None:
         if request is None:
-            self._notices.send(frame)
+            self._notices.send(bytes(frame))
         else:
             request.reply.add_done_callback(lambda _: self._check.after_reply(request))
             self._tasks.start(self._post(frame, request))
 
-    async def _post(self, frame: bytes, request: Pending | None = None) -> None:
+    async def _post(self, frame: Frame, request: Pending | None = None) -> None:
         call = request.call if request else None
         try:
             # A server may ask something before it has named where to answer.

@@ -3,8 +3,10 @@
 from collections import OrderedDict, deque
 
 from trunkline.config.launch.prepare import Launch
+from trunkline.protocol.counting import Bytes
 from trunkline.protocol.errors import NotDelivered
 from trunkline.protocol.framing import Lines, Oversize
+from trunkline.protocol.wire import Frame, parts_of
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.process.child import LAST_WORDS, REST, Child
 from trunkline.upstream.process.reaper import Reaper
@@ -31,21 +33,22 @@ class StdioTransport(Child):
     def __init__(self, connection: Connection, launch: Launch, reaper: Reaper) -> None:
         super().__init__(connection.name, launch, reaper, connection.end)
         self._connection = connection
-        self._lines = Lines(connection.limit)
+        self._lines = Lines(connection.limit, connection.account)
         # Frames wait here rather than in the pipe's buffer, so that a cancelled one can be taken back.
-        self._backlog: OrderedDict[object, bytes] = OrderedDict()
+        self._backlog: OrderedDict[object, Frame] = OrderedDict()
         self._backlog_size = 0
         # The part of it that is not requests, which no user's limits hold in check.
         self._notices_size = 0
         self._full_since: float | None = None
-        self._flood: deque[bytes | Oversize] = deque()
+        self._last_written = 0
+        self._flood: deque[Bytes | Oversize] = deque()
         self._flooded_at = 0.0
         self._reprieves = _REPRIEVES
 
     def follow_limit(self) -> None:
         self._lines.limit = self._connection.limit
 
-    def send(self, frame: bytes, request: Pending | None) -> None:
+    def send(self, frame: Frame, request: Pending | None) -> None:
         if self._stdin.is_closing():
             self._connection.retire("its process closed its input")
             raise NotDelivered("its process closed its input")
@@ -63,7 +66,7 @@ class StdioTransport(Child):
             # Under load, one write at the end of the loop's turn takes the frames of many calls.
             self._loop.call_soon(self._send_backlog)
 
-    def _take_back(self, key: object) -> bytes:
+    def _take_back(self, key: object) -> Frame:
         frame = self._backlog.pop(key)
         self._backlog_size -= len(frame) + _OVERHEAD
         if not isinstance(key, Pending):
@@ -71,7 +74,17 @@ class StdioTransport(Child):
         return frame
 
     def abandon(self, request: Pending) -> bool:
-        return request not in self._backlog or not self._take_back(request)
+        if request in self._backlog:
+            self._take_back(request)
+            return False
+        if self._full_since is not None:
+            # The half-written frame may be this one's, which its user's quota is about to let go of.
+            self._connection.account.hold(self, self._last_written)
+        return True
+
+    def abort(self, reason: str) -> None:
+        """Half a frame cannot be taken back, so only the end of the process frees it."""
+        self._connection.end(reason)
 
     async def flush(self) -> None:
         """A pipe keeps its order."""
@@ -81,15 +94,18 @@ class StdioTransport(Child):
 
     def resume_writing(self) -> None:
         self._full_since = None
+        self._connection.account.release(self)
         # The event loop's own write is still under way here.
         self._loop.call_soon(self._send_backlog)
 
     def _send_backlog(self) -> None:
         while self._backlog and self._full_since is None and not self._stdin.is_closing():
             if self._backlog_size > _ONE_WRITE:
-                self._stdin.writelines((self._take_back(next(iter(self._backlog))), b"\n"))
+                frame = self._take_back(next(iter(self._backlog)))
+                self._stdin.writelines((*parts_of(frame), b"\n"))
+                self._last_written = len(frame)
             else:
-                frames = b"\n".join((*self._backlog.values(), b""))
+                frames = b"\n".join((*map(bytes, self._backlog.values()), b""))
                 self._backlog.clear()
                 self._backlog_size = self._notices_size = 0
                 self._stdin.write(frames)
@@ -126,6 +142,9 @@ class StdioTransport(Child):
             self._connection.receive(self._flood.popleft())
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 0:
+            self._full_since = None
+            self._connection.account.release(self)
         if fd == 1:
             self._take_flood(len(self._flood))
             self._connection.receive(self._lines.flush())

@@ -7,10 +7,12 @@ from typing import Any
 
 from trunkline.observe.log import logger
 from trunkline.protocol import envelope, headers
+from trunkline.protocol.counting import FEW_BYTES
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import RpcError, ServerFailure
 from trunkline.protocol.framing import Events
 from trunkline.protocol.revisions import MODERN
+from trunkline.protocol.wire import Frame
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.transports.flood import take_in_turns
 from trunkline.upstream.transports.http.client import HttpClient
@@ -57,15 +59,15 @@ class StreamableTransport:
             connection, http.pool.streams, self._listener, self._tasks, self._post, self.abandon
         )
 
-    def send(self, frame: bytes, request: Pending | None) -> None:
+    def send(self, frame: Frame, request: Pending | None) -> None:
         if request is None:
-            self._notices.send(frame)
+            self._notices.send(bytes(frame))
             return
         if request.call is None:
-            self.standing.note(frame, request)
+            self.standing.note(bytes(frame), request)
         self._post(frame, request)
 
-    def _post(self, frame: bytes, request: Pending) -> None:
+    def _post(self, frame: Frame, request: Pending) -> None:
         self._exchanges[request] = self._loop.create_task(self._exchange(frame, request))
 
     def abandon(self, request: Pending) -> bool:
@@ -89,7 +91,7 @@ class StreamableTransport:
         response = await self._http.request("POST", self._http.url, self._headers(_POST), frame)
         await response.excerpt(0.05)
 
-    async def _exchange(self, frame: bytes, request: Pending) -> None:
+    async def _exchange(self, frame: Frame, request: Pending) -> None:
         connection, call, response = self._connection, request.call, None
         try:
             if call is not None and self.standing.exists and (opening := self.standing.before_call()):
@@ -111,11 +113,13 @@ class StreamableTransport:
             if response.is_event_stream:
                 await self._read_replies(response, request)
             else:
-                body = await response.body(connection.limit)
+                body = await response.body(connection.limit, connection.account_for(request))
                 if body[:1] != b"<":
                     connection.receive(body, request)
                 if not request.reply.done():
-                    await self._miss_reply(response, body, request)
+                    await connection.catch_up()
+                if not request.reply.done():
+                    await self._miss_reply(response, bytes(body[:FEW_BYTES]), request)
             self._check.after_reply(request)
         except (ServerFailure, RpcError) as failure:
             if response is None and self._session and isinstance(failure, ConnectionDropped):
@@ -168,7 +172,8 @@ class StreamableTransport:
             await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
 
     async def _read_replies(self, response: ClientResponse, request: Pending) -> None:
-        events = Events(self._connection.limit)
+        account = self._connection.account_for(request)
+        events = Events(self._connection.limit, account)
         await self._read_events(response, events, request)
         fruitless = 0
         while not request.reply.done() and events.last_id and not request.modern and fruitless < _RESUMPTIONS:
@@ -178,7 +183,7 @@ class StreamableTransport:
             with suppress(ServerFailure):
                 resumed = await self._open_stream(before)
                 if may_be_event_stream(resumed):
-                    events = continued(events, self._connection.limit)
+                    events = continued(events, self._connection.limit, account)
                     await self._read_events(resumed, events, request)
                 else:
                     resumed.close()
@@ -199,15 +204,20 @@ class StreamableTransport:
                 if origin.reply.done() and linger is None:
                     linger = self._loop.call_later(_LINGER, response.close)
                 await take_in_turns(await response.read(), take)
+                if self._connection.reader.backlog is not None:
+                    await self._connection.catch_up()
+            if not origin.reply.done() and response.is_whole:
+                # Some servers leave out the blank line after their last event.
+                take(b"\n\n")
         except ConnectionDropped:
             pass
         finally:
+            events.close()
             response.close()
             if linger is not None:
                 linger.cancel()
-        if not origin.reply.done() and response.is_whole:
-            # Some servers leave out the blank line after their last event.
-            take(b"\n\n")
+        if not origin.reply.done():
+            await self._connection.catch_up()
         if complaints and not origin.reply.done():
             words = self._http.words_of(complaints[0])
             self._connection.fail(origin, ServerFailure(f"its stream ended in an error: {words}"))

@@ -27,7 +27,7 @@ def coding_of(headers: dict[bytes, bytes]) -> bytes | None:
     return found
 
 
-def inflate(body: bytes, coding: bytes) -> Iterator[bytes]:
+def inflate(body: bytes | bytearray, coding: bytes) -> Iterator[bytes]:
     """Yield the output of each step, which may be empty. Raises `HTTPError`."""
     if coding != b"deflate":
         window = zlib.MAX_WBITS | 16

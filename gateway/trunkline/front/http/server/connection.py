@@ -21,8 +21,9 @@ from urllib.parse import unquote
 import httptools
 
 from trunkline.core.http import Request
-from trunkline.core.quotas import UserQuota
+from trunkline.core.quotas import Account, UserQuota
 from trunkline.front.http.server.exchange import Exchange, status_and_date
+from trunkline.protocol.errors import LimitReached
 from trunkline.util import clock
 
 Handler = Callable[[Exchange], Coroutine[Any, Any, None]]
@@ -41,8 +42,8 @@ _FIRST_REQUEST_GRACE, _PROXY_GRACE = 0.5, 5.0
 _PROXY_HEADERS = (b"x-forwarded-for", b"x-forwarded-proto", b"forwarded")
 # A read may hold thousands of chunks or requests. It is parsed in slices, for so many seconds a turn.
 _SLICE, _TURN = 2**13, 0.001
-# Pieces of a body are joined up to this size, since each takes some 120 bytes besides its own.
-_CRUMB = 2**10
+# What a parsed header, and a request that waits in line, take besides their bytes.
+_HEADER, _PIPELINED = 128, 2048
 _BAD_REQUEST, _HEAD_TOO_LARGE = 400, 431
 _ABSOLUTE_FORM = re.compile(rb"https?://([^/]*)(.*)", re.IGNORECASE)
 _RESPONSE_START = b"HTTP/1.1 "
@@ -58,13 +59,19 @@ class HttpConnection(asyncio.Protocol):
     """Parses one client's requests, and has them answered in order, one at a time."""
 
     def __init__(
-        self, handle: Handler, connections: "set[HttpConnection]", tasks: dict[asyncio.Task[None], Exchange]
+        self,
+        handle: Handler,
+        connections: "set[HttpConnection]",
+        tasks: dict[asyncio.Task[None], Exchange],
+        account: Account,
     ) -> None:
         # The first is being answered; any others were pipelined behind it.
         self.exchanges: deque[Exchange] = deque()
         self._handle = handle
         self._connections = connections
         self._tasks = tasks
+        self._account = account
+        self._unclaimed = 0
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpRequestParser(self)
         self._unparsed: bytes | memoryview = b""
@@ -79,9 +86,9 @@ class HttpConnection(asyncio.Protocol):
         # Bytes read since the parser last had anything complete to hand over.
         self._head_size = 0
         self._deadline = clock.now() + _PATIENCE
-        self._answering = self._full = self._paused = self._deaf = False
+        self._answering = self._full = self._paused = self._deaf = self._is_aborted = False
         self._debtor: UserQuota | None = None
-        self._last_unsent = 0
+        self._last_unsent = self._counted_unsent = self._most_unsent = 0
         # None until the first request.
         self._from_proxy: bool | None = None
         # At shutdown, until when one last request is awaited.
@@ -90,9 +97,11 @@ class HttpConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._connections.add(self)
+        self._account.hold(self, 0)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
+        self._account.release(self)
         self._settle_debt()
         exchanges, self.exchanges = self.exchanges, deque()
         for exchange in exchanges:
@@ -111,6 +120,27 @@ class HttpConnection(asyncio.Protocol):
             self._take_turn()
         else:
             self._parse(data)
+        if self._unclaimed or self._head_size or self._paused or len(data) > _SLICE:
+            self.count_unclaimed()
+
+    def count_unclaimed(self) -> None:
+        """Count what has arrived and is in no user's quota: heads, and bodies that nobody has taken."""
+        if self._transport.is_closing():
+            return
+        size = self._head_size + len(self._headers) * _HEADER + len(self._unparsed)
+        for exchange in self.exchanges:
+            headers = exchange.request.headers
+            size += _PIPELINED + len(headers) * _HEADER + sum(map(len, chain(*headers.items())))
+            size += 0 if exchange.is_uploading else len(exchange.received)
+        try:
+            if size > self._unclaimed:
+                self._account.make_room(size - self._unclaimed)
+        except LimitReached as limit:
+            # The connections that hold most give way, which a newcomer is unlikely to be among.
+            self._account.shed(str(limit))
+        if not self._transport.is_closing():
+            self._unclaimed = size
+            self._account.hold(self, size)
 
     def _take_turn(self) -> None:
         until = clock.now() + _TURN
@@ -239,11 +269,8 @@ class HttpConnection(asyncio.Protocol):
         self._head_size = 0
         if exchange.finished:
             return
-        exchange.parts.append(data)
-        exchange.size += len(data)
+        exchange.add(data)
         if exchange.is_uploading:
-            if len(parts := exchange.parts) > 1 and len(parts[-2]) < _CRUMB:
-                parts[-2:] = [parts[-2] + data]
             self._deadline = clock.now() + _PATIENCE
             exchange.stir()
         elif exchange.size > _UNCLAIMED:
@@ -293,6 +320,8 @@ class HttpConnection(asyncio.Protocol):
     def finished(self, exchange: Exchange) -> None:
         self.exchanges.popleft()
         self._deadline = clock.now() + (_PATIENCE if exchange.complete else _LINGER)
+        if self._unclaimed:
+            self.count_unclaimed()
         if self._full:
             self.count_unsent(exchange.quota)
         if exchange.keep_alive:
@@ -326,15 +355,20 @@ class HttpConnection(asyncio.Protocol):
         if not self._full:
             return
         self._debtor = self._debtor or quota
-        if self._debtor:
-            self._debtor.hold(self, self.unsent())
+        if self._debtor and not self._is_aborted:
+            unsent = self.unsent()
+            # A reply stays in memory whole until its last byte has gone.
+            self._most_unsent = max(self._most_unsent, unsent)
+            self._debtor.transfer(self, self._most_unsent, has_moved=unsent < self._counted_unsent)
+            self._counted_unsent = unsent
 
     def _settle_debt(self) -> None:
         if self._debtor:
-            self._debtor.hold(self, 0)
-            self._debtor = None
+            self._debtor.end_transfer(self)
+            self._debtor, self._most_unsent = None, 0
 
-    def abort(self) -> None:
+    def abort(self, reason: str = "") -> None:
+        self._is_aborted = True
         self._transport.abort()
 
     def close_when_idle(self) -> None:

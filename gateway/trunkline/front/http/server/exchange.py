@@ -14,7 +14,9 @@ from trunkline.front.channel import ClientChannel
 from trunkline.front.http.server import codings
 from trunkline.front.http.server.accept import accepted
 from trunkline.protocol import envelope, framing
-from trunkline.protocol.wire import Fields
+from trunkline.protocol.counting import Bytes
+from trunkline.protocol.errors import LimitReached
+from trunkline.protocol.wire import Fields, Frame, parts_of, surround
 from trunkline.util import clock
 
 _STATUS = {
@@ -42,7 +44,9 @@ class ExchangeCarrier(Protocol):
 
     def resume(self) -> None: ...
 
-    def abort(self) -> None: ...
+    def count_unclaimed(self) -> None: ...
+
+    def abort(self, reason: str = "") -> None: ...
 
     def finished(self, exchange: "Exchange") -> None: ...
 
@@ -63,8 +67,10 @@ class Exchange(ClientChannel):
         self.task: asyncio.Task[None] | None = None
         self.ends_with_connection = False
         # The request's body.
-        self.parts: list[bytes] = []
-        self.size = self.reserved = 0
+        self.received: Bytes = b""
+        self.size = 0
+        # Why the upload had to give way, if it had to.
+        self._refusal = ""
         self.complete = self.is_uploading = False
         self._stirred: asyncio.Future[None] | None = None
         # The response.
@@ -75,6 +81,18 @@ class Exchange(ClientChannel):
 
     # The request's body
 
+    def add(self, data: bytes) -> None:
+        """Take a piece of the body, which grows in place from the second on."""
+        self.size += len(data)
+        if self._refusal:
+            return
+        if not self.received:
+            self.received = data
+        elif isinstance(self.received, bytearray):
+            self.received += data
+        else:
+            self.received = bytearray(self.received) + data
+
     def stir(self) -> None:
         if self._stirred is not None and not self._stirred.done():
             self._stirred.set_result(None)
@@ -84,14 +102,13 @@ class Exchange(ClientChannel):
         # The parser has checked the number, but lets more leading zeros through than `int` takes.
         return int(self.request.headers.get(b"content-length", b"").lstrip(b"0") or 0)
 
-    def body(self, quota: UserQuota) -> bytes:
+    def body(self, quota: UserQuota) -> Bytes:
         """Take the complete body, and count it against its user's room until the response."""
         if self.size > quota.message_limit:
             raise _too_large(quota)
-        quota.reserve(self.size)
-        self.quota, self.reserved = quota, self.size
-        body = b"".join(self.parts)
-        self.parts.clear()
+        quota.reserve(self, self.size)
+        self.quota, self.is_uploading = quota, False
+        body, self.received = self.received, b""
         return body
 
     @property
@@ -108,44 +125,51 @@ class Exchange(ClientChannel):
             await self._inflate(coding, quota)
 
     async def _inflate(self, coding: bytes, quota: UserQuota) -> None:
-        packed = b"".join(self.parts)
-        self.parts, self.size = [], 0
+        packed, self.received, self.size = self.received, b"", 0
         try:
             for piece in codings.inflate(packed, coding):
-                self.parts.append(piece)
-                self.size += len(piece)
-                if self.size > quota.message_limit:
-                    raise _too_large(quota)
-                quota.make_room(len(piece))
-                quota.hold(self, max(len(packed), self.size), incoming=True)
+                self.add(piece)
+                self._count_upload(quota, self.size, len(packed))
                 await asyncio.sleep(0)
+            if self._refusal:
+                raise LimitReached(self._refusal)
         finally:
-            quota.hold(self, 0)
+            quota.end_transfer(self)
 
     async def _upload(self, quota: UserQuota) -> None:
         """Wait for the rest of the body, refusing it before it takes memory that its user may not have."""
         self.is_uploading = True
-        # Only what has arrived is counted, or empty promises could use up the user's room.
-        promised, held = self.promised, 0
+        self.connection.count_unclaimed()
+        promised = self.promised
         try:
-            while not self.complete:
+            while not self.complete or self._refusal:
                 if self.finished:
                     raise HTTPError(400, "The body was cut short.")
-                if (size := max(promised, self.size)) > quota.message_limit:
-                    raise _too_large(quota)
-                quota.hold(self, held, incoming=True)
-                quota.make_room(size - held)
-                quota.hold(self, held := self.size, incoming=True)
+                self._count_upload(quota, max(promised, self.size))
                 if self._stirred is None and self._is_1_1 and b"expect" in self.request.headers:
                     self.connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
                 self.connection.resume()
                 self._stirred = asyncio.get_running_loop().create_future()
                 await self._stirred
         finally:
-            quota.hold(self, 0)
+            quota.end_transfer(self)
 
-    def abort(self) -> None:
-        self.connection.abort()
+    def _count_upload(self, quota: UserQuota, expected: int, besides: int = 0) -> None:
+        if self._refusal:
+            raise LimitReached(self._refusal)
+        if expected > quota.message_limit:
+            raise _too_large(quota)
+        # Only what has arrived is counted, or empty promises could use up the user's room.
+        quota.transfer(self, self.size + besides, has_moved=True)
+        quota.make_room(expected - self.size)
+
+    def abort(self, reason: str) -> None:
+        """Give way to others: refuse the upload, or end the request with an error."""
+        if self.is_uploading:
+            self._refusal, self.received = reason, b""
+            self.stir()
+        elif self.task is not None:
+            self.task.cancel(reason)
 
     # The response
 
@@ -168,16 +192,16 @@ class Exchange(ClientChannel):
             body = b"" if self.write(body) else body
         if self.streaming:
             last = self._chunk(framing.event(body)) if body else b""
-            self.connection.send(last, b"0\r\n\r\n" if self._is_1_1 else b"")
+            self.connection.send(*parts_of(last), b"0\r\n\r\n" if self._is_1_1 else b"")
         else:
             if body:
                 own = b"content-length: %d\r\ncontent-type: %b\r\n" % (len(body), response.content_type)
             else:
                 own = b"content-length: 0\r\n" if response.status != 204 else b""
             head = self._head(response.status, own, response.headers)
-            self.connection.send(head, b"" if self.request.method == "HEAD" else body)
+            self.connection.send(head, *parts_of(b"" if self.request.method == "HEAD" else body))
         self.finished = True
-        self.parts.clear()
+        self.received = b""
         self.connection.finished(self)
 
     def need_stream(self) -> bool:
@@ -190,10 +214,10 @@ class Exchange(ClientChannel):
             self.need_stream()
         return await super().ask(method, params)
 
-    def _chunk(self, data: bytes) -> bytes:
-        return b"%x\r\n%b\r\n" % (len(data), data) if self._is_1_1 else data
+    def _chunk(self, data: Frame) -> Frame:
+        return surround(b"%x\r\n" % len(data), data, b"\r\n") if self._is_1_1 else data
 
-    def stream(self, data: bytes) -> bool:
+    def stream(self, data: Frame) -> bool:
         """Send part of an event stream. Return False if the client has left or takes none."""
         if self.finished or not self.accepts.expects_stream:
             return False
@@ -202,11 +226,12 @@ class Exchange(ClientChannel):
             self.streaming, chunked = True, self._is_1_1
             self.keep_alive = self.keep_alive and chunked
             head = self._head(200, _STREAM + b"transfer-encoding: chunked\r\n" * chunked, ())
-        self.connection.send(head, self._chunk(data))
+        self.connection.send(head, *parts_of(self._chunk(data)))
+        self.connection.count_unsent(self.quota)
         self.last_sent = clock.now()
         return True
 
-    def write(self, frame: bytes) -> bool:
+    def write(self, frame: Frame) -> bool:
         return self.stream(framing.event(frame))
 
     def keep_open(self) -> None:

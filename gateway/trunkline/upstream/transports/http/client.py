@@ -10,6 +10,7 @@ from trunkline.core.loops import VIA_HEADER, LoopDetector
 from trunkline.observe.log import logger
 from trunkline.protocol import envelope
 from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.wire import Frame
 from trunkline.upstream.failure_text import bounded, words_of_body
 from trunkline.upstream.transports.http import compression
 from trunkline.upstream.transports.http.connection import ClientResponse
@@ -82,7 +83,7 @@ class HttpClient:
         self.pool = ConnectionPool.join(name)
 
     async def request(
-        self, method: str, url: Url, headers: dict[str, str], body: bytes = b"", call: Call | None = None
+        self, method: str, url: Url, headers: dict[str, str], body: Frame = b"", call: Call | None = None
     ) -> ClientResponse:
         """Return the response once its head has arrived. Raises `ServerFailure`.
 
@@ -120,7 +121,7 @@ class HttpClient:
         method: str,
         url: Url,
         headers: dict[str, str],
-        body: bytes,
+        body: Frame,
         token: str | None,
         call: Call | None,
     ) -> ClientResponse:

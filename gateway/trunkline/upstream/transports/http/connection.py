@@ -17,7 +17,10 @@ from typing import cast
 import httptools
 
 from trunkline.protocol import envelope
+from trunkline.protocol.counting import Bytes
 from trunkline.protocol.errors import ServerFailure
+from trunkline.protocol.framing import FrameBuffer, Oversize, Room
+from trunkline.protocol.wire import Frame, parts_of
 from trunkline.upstream.transports.http.compression import Decompressor, decompressor_for
 from trunkline.upstream.transports.http.failures import ConnectionDropped
 from trunkline.upstream.transports.http.urls import Url
@@ -102,17 +105,27 @@ class ClientResponse:
             else:
                 await self.arrival()
 
-    async def body(self, limit: int) -> bytes:
-        """Return the whole body. Raises `ServerFailure`, also when it is longer than `limit`."""
-        pieces, size, declared = [], 0, self.headers.get(b"content-length", b"").strip()
-        is_too_long = not self.is_whole and declared.isdigit() and int(declared[-20:]) > limit
-        while not (is_too_long or self.at_end):
-            pieces.append(await self.read())
-            size += len(pieces[-1])
-            is_too_long = size > limit
-        if is_too_long:
-            raise ServerFailure(f"its reply cannot be read: {envelope.oversize(b'', limit)}")
-        return b"".join(pieces)
+    async def body(self, limit: int, room: Room | None = None) -> Bytes:
+        """Return the whole body. Raises `ServerFailure`, also when it is past `limit` or has no room."""
+        declared = self.headers.get(b"content-length", b"").strip()
+        body: Bytes | Oversize = Oversize(b"")
+        if self.is_whole or not declared.isdigit() or int(declared[-20:]) <= limit:
+            body = await self.read()
+            if not self.at_end or len(body) > limit:
+                body = await self._read_on(body, limit, room)
+        if isinstance(body, Oversize):
+            raise ServerFailure(f"its reply cannot be read: {envelope.oversize(b'', limit, body.refusal)}")
+        return body
+
+    async def _read_on(self, first: bytes, limit: int, room: Room | None) -> Bytes | Oversize:
+        buffer = FrameBuffer(room)
+        try:
+            buffer.add(first, limit)
+            while not (self.at_end or buffer.is_given_up):
+                buffer.add(await self.read(), limit)
+        finally:
+            body = buffer.take()
+        return body
 
     async def excerpt(self, seconds: float = _EXCERPT_SECONDS) -> bytes:
         """Return as much of the body as comes soon, and close the response. It may be asked for again."""
@@ -167,15 +180,15 @@ class ClientConnection(asyncio.Protocol):
     def is_open(self) -> bool:
         return not self.transport.is_closing()
 
-    def send(self, head: bytes, body: bytes = b"") -> ClientResponse:
+    def send(self, head: bytes, body: Frame = b"") -> ClientResponse:
         """Write a request. Its response has a `status` once its head has arrived."""
         response = self._response = ClientResponse(self)
         if self.transport.is_closing():
             self.connection_lost(None)
-        elif len(body) < _HIGH_WATER:
+        elif isinstance(body, bytes) and len(body) < _HIGH_WATER:
             self.transport.write(head + body)
         else:
-            self.transport.writelines((head, body))
+            self.transport.writelines((head, *parts_of(body)))
         return response
 
     def read_on(self) -> None:
