@@ -52,9 +52,8 @@ class _SuspendedCall:
         self.route = route
         self.target = call.target
         self.questions: dict[str, tuple[Fields, asyncio.Future[Fields]]] = {}
-        # Counts the first round's request and the open questions, while no request of the client does.
+        # The bytes of the first round's request, which stay in memory until the call ends.
         self.size = call.record.size
-        self.claim = Claim(str)
         self._record = call.record
         self._round: Call | None = call
         self._stirred = asyncio.Event()
@@ -150,7 +149,7 @@ class SuspendedCalls:
         self._sealer = sealer
         self._limits = limits
         # By user, and then by a handle that is new in each round, so that a round cannot be replayed.
-        self._waiting: dict[str, dict[str, tuple[_SuspendedCall, clock.Timer]]] = {}
+        self._waiting: dict[str, dict[str, tuple[_SuspendedCall, clock.Timer, Claim]]] = {}
 
     def suspend(self, route: Route, forward: Handler) -> Handler:
         if route.method not in MAY_NEED_INPUT:
@@ -197,19 +196,22 @@ class SuspendedCalls:
             return _input_required(_visits(call, error), seal.seal("visit", None, _STATE_LIFE))
 
     def _wait_for_answers(self, suspended: _SuspendedCall, seal: _StateSeal) -> Fields:
-        limits, waiting = self._limits(), self._waiting.setdefault(suspended.user, {})
-        if len(waiting) >= limits.calls_per_user:
-            suspended.drop()
-            raise LimitReached(
-                f"{limits.calls_per_user} calls wait for an answer already (limits.callsPerUser)."
-            )
+        limits, quota = self._limits(), self._quotas.of(suspended.user)
+        size = suspended.size + sum(len(encode(question)) for question, _ in suspended.questions.values())
         handle = secrets.token_hex(12)
-        asked = sum(len(encode(question)) for question, _ in suspended.questions.values())
-        suspended.claim.abort = lambda reason: self._expire(suspended.user, handle)
-        # The room is that of this round's request, which is about to end.
-        self._quotas.of(suspended.user).hold(suspended.claim, suspended.size + asked)
+        claim = Claim(lambda reason: self._expire(suspended.user, handle))
+        try:
+            if len(self._waiting.get(suspended.user, ())) >= limits.calls_per_user:
+                raise LimitReached(
+                    f"{limits.calls_per_user} calls wait for an answer already (limits.callsPerUser)."
+                )
+            # This round's request still counts, which leaves room for the next one to repeat it.
+            quota.reserve(claim, size)
+        except LimitReached:
+            suspended.drop()
+            raise
         timer = clock.Timer(limits.parked_for, self._expire, suspended.user, handle)
-        waiting[handle] = suspended, timer
+        self._waiting.setdefault(suspended.user, {})[handle] = suspended, timer, claim
         questions = {key: question for key, (question, _) in suspended.questions.items()}
         return _input_required(questions, seal.seal("suspended", handle, _STATE_LIFE))
 
@@ -219,10 +221,9 @@ class SuspendedCalls:
             raise RpcError(
                 INVALID_PARAMS, "The call of this requestState is over or has expired. Start it again."
             )
-        suspended, timer = waiting.pop(handle)
+        suspended, timer, claim = waiting.pop(handle)
         timer.cancel()
-        self._quotas.of(user).release(suspended.claim)
-        suspended.claim.abort = str
+        self._quotas.of(user).release(claim)
         if not waiting:
             del self._waiting[user]
         return suspended
