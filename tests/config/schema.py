@@ -37,6 +37,8 @@ def meanings(*headings):
 def generate():
     """Return the schema's text. A key that the page does not describe raises `KeyError`."""
     models = msgspec.json.schema(Config)["$defs"]
+    for internal in ("ServerRules", "Rule", "ToolNames", "Naming"):
+        del models[internal]
     top, server = models["Config"], models["ServerConfig"]
     server.pop("required")
     server["properties"] = {key: value for key, value in server["properties"].items() if key in SERVER_KEYS}

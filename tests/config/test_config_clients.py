@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from trunkline.config.clients.permissions import tools_matched
+from trunkline.config.clients.rules import tools_matched
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch.prepare import prepare
 from trunkline.util.files import write_atomically

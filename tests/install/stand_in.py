@@ -12,6 +12,7 @@ import tomlkit
 from tests.support.clients import connect
 from tests.support.scripted import command
 from trunkline.config.clients.formats import CLIENTS
+from trunkline.config.load import load_config
 from trunkline.config.places import user_files
 from trunkline.install.installing import plan_install
 from trunkline.install.restoring import plan_uninstall
@@ -50,6 +51,16 @@ def load(path):
 
 def servers_in(client, path):
     return load(path).get(KEYS.get(client, "mcpServers"), {})
+
+
+def behind(plan):
+    return load_config(str(plan.config)).servers
+
+
+def edit(path, change):
+    document = load(path)
+    change(document)
+    path.write_text(json.dumps(document))
 
 
 def install(path, url=None):

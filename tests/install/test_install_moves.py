@@ -1,13 +1,12 @@
 """What moves, what stays, and what comes back."""
 
-import json
 import shutil
 import stat
 import sys
 
 import pytest
 
-from tests.install.stand_in import install, load, save, servers_in, uninstall
+from tests.install.stand_in import behind, edit, install, load, save, servers_in, uninstall
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
 from trunkline.config.places import client_config, state_dir
@@ -18,16 +17,6 @@ from trunkline.util.files import write_atomically
 X, Y = {"command": "x"}, {"command": "y"}
 LOCAL = {"type": "local", "command": ["x"]}
 URL = "https://mcp.example.com/mcp"
-
-
-def behind(plan):
-    return load_config(str(plan.config)).servers
-
-
-def edit(path, change):
-    document = load(path)
-    change(document)
-    path.write_text(json.dumps(document))
 
 
 def test_permissions_and_links_stay_and_secrets_are_private(tmp_path):
@@ -61,18 +50,19 @@ def test_a_second_run_changes_nothing_and_a_later_one_adds():
         lambda d: d["mcpServers"].update(a=Y, b=Y) or d["mcpServers"]["trunkline"]["env"].update(MINE="1"),
     )
     plan = install(path)
-    assert {name: server.command for name, server in behind(plan).items()} == {"a": "x", "a-2": "y", "b": "y"}
+    assert {name: server.command for name, server in behind(plan).items()} == {"a": "y", "b": "y"}
+    assert "replaces" in plan.moves["a"][0]
     assert list(servers_in("cursor", path)) == ["trunkline"]
     assert servers_in("cursor", path)["trunkline"]["env"]["MINE"] == "1"
     uninstall(path)
-    assert servers_in("cursor", path) == {"a": X, "a-2": Y, "b": Y}
+    assert servers_in("cursor", path) == {"a": Y, "b": Y}
 
 
 def test_a_file_that_was_known_by_its_shape_is_still_known(tmp_path):
     path = save("gemini", {"a": X | {"trust": True}}, tmp_path / "any.json")
     install(path)
     assert not install(path).writes
-    edit(path, lambda d: d["mcpServers"].update(b=X | {"timeout": 5000}))
+    edit(path, lambda d: d["mcpServers"].update(b=X | {"timeout": 5000, "trust": True}))
     assert behind(install(path))["b"].timeout == 5
 
 
@@ -132,7 +122,7 @@ def test_restrictions_and_patience_are_carried_over():
     plan = install(path)
     a, b = behind(plan).values()
     assert (a.exclude, a.timeout, a.disabled, b.disabled) == (("rm", "mv"), 900, False, True)
-    assert "no longer approved" in plan.moves["a"][-1]
+    assert servers_in("gemini", path)["trunkline"]["trust"] is True
     assert load(path)["mcp"]["allowed"] == ["a", "trunkline"]
     assert servers_in("gemini", path)["trunkline"]["timeout"] == 900_000
     assert not install(path).writes
@@ -142,7 +132,7 @@ def test_restrictions_and_patience_are_carried_over():
 
 
 def test_a_gateway_that_the_client_would_deny_gets_no_server():
-    plan = install(save("opencode", {"a": LOCAL}, tools={"*": False, "a_*": True}))
+    plan = install(save("gemini", {"a": X}, mcp={"excluded": ["trunkline"]}))
     assert "would deny" in plan.stays["a"] and not plan.writes
 
 
@@ -158,13 +148,13 @@ def test_a_gateway_that_the_client_would_deny_gets_no_server():
             {"agent": {"profiles": {"p": {"context_servers": {"s": {"tools": {"t": False}}}}}}},
             "profile",
         ),
-        ("zed", X, {"agent": {"tool_permissions": {"tools": {"mcp:s:t": {"default": "confirm"}}}}}, "asks"),
-        ("codex", X | {"tools": {"t": {"approval_mode": "prompt"}}}, {}, "asks"),
+        ("codex", X | {"default_tools_approval_mode": "prompt"}, {}, "one entry has one for all"),
+        ("codex", X, {"profiles": {"p": {"mcp_servers": {"s": {"enabled": False}}}}}, 'profile "p"'),
+        ("gemini", X | {"trust": True}, {}, "one entry has one for all"),
+        ("gemini", X, {"tools": {"allowed": ["mcp_s_*"]}}, "cannot be written exactly"),
         ("claude-code", {"type": "http", "url": URL, "headersHelper": "x"}, {}, "signs in"),
         ("claude-code", X, {"projects": {"/p": {"disabledMcpServers": ["s"]}}}, "the project /p"),
-        ("opencode", LOCAL, {"permission": {"s_*": "ask"}}, "asks"),
-        ("opencode", LOCAL, {"agent": {"plan": {"tools": {"s_*": False}}}}, 'agent "plan"'),
-        ("opencode", LOCAL, {"tools": {"s_rm*": False, "s_rm_own": True}}, "exceptions"),
+        ("opencode", LOCAL, {"permission": {"*": "ask", "t*": "allow"}}, 'allows "t*"'),
         ("cursor", X | {"tools": ["read"]}, {}, "may be a filter"),
         ("cline", X | {"disbled": True}, {}, 'Write "disabled"'),
         ("vscode", X | {"args": ["${input:a-b}", "${input:a_b}"]}, {}, "rename that input"),
@@ -188,19 +178,6 @@ def test_a_gateway_on_the_clients_own_file_does_not_move_behind_itself():
 def test_a_file_with_trunklines_own_rules_is_refused():
     with pytest.raises(ConfigError, match='has "defaults", so it is a Trunkline config'):
         install(save("cursor", {"a": X}, defaults={"exclude": ["rm"]}))
-
-
-def test_claude_codes_rules_move_or_hold_a_server_back(home, tmp_path):
-    write_atomically(
-        home / ".claude/settings.json", b'{"permissions": {"deny": ["mcp__a__rm"], "ask": ["mcp__b"]}}'
-    )
-    write_atomically(tmp_path / "p/.claude/settings.json", b'{"permissions": {"deny": ["mcp__c__rm"]}}')
-    projects = {str(tmp_path / "p"): {"mcpServers": {"d": X}}, str(home): {}}
-    path = save("claude-code", dict.fromkeys("abc", X), projects=projects)
-    plan = install(path)
-    assert {name: server.exclude for name, server in behind(plan).items()} == {"a": ("rm",)}
-    assert [name[0] for name in plan.stays] == ["b", "c", "d"]
-    assert load(path)["projects"] == projects
 
 
 def test_later_edits_to_the_clients_file_survive_with_the_comments():

@@ -34,6 +34,8 @@ class Report(msgspec.Struct, rename="camel"):
     protocol: str | None = None
     start_seconds: float | None = None
     tools: int = 0
+    # As the server names them, hidden ones too.
+    own_tools: list[str] = []
     prompts: int = 0
     resources: int = 0
     resource_templates: int = 0
@@ -58,7 +60,7 @@ async def check_servers(config: Config, on_done: Callable[[Report], object] = id
     async def examine(gateway: Gateway, server: McpBackend) -> Report:
         report = await _examine(gateway, server)
         if report.state == "ready":
-            offered[server.name] = _own_tool_names(server)
+            report.own_tools = offered[server.name] = _own_tool_names(server)
         on_done(report)
         return report
 

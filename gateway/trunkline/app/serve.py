@@ -3,7 +3,7 @@
 import asyncio
 import math
 import signal
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 from time import monotonic
 from typing import Protocol
@@ -57,7 +57,7 @@ async def serve(config: Config, address: tuple[str, int] | None) -> None:
         await front.start()
         async with anyio.create_task_group() as tasks:
             if config.path:
-                tasks.start_soon(_follow, config.path, partial(_apply, gateway, front))
+                tasks.start_soon(_follow, config.path, config.watched, partial(_apply, gateway, front))
             if address:
                 tasks.start_soon(_watch_descriptors)
             tasks.start_soon(manage_memory, gateway.quotas.total)
@@ -121,22 +121,24 @@ def _log_notes(config: Config, *, on_stdio: bool, known: Collection[str] = ()) -
         )
 
 
-async def _follow(path: str, apply: Callable[[Config], Awaitable[None]]) -> None:
+async def _follow(path: str, watched: Sequence[str], apply: Callable[[Config], Awaitable[None]]) -> None:
     """Polling sees every way of saving: in place, by rename, through a link, on a network disk."""
     # The file may have changed since it was read, so the first look always reads it.
     tried: object = object()
-    seen = stamp_of(path)
+    seen = [stamp_of(each) for each in (path, *watched)]
     # What failed may be passing, or lie in another file, so a rejected config is tried again.
     problem, retry_at, remind_at = "", math.inf, 0.0
     while True:
         await asyncio.sleep(_LOOK_EVERY)
-        seen, before = stamp_of(path), seen
+        seen, before = [stamp_of(each) for each in (path, *watched)], seen
         # A file that is still changing is being written.
         if seen != before or (seen == tried and monotonic() < retry_at):
             continue
         is_new, tried, retry_at, began = seen != tried, seen, math.inf, monotonic()
         try:
-            await apply(await asyncio.to_thread(load_config, path))
+            config = await asyncio.to_thread(load_config, path)
+            watched = config.watched
+            await apply(config)
         except (ConfigError, OSError) as error:
             if is_new or str(error) != problem or monotonic() >= remind_at:
                 problem, remind_at = str(error), monotonic() + _REMIND_EVERY

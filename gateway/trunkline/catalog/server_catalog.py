@@ -87,6 +87,8 @@ def build_server_catalog(
 
 
 def _is_hidden(config: ServerConfig, name: str) -> bool:
+    if config.client_rules and config.client_rules.lapsed(name):
+        return True
     if config.include is not None and not any(fnmatchcase(name, glob) for glob in config.include):
         return True
     return any(fnmatchcase(name, glob) for glob in config.exclude)

@@ -12,8 +12,7 @@ import msgspec
 from trunkline.app import loop
 from trunkline.app.commands import call_tool
 from trunkline.cli.output import complain, plain, say, say_json
-from trunkline.config.clients.permissions import texts
-from trunkline.config.documents import dig
+from trunkline.config.documents import dig, texts
 from trunkline.config.load import load_config
 from trunkline.observe.log import start_logging
 from trunkline.protocol.errors import RpcError

@@ -18,6 +18,23 @@ def show_servers(plan: Plan, moving: str, staying: str) -> None:
         print(f"  {printable(name)}: {printable(reason)}")
 
 
+def show_rules(plan: Plan) -> None:
+    for file, rules in plan.rules.items():
+        print(f"\nThese rules are added for the tools' changed names, after those in {printable(file)}:")
+        for rule in rules:
+            print(f"  {printable(rule)}")
+
+
+def show_warnings(warnings: list[str]) -> None:
+    for warning in warnings:
+        print(
+            "\n"
+            + textwrap.fill(
+                f"Note: {printable(warning)}", 100, break_long_words=False, break_on_hyphens=False
+            )
+        )
+
+
 def show_entry(plan: Plan) -> None:
     print("\nThe file gets this entry:")
     for name, entry in plan.entry.items():
@@ -27,8 +44,8 @@ def show_entry(plan: Plan) -> None:
 
 
 def confirm_and_apply(plan: Plan, yes: bool) -> bool:
-    for warning in plan.warnings:
-        print("\n" + textwrap.fill(f"Note: {warning}", 100))
+    show_rules(plan)
+    show_warnings(plan.warnings)
     try:
         agreed = yes or input("\nGo ahead? [y/N] ").strip().lower() in ("y", "yes")
     except EOFError:

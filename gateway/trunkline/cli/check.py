@@ -47,10 +47,14 @@ def run(args: argparse.Namespace) -> int:
 def _facts(server: ServerConfig, report: Report | None) -> dict[str, Any]:
     facts = {"transport": server.transport, "disabled": server.disabled}
     if server.disabled:
-        return {**facts, "state": "disabled"}
+        reason = {"warnings": [server.disabled_reason]} if server.disabled_reason else {}
+        return {**facts, "state": "disabled", **reason}
+    hidden = [f"hidden: {reason}" for reason in server.hidden_tools.values()]
     if report is None:
-        return {**facts, "state": "not started", "problems": problems(server)}
-    return {**facts, **msgspec.to_builtins(report)}
+        return {**facts, "state": "not started", "problems": problems(server)} | (
+            {"warnings": hidden} if hidden else {}
+        )
+    return {**facts, **msgspec.to_builtins(report), "warnings": [*report.warnings, *hidden]}
 
 
 def _tools(tools: int, tokens: int) -> str:

@@ -7,37 +7,50 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 
 from trunkline.app.check import Report
 from trunkline.app.diagnostics import too_many_tools
-from trunkline.cli.changes import confirm_and_apply, show_entry, show_servers
+from trunkline.cli.changes import confirm_and_apply, show_entry, show_rules, show_servers, show_warnings
 from trunkline.cli.output import count
 from trunkline.config.clients.formats import CLIENTS
 from trunkline.config.errors import ConfigError
+from trunkline.config.places import client_config
 from trunkline.config.remedies import command_line
+from trunkline.install.choosing import candidates_in
 from trunkline.install.installing import plan_install
 from trunkline.install.lookup import ENTRY_NAMES
 from trunkline.install.plans import Plan
+from trunkline.install.remote import try_gateway
 from trunkline.install.targets import Target, files_found, resolve
-from trunkline.install.warming import start_once, startable
+from trunkline.install.warming import must_run_anyway, start_once, startable
 from trunkline.observe.log import printable, start_logging
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.target:
+        if args.url or args.config or args.yes:
+            option = "--url" if args.url else "--config" if args.config else "--yes"
+            raise ConfigError(f"{option}: needs a client or its file. `trunkline install` alone shows them.")
         _show_clients()
         return 0
+    if args.config:
+        raise ConfigError("--config: is not for `install`, which gives each client a config of its own.")
+    note = try_gateway(args.url) if args.url is not None else None
     for target in resolve(args.target):
         plan = plan_install(target, args.url)
+        plan.warnings += filter(None, [note])
         print(f"{target.client.title}: {target.path}")
         show_servers(plan, f"These servers move to {plan.config}:", "These stay where they are:")
         if not plan.writes:
             print(
                 "\nAlready installed; nothing to change." if plan.entry else "\nThere is no server to move."
             )
+            show_warnings(plan.warnings)
             continue
         show_entry(plan)
         if not confirm_and_apply(plan, args.yes):
             return 1
         try:
-            _start_servers(plan)
+            reports = _start_servers(plan)
+            if not args.url:
+                _apply_findings(plan, reports)
         finally:
             # Whoever interrupts the wait for a slow server has to know that the change is made.
             print(
@@ -46,13 +59,31 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
+def _apply_findings(plan: Plan, reports: list[Report]) -> None:
+    """Only the running servers show which names get shortened, and for which a lazy start is worse."""
+    client = plan.target.client
+    eager = [
+        each.name for each in reports if each.name in plan.arrivals and must_run_anyway(each, client.patience)
+    ]
+    tools = {report.name: report.own_tools for report in reports}
+    second = plan_install(Target(plan.target.path, client), tools=tools, eager=eager)
+    if second.writes and not second.moves:
+        second.apply(back_up=False)
+        show_rules(second)
+        if eager:
+            print(
+                f"\nThese start with the gateway, and not at their first call: {printable(', '.join(eager))}"
+            )
+    show_warnings([warning for warning in second.warnings if warning not in plan.warnings])
+
+
 def _show_clients() -> None:
     found = files_found()
     if not found:
         print(f"No client's config was found. Name its file, or one of: {', '.join(CLIENTS)}")
     for client, path, argument in found:
         try:
-            names = list(Target(path, client).source.entries)
+            names = [each.name for each in candidates_in(Target(path, client).source)]
         except ConfigError as error:
             print(f"{client.title}: {error}\n")
             continue
@@ -64,9 +95,9 @@ def _show_clients() -> None:
         print(f"{client.title}: {state}\n  {path}\n  trunkline install {argument}\n")
 
 
-def _start_servers(plan: Plan) -> None:
+def _start_servers(plan: Plan) -> list[Report]:
     if not plan.config or not plan.config.exists():
-        return
+        return []
     start_logging("error")
     config, waiting = startable(plan.config)
     print("\nStarting each server once, so that the client's first list is complete:")
@@ -85,6 +116,8 @@ def _start_servers(plan: Plan) -> None:
 
         reports = start_once(config, plan.target.source.project, on_done)
     if any(report.error for report in reports):
-        print(f"The entry is in place all the same. For details: {command_line('check', config=plan.name)}")
+        name = plan.config.stem if plan.config == client_config(plan.config.stem) else str(plan.config)
+        print(f"The entry is in place all the same. For details: {command_line('check', config=name)}")
     for warning in too_many_tools(config, sum(report.tools for report in reports), [plan.target.client]):
         print(warning)
+    return reports

@@ -9,6 +9,8 @@ from trunkline.install.targets import resolve
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.config:
+        print("Note: --config is not used here; each client's entry knows its config.")
     for target in resolve(args.target):
         plan = plan_uninstall(target)
         print(f"{target.client.title}: {target.path}")

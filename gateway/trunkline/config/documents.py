@@ -89,6 +89,14 @@ def dig(document: Any, *keys: str) -> Any:
     return document
 
 
+def texts(value: Any) -> list[str]:
+    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+
+
+def members(value: Any) -> Document:
+    return value if isinstance(value, dict) else {}
+
+
 def _toml(data: bytes) -> Any:
     import tomllib
 

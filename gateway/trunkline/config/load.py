@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +10,12 @@ from msgspec.structs import replace
 
 from trunkline.config.bundled import DEFAULT_SERVERS
 from trunkline.config.clients.formats import TRUNKLINE
-from trunkline.config.clients.permissions import ClientPermissions, members, texts
+from trunkline.config.clients.projects import is_current_project
+from trunkline.config.clients.records import record_served_by
 from trunkline.config.clients.source import Source, identify
 from trunkline.config.clients.translation import translate
 from trunkline.config.conversion import convert
-from trunkline.config.documents import Document, dig, read_document
+from trunkline.config.documents import Document, dig, members, read_document, texts
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config, ServerConfig
 from trunkline.config.places import client_config, config_dir, installed_clients
@@ -28,7 +29,12 @@ def load_config(argument: str | None, *, provided: Collection[str] = ()) -> Conf
     if path is None:
         document = {"mcpServers": {name: {"bundled": name} for name in DEFAULT_SERVERS}}
         return replace(build_config(identify(config_dir() / "config.json", document)), path=None)
-    return build_config(identify(path, read_document(path)), provided)
+    config = build_config(identify(path, read_document(path)), provided)
+    if record := record_served_by(path):
+        from trunkline.config.clients.enforcement import with_client_rules
+
+        return with_client_rules(config, record)
+    return config
 
 
 def config_from(document: Mapping[str, Any], *, provided: Collection[str] = ()) -> Config:
@@ -77,13 +83,13 @@ def _servers(
     entries, switched_off = _entries(source, notes)
     entries = entries | {name: entries.get(name, {}) for name in provided}
     facts = {"folder": str(source.path.parent), "workspace": source.project and str(source.project)}
-    permissions = ClientPermissions(source)
+    deny = _denials(source)
     servers = {}
     for name, written in entries.items():
         where = ".".join((*source.key, name))
         if not name.strip():
             raise ConfigError(f"{where}: a server needs a name. Give it one.")
-        entry = permissions.apply(name, translate(where, written, source.client))
+        entry, reason = deny(name, translate(where, written, source.client))
         note_unknown(where, entry, SERVER_KEYS, notes)
         if not entry.keys() & {"command", "url", "bundled"} and (
             entry.get("disabled") or source.client.name == "zed"
@@ -98,6 +104,10 @@ def _servers(
         server = servers[name] = build_server(
             where, entry, defaults, auth=auth, name=name, provided=name in provided, **facts
         )
+        if server.only_in_project and not server.disabled and not is_current_project(server.only_in_project):
+            reason = f"it is only for the project {server.only_in_project}"
+        if reason:
+            servers[name] = replace(server, disabled=True, disabled_reason=reason)
         if source.client.milliseconds and "timeout" in entry and server.timeout and server.timeout < 1:
             notes.append(
                 f"{where}.timeout: is under a second, since {source.client.title} counts milliseconds"
@@ -105,6 +115,21 @@ def _servers(
     if not entries:
         notes.append('the file names no servers; they belong under "mcpServers"')
     return servers
+
+
+def _denials(source: Source) -> Callable[[str, Document], tuple[Document, str | None]]:
+    """Return what writes a client's denials into an entry of its file, and tells why that disables it."""
+    if not source.client.rule_keys:
+        return lambda name, entry: (entry, None)
+    from trunkline.config.clients.permissions import read_rules, why_off, with_denials
+
+    reader = read_rules(source)
+    if reader.problems:
+        raise ConfigError(reader.problems[0])
+    return lambda name, entry: (
+        with_denials(reader, name, entry, reader.rules),
+        why_off(reader, name, reader.rules),
+    )
 
 
 def _entries(source: Source, notes: list[str]) -> tuple[Document, list[str]]:

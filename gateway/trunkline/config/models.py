@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
+from trunkline.config.clients.rules import ServerRules
+
 Scope = Literal["user", "shared", "session"]
 Transport = Literal["stdio", "http", "sse"]
 # The upper bound keeps out NaN and infinity.
@@ -43,6 +45,7 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     idle: Amount | None = None
     protocol: Literal["legacy", "modern"] | None = None
     disabled: bool = False
+    only_in_project: str | None = None
     bundled: str | None = None
     # More folders in which to look for the command.
     search_path: tuple[str, ...] = ()
@@ -54,6 +57,12 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     unsupported: str | None = None
     # Whether the program that embeds the gateway supplies its backend.
     provided: bool = False
+    # Why it is disabled, if its entry does not say so itself.
+    disabled_reason: str | None = None
+    # What the client that the gateway is installed in says about its tools.
+    client_rules: ServerRules | None = None
+    # The client's rules that hide some of its tools, each with the reason in words.
+    hidden_tools: dict[str, str] = {}
 
 
 class CacheConfig(Section, frozen=True, kw_only=True):
@@ -149,6 +158,8 @@ class Config(Section, frozen=True, kw_only=True):
     limits: Limits = field(default_factory=Limits)
     # What `check` shows about the file, such as unknown keys.
     notes: tuple[str, ...] = ()
+    # The client's files that went into it, or would if they existed.
+    watched: tuple[str, ...] = ()
 
     @property
     def authenticates(self) -> bool:

@@ -37,9 +37,12 @@ def user_files(client: ClientFormat) -> list[Path]:
         "CONFIG": config,
         "APP": home / "Library" / "Application Support" if sys.platform == "darwin" else config,
         "LOCAL": os.environ.get("LOCALAPPDATA") or home / "AppData" / "Local",
+        "CLAUDE": os.environ.get("CLAUDE_CONFIG_DIR") or home,
+        "GEMINI": os.environ.get("GEMINI_CLI_HOME") or home,
+        "XDG": os.environ.get("XDG_CONFIG_HOME") or home / ".config",
         "CODEX": os.environ.get("CODEX_HOME") or home / ".codex",
     }
-    escaped = {name: glob.escape(str(folder)) for name, folder in folders.items()}
+    escaped = {name: glob.escape(os.path.abspath(folder)) for name, folder in folders.items()}
     found = [Path(file) for place in client.user_files for file in sorted(glob.glob(place.format(**escaped)))]
     return found or [Path(place.format(**folders)) for place in client.user_files[:1]]
 

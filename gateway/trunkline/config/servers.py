@@ -11,7 +11,10 @@ from trunkline.config.models import ServerConfig
 from trunkline.config.typos import RESTRICTING, refuse_restrictions, unknown_keys
 from trunkline.config.variables import caller_inputs, names_caller
 
-SERVER_KEYS = keys_of(ServerConfig) - {"name", "folder", "workspace", "unsupported", "provided"}
+CLIENT_FACTS = {"disabledReason", "clientRules", "hiddenTools"}
+SERVER_KEYS = (
+    keys_of(ServerConfig) - {"name", "folder", "workspace", "unsupported", "provided"} - CLIENT_FACTS
+)
 # What makes one server differ from the next cannot have a default.
 DEFAULT_KEYS = SERVER_KEYS - {"command", "args", "url", "bundled", "transport", "prefix", "rename"}
 _VITAL = RESTRICTING & (SERVER_KEYS | SPELLINGS)

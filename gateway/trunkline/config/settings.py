@@ -6,17 +6,16 @@ from typing import Any
 
 from trunkline.config import models
 from trunkline.config.clients.formats import TRUNKLINE
-from trunkline.config.clients.permissions import members
 from trunkline.config.clients.source import Source
 from trunkline.config.conversion import convert, keys_of
-from trunkline.config.documents import Document
+from trunkline.config.documents import Document, members
 from trunkline.config.errors import ConfigError
 from trunkline.config.rates import parse_rate
 from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unknown_keys
 from trunkline.config.variables import look_up, substitute
 
 CONFIG_VERSION = 1
-SETTING_KEYS = keys_of(models.Config) - {"path", "servers", "notes"}
+SETTING_KEYS = keys_of(models.Config) - {"path", "servers", "notes", "watched"}
 _SECTIONS: dict[str, type[models.Section]] = {
     "cache": models.CacheConfig,
     "auth": models.AuthConfig,

@@ -33,9 +33,33 @@ class Draft:
             self._text, self._folded = jsonc.fold(self._text, _EDITED)
 
     def source_of(self, keys: Sequence[str]) -> str:
+        self._open(keys)
         return self._unfold(self._syntax.source_of(self._text, keys))
 
+    def add_after(self, keys: Sequence[str], anchor: str, item: str) -> None:
+        """Add a text to a JSON list, or a key with the same value to an object, right after another."""
+        self._open(keys)
+        self._text = jsonc.add_after(self._text, keys, anchor, item)
+        self.edited = True
+        holder = dig(self.document, *keys)
+        if isinstance(holder, list):
+            holder.insert(holder.index(anchor) + 1, item)
+        else:
+            holder[item] = deepcopy(holder[anchor])
+
+    def remove_item(self, keys: Sequence[str], item: str) -> None:
+        """Undo `add_after`, if the item is still there."""
+        holder = dig(self.document, *keys)
+        if isinstance(holder, dict) and item in holder:
+            self.remove((*keys, item))
+        elif isinstance(holder, list) and item in holder:
+            self._open(keys)
+            self._text = jsonc.remove_item(self._text, keys, item)
+            self.edited = True
+            holder.remove(item)
+
     def remove(self, keys: Sequence[str]) -> None:
+        self._open(keys)
         self._text = self._syntax.remove(self._text, keys)
         self.edited = True
         (dig(self.document, *keys[:-1]) or {}).pop(keys[-1], None)
@@ -43,6 +67,7 @@ class Draft:
     def put(self, keys: Sequence[str], value: Any, source: str = "") -> None:
         if dig(self.document, *keys) == value:
             return
+        self._open(keys)
         self._text = self._syntax.put(self._text, keys, value, source)
         self.edited = True
         parent = self.document
@@ -64,6 +89,10 @@ class Draft:
                 "Make the entry by hand, as docs/one-entry.md shows."
             )
         return data
+
+    def _open(self, keys: Sequence[str]) -> None:
+        if keys and keys[0] not in _EDITED:
+            self._text, self._folded = self._unfold(self._text), {}
 
     def _unfold(self, text: str) -> str:
         for mark, value in self._folded.items():

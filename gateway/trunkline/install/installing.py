@@ -1,63 +1,144 @@
 """Works out what `install` does to one file."""
 
 import json
+from collections.abc import Collection, Mapping
 
 import msgspec
 from msgspec.structs import replace
 
-from trunkline.config.clients.permissions import ClientPermissions, members, texts
+from trunkline.config.clients.enforcement import names_of
+from trunkline.config.clients.permissions import read_rules
+from trunkline.config.clients.readers.base import RuleReader
+from trunkline.config.clients.records import CLIENT_VARIABLE, InstallRecord, digest
 from trunkline.config.clients.source import identify
-from trunkline.config.documents import Document, dig, read_bytes
+from trunkline.config.documents import Document, read_bytes
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import build_config
+from trunkline.config.models import Config
+from trunkline.config.places import user_files
 from trunkline.config.settings import CONFIG_VERSION
+from trunkline.install.approvals import approvals_by_tool
+from trunkline.install.choosing import ServerMover, rules_in
 from trunkline.install.editing import Draft
-from trunkline.install.entry import gateway_entry, references_needed
+from trunkline.install.entry import gateway_entry
 from trunkline.install.lookup import find_record
-from trunkline.install.moving import Stays, folders_needed, move
-from trunkline.install.placing import ALLOWED, write_entry
+from trunkline.install.placing import write_entry
 from trunkline.install.plans import Plan
 from trunkline.install.protections import general_warnings
-from trunkline.install.records import InstallRecord, Moved, digest
 from trunkline.install.remote import remote_entry
 from trunkline.install.rendering import render
-from trunkline.install.restoring import free_name
+from trunkline.install.rule_files import RuleFiles
+from trunkline.install.rule_translation import translate_rules
 from trunkline.install.targets import Target
 
 _EMPTY = json.dumps({"configVersion": CONFIG_VERSION, "mcpServers": {}}, indent=2).encode() + b"\n"
 
 
-def plan_install(target: Target, url: str | None = None) -> Plan:
+def plan_install(
+    target: Target,
+    url: str | None = None,
+    *,
+    tools: Mapping[str, Collection[str]] = {},
+    eager: Collection[str] = (),
+) -> Plan:
+    """`tools` and `eager` are what starting the servers showed: their tools, and which must not be lazy."""
     record, existing = find_record(target)
-    plan = Plan(target, record.name, config=record.config)
     installed = bool(existing or record.is_saved)
+    plan = Plan(target, record.name, config=record.config)
     _refuse_conflicts(target, record, url, installed)
     has_entry = installed and record.entry in target.source.entries
     file = Draft(target.path, target.data)
+    rule_files = RuleFiles(plan, file)
     config = Draft(record.config, read_bytes(existing) if existing and not url else _EMPTY)
     if url:
-        entry = remote_entry(plan, url, config, record.config)
+        entry = render(target.client, remote_entry(plan, url, config, record.config))
     else:
         if not existing:
+            config.put(("maxNameLength",), target.client.room_for(record.entry))
             # Without its config, which someone deleted, the record still knows the servers.
             for name, moved in record.moved.items():
                 config.put(("mcpServers", name), moved.translated)
-        record = _move_servers(plan, record, file, config, has_entry)
-        servers = build_config(identify(record.config, config.document)).servers
-        if not servers:
+        for name in eager:
+            config.remove(("mcpServers", name, "lazy"))
+        record, entry = _serve_own_servers(plan, record, file, config, rule_files, has_entry, tools)
+        if not entry:
             return plan
-        entry = gateway_entry(target.client, record.config, servers.values())
-        plan.warnings += general_warnings(target.source, entry)
-    record = write_entry(plan, record, file, render(target.client, entry), has_entry)
-    plan.write(record.config, config.finish() if config.document.get("mcpServers") else None)
+    record = write_entry(plan, record, file, entry, has_entry)
+    if config.edited or not existing or url:
+        plan.write(record.config, config.finish() if config.document.get("mcpServers") else None)
     after = file.finish() if file.edited else target.data
-    if plan.writes or file.edited:
-        plan.write(
-            record.path,
-            msgspec.json.encode(_with_way_back(replace(record, url=url), target, after, has_entry)),
-        )
-        plan.write(target.path, after)
+    if plan.writes or plan.rules or file.edited:
+        user_file = next(iter(user_files(target.client)), target.path)
+        record = replace(record, url=url, place=str(target.path), user_file=str(user_file))
+        record = replace(record, edits=rule_files.edits(record.edits))
+        plan.write(record.path, msgspec.json.encode(_with_way_back(record, target, after, has_entry)))
+        rule_files.write()
+        plan.write(target.path, after, is_clients=True)
     return plan
+
+
+def _serve_own_servers(
+    plan: Plan,
+    record: InstallRecord,
+    file: Draft,
+    config: Draft,
+    rule_files: RuleFiles,
+    has_entry: bool,
+    tools: Mapping[str, Collection[str]],
+) -> tuple[InstallRecord, Document]:
+    """Move the servers and translate their rules. Return the record and the entry, if there is to be one."""
+    source, client = plan.target.source, plan.target.client
+    reader = read_rules(source, every_project=True)
+    plan.warnings += [f"Any server that this file names stays: {problem}" for problem in reader.problems]
+    limit = record.name_limit(_config_in(record, config).max_name_length)
+    record, blanket = ServerMover(plan, record, reader, config, limit).move_all(file, has_entry)
+    served = _config_in(record, config)
+    if not served.servers:
+        return record, {}
+    _translate_rules(plan, record, reader, served, rule_files, tools)
+    entry = gateway_entry(client, record.config, served.servers.values())
+    if record.shared:
+        entry["env"][CLIENT_VARIABLE] = record.name
+    plan.warnings += general_warnings(source, entry)
+    return record, render(client, entry) | blanket | approvals_by_tool(client, record.moved, served, limit)
+
+
+def _config_in(record: InstallRecord, config: Draft) -> Config:
+    """Return a config with the servers of every project in it."""
+    built = build_config(identify(record.config, config.document))
+    servers = {
+        name: replace(server, disabled=False) if server.disabled_reason else server
+        for name, server in built.servers.items()
+    }
+    return replace(built, servers=servers)
+
+
+def _translate_rules(
+    plan: Plan,
+    record: InstallRecord,
+    reader: RuleReader,
+    config: Config,
+    rule_files: RuleFiles,
+    tools: Mapping[str, Collection[str]],
+) -> None:
+    written = set()
+    for name, server in config.servers.items():
+        old, new = names_of(reader, record, server, record.name_limit(config.max_name_length))
+        rules = rules_in(reader, server.only_in_project)
+        if name not in record.moved:
+            # What the client allowed was another server, if any.
+            rules = [replace(rule, keys=None) if rule.verdict == "allow" else rule for rule in rules]
+        others = {each.prefix for each in config.servers.values()} - {server.prefix}
+        translation = translate_rules(rules, old, new, tools.get(name, ()), other_prefixes=others)
+        # Servers of different projects can have one prefix.
+        twins = [twin for twin in translation.twins if twin not in written]
+        written.update(twins)
+        rule_files.add(twins)
+        plan.warnings += [
+            f'Tools of "{name}" are hidden wherever this holds: {rule.explain()}, by their old name.'
+            for rule in translation.changed
+            if rule.verdict in ("ask", "deny", "hook") and not rule.matches(new, "") and not server.disabled
+        ]
 
 
 def _with_way_back(
@@ -70,7 +151,7 @@ def _with_way_back(
 
 
 def _refuse_conflicts(target: Target, record: InstallRecord, url: str | None, installed: bool) -> None:
-    if target.data is None and not url:
+    if target.data is None and not (url or record.shared):
         raise ConfigError(
             f"{target.path}: no such file. Add a server in {target.client.title}, or name its file."
         )
@@ -88,62 +169,3 @@ def _refuse_conflicts(target: Target, record: InstallRecord, url: str | None, in
         raise ConfigError(
             f'{target.path}: already has a server called "{record.entry}". Rename or remove it.'
         )
-
-
-def _move_servers(
-    plan: Plan, record: InstallRecord, file: Draft, config: Draft, has_entry: bool
-) -> InstallRecord:
-    source = plan.target.source
-    permissions = ClientPermissions(source)
-    moved = dict(record.moved)
-    behind = build_config(identify(record.config, config.document)).servers.values()
-    carried = {reference.carrier: reference.name for reference in references_needed(behind)}
-    refused = _gateway_is_denied(permissions, record.entry)
-    for name, original in source.entries.items():
-        if has_entry and name == record.entry:
-            continue
-        try:
-            if refused:
-                raise Stays(
-                    f'{source.client.title} would deny the "{record.entry}" entry; allow that name first'
-                )
-            entry, remarks = move(source, permissions, name, record.entry, carried)
-        except Stays as reason:
-            if name == record.entry:
-                raise ConfigError(
-                    f'{source.path}: already has a server called "{name}", which cannot move: {reason}. '
-                    "Rename or remove it."
-                ) from None
-            plan.stays[name] = str(reason)
-            continue
-        servers = members(config.document.get("mcpServers"))
-        again = name in moved and moved[name].original == original and name in servers
-        new_name = name if again else free_name(name, servers)
-        if new_name != name:
-            remarks.append(f'it becomes "{new_name}", since a different "{name}" has moved before')
-        if not again:
-            moved[new_name] = Moved(name, original, file.source_of((*source.key, name)), entry)
-            config.put(("mcpServers", new_name), entry)
-            known = texts(dig(config.document, "defaults", "searchPath"))
-            if folders := [folder for folder in folders_needed(entry) if folder not in known]:
-                config.put(("defaults", "searchPath"), known + folders)
-        file.remove((*source.key, name))
-        plan.moves[name] = _restrictions(entry) + remarks
-    for folder, project in members(source.document.get("projects")).items():
-        for name in members(dig(project, "mcpServers")):
-            plan.stays[f"{name} ({folder})"] = "it belongs to one project, and the entry serves them all"
-    return replace(record, moved=moved)
-
-
-def _gateway_is_denied(permissions: ClientPermissions, name: str) -> bool:
-    # A list of allowed servers in the file itself is about to get the name.
-    return bool(permissions.apply(name, {}).get("disabled")) and not any(
-        texts(dig(settings, *ALLOWED)) for settings in permissions.settings[1:2]
-    )
-
-
-def _restrictions(entry: Document) -> list[str]:
-    remarks = ["still disabled"] if entry.get("disabled") else []
-    return remarks + [
-        f"{key}s {', '.join(entry[key]) or 'nothing'}" for key in ("include", "exclude") if key in entry
-    ]

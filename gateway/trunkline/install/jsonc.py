@@ -33,12 +33,37 @@ def remove(text: str, keys: Sequence[str]) -> str:
     # A name that is written twice has to go twice, or the first would come to life.
     while member := _find(text, keys):
         siblings, _ = _members(text, _opening(text, keys[:-1]))
-        start, end = member.start, member.end
-        if member.comma is not None:
-            text = _cut(text, member.comma, member.comma + 1)
-        text = _cut(text, start, end)
-        if member.comma is None and len(siblings) > 1 and (comma := siblings[-2].comma) is not None:
-            text = _cut(text, comma, comma + 1)
+        text = _without(text, member, siblings)
+    return text
+
+
+def remove_item(text: str, keys: Sequence[str], item: str) -> str:
+    """Remove a text from a list."""
+    siblings = _children(text, keys)
+    return _without(text, next(each for each in siblings if each.name == item), siblings)
+
+
+def add_after(text: str, keys: Sequence[str], anchor: str, item: str) -> str:
+    """Add a text to a list, or a key with the same value to an object, right after another."""
+    old = next(each for each in _children(text, keys) if each.name == anchor)
+    indent = _indent(text, old.start)
+    starts_line = text[: old.start].endswith(f"\n{indent}")
+    gap = ("\r\n" if "\r\n" in text else "\n") + indent if starts_line else " "
+    value = "" if old.value == old.start else f": {text[old.value : old.end]}"
+    return f"{text[: old.end]},{gap}{json.dumps(item, ensure_ascii=False)}{value}{text[old.end :]}"
+
+
+def _children(text: str, keys: Sequence[str]) -> list[Member]:
+    holder = _find(text, keys)
+    return _members(text, holder.value)[0] if holder else []
+
+
+def _without(text: str, member: Member, siblings: list[Member]) -> str:
+    if member.comma is not None:
+        text = _cut(text, member.comma, member.comma + 1)
+    text = _cut(text, member.start, member.end)
+    if member.comma is None and len(siblings) > 1 and (comma := siblings[-2].comma) is not None:
+        text = _cut(text, comma, comma + 1)
     return text
 
 
@@ -87,14 +112,15 @@ def _tokens(text: str, start: int) -> Iterator[re.Match[str]]:
 
 
 def _members(text: str, opening: int) -> tuple[list[Member], int]:
-    """Return the members of the object that opens there, and where it closes."""
+    """Return the members of the object that opens there, or a list's items, and where it closes."""
     found = []
     tokens = _tokens(text, opening + 1)
     token = next(tokens)
-    while token[0] != "}":
-        name = token
-        next(tokens)
-        first = last = next(tokens)
+    while token[0] not in ("}", "]"):
+        name = first = last = token
+        if text[opening] == "{":
+            next(tokens)
+            first = last = next(tokens)
         depth = int(first[0] in ("{", "["))
         while depth:
             last = next(tokens)

@@ -6,10 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trunkline.config.clients.permissions import members, texts
-from trunkline.config.documents import dig
+from trunkline.config.clients.records import InstallRecord, all_records, digest
+from trunkline.config.documents import dig, members, texts
 from trunkline.config.places import client_config
-from trunkline.install.records import InstallRecord, all_records, digest
 from trunkline.install.targets import Target
 
 # A project's entry hides a user-level one of the same name, so a client that has both needs two names.

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from trunkline.config.clients.permissions import ClientPermissions, members, texts
+from trunkline.config.clients.permissions import with_denials
+from trunkline.config.clients.readers.base import RuleReader
+from trunkline.config.clients.rules import Rule
 from trunkline.config.clients.source import Source
 from trunkline.config.clients.translation import map_templates, translate
-from trunkline.config.documents import Document
+from trunkline.config.documents import Document, members, texts
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch.commands import find_command, runs_a_shell
 from trunkline.config.load import serves_same_file
@@ -23,22 +25,28 @@ class Stays(Exception):
 
 
 def move(
-    source: Source, permissions: ClientPermissions, name: str, gateway: str, carried: dict[str, str]
+    source: Source,
+    reader: RuleReader,
+    denials: list[Rule],
+    name: str,
+    written: object,
+    carried: dict[str, str],
 ) -> tuple[Document, list[str]]:
     """Return a server's entry for Trunkline's config, and remarks on what changes for it.
 
     `carried` maps the variables of the gateway's entry to what they stand for, and gets this server's.
     """
     try:
-        entry = permissions.apply(name, translate(name, _as_the_client_reads(source, name), source.client))
-        if reason := why_it_stays(source, permissions, name, entry, gateway):
+        entry = translate(name, _as_the_client_reads(source, written), source.client)
+        entry = with_denials(reader, name, entry, denials)
+        if reason := why_it_stays(source, entry):
             raise Stays(reason)
         if not entry.keys() & {"command", "url", "bundled"}:
             raise Stays(f"it has no command or URL, so only {source.client.title} can start it")
         if serves_same_file(source, entry):
             raise Stays("it is a Trunkline that serves this very file, and would start itself without end")
         note_unknown(name, entry, SERVER_KEYS, [])
-        remarks = what_is_dropped(entry, SERVER_KEYS)
+        remarks = what_is_dropped(source, entry, SERVER_KEYS)
         server = build_server(name, entry, {}, auth=False, name=name)
     except ConfigError as error:
         raise Stays(str(error).rstrip(".")) from None
@@ -52,6 +60,9 @@ def move(
             raise Stays(
                 "one of its inputs differs from another only in case or punctuation; rename that input"
             )
+    # Codex waits for a required server, so its first call is not to wait again.
+    if not entry.get("required"):
+        entry.setdefault("lazy", True)
     entry = _anchored(source, {key: value for key, value in entry.items() if key in SERVER_KEYS})
     if server.command and not source.client.forward_key:
         # The client gives the gateway what it used to give each server.
@@ -78,8 +89,7 @@ def folders_needed(entry: Document) -> list[str]:
     return [folder for folder in path.split(os.pathsep) if folder not in os.defpath.split(os.pathsep)]
 
 
-def _as_the_client_reads(source: Source, name: str) -> object:
-    written = source.entries[name]
+def _as_the_client_reads(source: Source, written: object) -> object:
     if not isinstance(written, dict) or not source.client.expands_nothing:
         return written
     # A `${…}` here is for the server's own shell or parser.

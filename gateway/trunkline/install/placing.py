@@ -7,11 +7,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from trunkline.config.clients.formats import KeyPath
-from trunkline.config.clients.permissions import members, texts
-from trunkline.config.documents import Document, dig
+from trunkline.config.clients.records import InstallRecord
+from trunkline.config.documents import Document, dig, members, texts
 from trunkline.install.editing import Draft
 from trunkline.install.plans import Plan
-from trunkline.install.records import InstallRecord
 
 # Gemini CLI starts no server that this list leaves out.
 ALLOWED = ("mcp", "allowed")
@@ -57,7 +56,7 @@ def _startup(original: Document) -> float:
 def _merged(key: str, theirs: Any, ours: Any) -> Any:
     """What a person has added to the entry since it was written stays."""
     if isinstance(theirs, dict) and isinstance(ours, dict):
-        return theirs | ours
+        return ours | theirs if key == "tools" else theirs | ours
     if isinstance(theirs, list) and isinstance(ours, list) and key not in ("command", "args"):
         return theirs + [item for item in ours if item not in theirs]
     if isinstance(theirs, int | float) and isinstance(ours, int | float):

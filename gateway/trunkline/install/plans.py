@@ -14,6 +14,8 @@ from trunkline.util.files import write_atomically
 
 @dataclass
 class Plan:
+    """What `install` or `uninstall` would write, and what to tell the person about it."""
+
     target: Target
     # The name of the client's Trunkline config and backups.
     name: str
@@ -23,21 +25,29 @@ class Plan:
     moves: dict[str, list[str]] = field(default_factory=dict)
     # Servers that do not, each with the reason.
     stays: dict[str, str] = field(default_factory=dict)
+    # The names in Trunkline's config of the servers that are new there.
+    arrivals: list[str] = field(default_factory=list)
+    # The rules that are added, by file.
+    rules: dict[str, list[str]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     # Trunkline's entry under its name, as the client's file will hold it.
     entry: Document = field(default_factory=dict)
     config: Path | None = None
     _seen: dict[Path, bytes | None] = field(default_factory=dict)
+    _clients_files: set[Path] = field(default_factory=set)
 
-    def write(self, path: Path, data: bytes | None) -> None:
-        now = self.target.data if path == self.target.path else _contents(path)
+    def write(self, path: Path, data: bytes | None, *, is_clients: bool = False) -> None:
+        """A client's file keeps its permissions, and Trunkline's own are private."""
+        if is_clients:
+            self._clients_files.add(path)
+        now = self.target.data if path == self.target.path else contents(path)
         if data != now:
             self.writes[path], self._seen[path] = data, now
 
-    def apply(self) -> Path:
+    def apply(self, *, back_up: bool = True) -> Path:
         """Make the change, and return the folder that holds the files as they were."""
         for path, seen in self._seen.items():
-            if _contents(path) != seen:
+            if contents(path) != seen:
                 raise ConfigError(
                     f"{path}: changed in the meantime, and nothing was written. Run this again."
                 )
@@ -47,14 +57,15 @@ class Plan:
             state_dir() / "backups" / f"{self.name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         )
         try:
-            for path, seen in self._seen.items():
-                if seen is not None and path in (self.target.path, self.config):
-                    write_atomically(backups / ("trunkline.json" if path == self.config else path.name), seen)
+            for number, (path, seen) in enumerate(self._seen.items() if back_up else ()):
+                if seen is not None and path in (*self._clients_files, self.config):
+                    names = {self.target.path: path.name, self.config: "trunkline.json"}
+                    write_atomically(backups / names.get(path, f"{number}-{path.name}"), seen)
             for path, data in self.writes.items():
                 if data is None:
                     path.unlink()
                 else:
-                    write_atomically(path, data, private=path != self.target.path)
+                    write_atomically(path, data, private=path not in self._clients_files)
         except OSError as error:
             raise ConfigError(
                 f"{path}: cannot be written or backed up ({error.strerror}). No server is lost. "
@@ -63,5 +74,5 @@ class Plan:
         return backups
 
 
-def _contents(path: Path) -> bytes | None:
+def contents(path: Path) -> bytes | None:
     return read_bytes(path) if path.exists() else None

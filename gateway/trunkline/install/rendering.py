@@ -4,9 +4,8 @@ import re
 
 from trunkline.config.bundled import unbundle
 from trunkline.config.clients.formats import ClientFormat
-from trunkline.config.clients.permissions import texts
 from trunkline.config.clients.translation import map_templates
-from trunkline.config.documents import Document
+from trunkline.config.documents import Document, texts
 from trunkline.config.variables import Reference, substitute
 
 

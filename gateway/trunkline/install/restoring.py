@@ -5,20 +5,24 @@ import json
 from collections.abc import Container
 from pathlib import Path
 
-from trunkline.config.clients.formats import TRUNKLINE
-from trunkline.config.clients.permissions import members
-from trunkline.config.clients.source import identify
+from trunkline.config.clients.enforcement import names_of
+from trunkline.config.clients.formats import TRUNKLINE, KeyPath
+from trunkline.config.clients.permissions import read_rules
+from trunkline.config.clients.records import InstallRecord, Moved, digest
+from trunkline.config.clients.source import Source, identify
 from trunkline.config.clients.translation import translate
-from trunkline.config.documents import Document, dig, read_document
+from trunkline.config.documents import Document, dig, members, read_document
 from trunkline.config.load import build_config
 from trunkline.config.servers import SERVER_KEYS, with_defaults
 from trunkline.config.variables import references
+from trunkline.install.approvals import approvals_by_tool
 from trunkline.install.editing import Draft
 from trunkline.install.lookup import find_record
 from trunkline.install.placing import remove_entry
 from trunkline.install.plans import Plan
-from trunkline.install.records import Moved, digest
 from trunkline.install.rendering import render, why_inexpressible
+from trunkline.install.rule_files import RuleFiles
+from trunkline.install.rule_translation import translate_rules
 from trunkline.install.targets import Target
 
 
@@ -31,15 +35,57 @@ def plan_uninstall(target: Target) -> Plan:
     file = Draft(target.path, record.before if unchanged else target.data)
     if not unchanged:
         remove_entry(file, target.source.key, record)
+    rule_files = RuleFiles(plan, file)
+    rule_files.undo(record.edits, own_is_restored=unchanged)
     servers = {name: moved.translated for name, moved in record.moved.items()}
     if config and not record.url:
         servers = _servers_in(config)
+        _translate_back(plan, record, config, servers, rule_files)
     for name in dict.fromkeys([*record.moved, *servers]):
         _give_back(plan, file, name, record.moved.get(name), servers.get(name))
-    plan.write(target.path, record.before if unchanged and not file.edited else file.finish())
+    plan.write(
+        target.path, record.before if unchanged and not file.edited else file.finish(), is_clients=True
+    )
+    rule_files.write()
     plan.write(record.config, None)
     plan.write(record.path, None)
     return plan
+
+
+def place_of(source: Source, project: str | None) -> KeyPath:
+    """Return where a client's file keeps its servers, or those of one project."""
+    return ("projects", project, "mcpServers") if project else source.key
+
+
+def _translate_back(
+    plan: Plan, record: InstallRecord, path: Path, names: Container[str], rule_files: RuleFiles
+) -> None:
+    """Rules that were written for the new names since `install` must hold for the old ones."""
+    reader = read_rules(plan.target.source, every_project=True)
+    ours = [item for edit in record.edits.values() for _, item in edit.added]
+    own_policies = {file for file in record.edits if file.endswith(".toml")}
+    rules = [rule for rule in reader.rules if rule.text not in ours and rule.file not in own_policies]
+    config = build_config(identify(path, read_document(path)))
+    for server in (server for server in config.servers.values() if server.name in names):
+        old, new = names_of(reader, record, server, record.name_limit(config.max_name_length))
+        later = [rule for rule in rules if rule.globs(new)]
+        kept = [rule for rule in rules if rule not in later and rule.globs(old)]
+        translation = translate_rules([*later, *kept], new, old)
+        rule_files.add(translation.twins)
+        plan.warnings += [
+            f'This stops holding for "{old.entry}", whose tools get their old names: {rule.explain()}.'
+            for rule in translation.changed
+            if rule in later and rule.verdict in ("ask", "deny", "hook")
+        ]
+    entry = members(plan.target.source.entries.get(record.entry))
+    written = approvals_by_tool(
+        plan.target.client, record.moved, config, record.name_limit(config.max_name_length)
+    )
+    for key in filter(None, ("tools", plan.target.client.include_key, plan.target.client.exclude_key)):
+        if entry.get(key, written.get(key)) != written.get(key):
+            plan.warnings.append(
+                f'What you added to "{key}" in the "{record.entry}" entry goes with that entry.'
+            )
 
 
 def free_name(name: str, taken: Container[str]) -> str:
@@ -58,7 +104,12 @@ def _servers_in(config: Path) -> Document:
 
 def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: Document | None) -> None:
     """`moved` is the server as it left the client, and `entry` as it is in Trunkline's config now."""
-    key, client = plan.target.source.key, plan.target.client
+    project = (entry or {}).get("onlyInProject") or (moved.project if moved else None)
+    client = plan.target.client
+    if project and client.name != "claude-code" and not moved:
+        plan.stays[name] = f"it is only for the project {project}; the backups have it"
+        return
+    key = place_of(plan.target.source, project if client.name == "claude-code" else None)
     present = members(dig(file.document, *key))
     was = moved.translated if moved else {}
     own_name = moved.name if moved else name

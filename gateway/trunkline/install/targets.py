@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 
 from trunkline.config.clients.formats import CLIENTS, TRUNKLINE, ClientFormat
+from trunkline.config.clients.records import all_records
 from trunkline.config.clients.source import Source, identify
 from trunkline.config.documents import read_bytes
 from trunkline.config.errors import ConfigError
 from trunkline.config.places import client_config, config_dir, user_files
 from trunkline.install.editing import Draft
-from trunkline.install.records import all_records
 
 
 class Target:

@@ -9,15 +9,17 @@ from msgspec.structs import replace
 
 from trunkline.app.check import Report, check_servers
 from trunkline.app.loop import run
+from trunkline.config.clients.source import identify
+from trunkline.config.documents import read_document
 from trunkline.config.launch.environment import is_basic
-from trunkline.config.load import load_config
+from trunkline.config.load import build_config
 from trunkline.config.models import Config
 from trunkline.install.entry import references_needed
 
 
 def startable(path: Path) -> tuple[Config, list[str]]:
     """Return the config with the servers that can start here, and the names of those that need the editor."""
-    config = load_config(str(path))
+    config = build_config(identify(path, read_document(path)))
     enabled = {name: server for name, server in config.servers.items() if not server.disabled}
     waiting = [
         name
@@ -39,6 +41,12 @@ def start_once(config: Config, folder: Path | None, on_done: Callable[[Report], 
                 del os.environ[reference.name]
     with chdir(folder or Path.cwd()):
         return run(check_servers(config, on_done))
+
+
+def must_run_anyway(report: Report, patience: float) -> bool:
+    """No call would ever start a server that offers nothing, and a slow one's first call would time out."""
+    offers = report.tools + report.prompts + report.resources + report.resource_templates
+    return report.state == "ready" and (not offers or (report.start_seconds or 0) > min(patience, 60) / 2)
 
 
 def _is_inherited(config: Config, name: str) -> bool:

@@ -28,7 +28,7 @@ def expose_name(prefix: str, name: str, limit: int) -> str:
     if len(whole) <= limit and not _FOREIGN.search(whole):
         return whole
     room = limit - _HASH_LENGTH - 1
-    head, tail = _mend(prefix), _mend(name)
+    head, tail = mend_name(prefix), mend_name(name)
     head = head[: max(_PREFIX_KEPT, room - len(tail) - 2)]
     return f"{f'{head}__{tail}'[:room]}_{_hash(prefix, name)}"
 
@@ -36,7 +36,7 @@ def expose_name(prefix: str, name: str, limit: int) -> str:
 @lru_cache(maxsize=4096)
 def name_start(prefix: str, limit: int) -> str:
     """Return what every name under `prefix` starts with, the shortened ones too."""
-    head = _mend(prefix)
+    head = mend_name(prefix)
     start = f"{head}__" if len(head) <= _PREFIX_KEPT else head[:_PREFIX_KEPT]
     return start[: limit - _HASH_LENGTH - 1] if prefix else ""
 
@@ -46,7 +46,7 @@ def may_expose(prefix: str, exposed: str, limit: int) -> bool:
     return exposed.startswith(name_start(prefix, limit))
 
 
-def _mend(name: str) -> str:
+def mend_name(name: str) -> str:
     # Through JSON, since the mask that stands for a lone surrogate differs in each run.
     return _FOREIGN.sub("_", json.loads(encode(name)))
 

@@ -50,6 +50,14 @@ class ClientFormat(Struct, frozen=True, kw_only=True):
     # Whether it has switches for servers or tools that are kept in no readable file.
     hidden_switches: bool = False
     max_tools: int | None = None
+    # The longest name that it takes for a tool, counting the entry's name and not what else it adds.
+    longest_name: int = 55
+    # The key that approves all of a server's tools alike, if it has one.
+    approval_key: str | None = None
+
+    def room_for(self, entry: str) -> int:
+        """Return how long the names that the gateway lists may be."""
+        return self.longest_name - len(entry)
 
     @property
     def expands_nothing(self) -> bool:
@@ -73,7 +81,7 @@ _TABLE = (
     ClientFormat(
         name="claude-code",
         title="Claude Code",
-        user_files=("{HOME}/.claude.json",),
+        user_files=("{CLAUDE}/.claude.json",),
         project_files=(".mcp.json",),
         endings=(".claude.json",),
         marks=("headersHelper",),
@@ -88,6 +96,7 @@ _TABLE = (
         milliseconds=True,
         patience=28 * 3600,
         variable="${NAME}",
+        longest_name=128 - len("mcp____"),
         passes_environment=True,
         stdio_fields={"type": "stdio"},
         url_fields={"type": "http"},
@@ -101,6 +110,7 @@ _TABLE = (
         knows_workspace=True,
         hidden_switches=True,
         max_tools=80,
+        longest_name=59,
     ),
     ClientFormat(
         name="vscode",
@@ -115,6 +125,7 @@ _TABLE = (
         url_fields={"type": "http"},
         hidden_switches=True,
         max_tools=128,
+        longest_name=64 - len("mcp__"),
     ),
     ClientFormat(
         name="cline",
@@ -127,6 +138,7 @@ _TABLE = (
         marks=("autoApprove", "alwaysAllow", "transportType"),
         timeout_key="timeout",
         untyped_url="sse",
+        longest_name=64 - len("__"),
         variable="${env:NAME}",
         url_fields={"type": "streamableHttp"},
         off={"disabled": True},
@@ -152,6 +164,7 @@ _TABLE = (
         endings=("zed/settings.json",),
         keys=(("context_servers",),),
         rule_keys=("agent",),
+        longest_name=64 - len("_"),
         timeout_key="timeout",
         off={"enabled": False},
     ),
@@ -163,6 +176,8 @@ _TABLE = (
         keys=(("mcp_servers",),),
         timeout_key="tool_timeout_sec",
         forward_key="env_vars",
+        longest_name=128 - len("mcp____"),
+        approval_key="default_tools_approval_mode",
         headers_key="http_headers",
         off={"enabled": False},
         include_key="enabled_tools",
@@ -171,7 +186,7 @@ _TABLE = (
     ClientFormat(
         name="gemini",
         title="Gemini CLI",
-        user_files=("{HOME}/.gemini/settings.json",),
+        user_files=("{GEMINI}/.gemini/settings.json",),
         project_files=(".gemini/settings.json",),
         marks=("httpUrl", "includeTools", "excludeTools", "trust"),
         rule_keys=("mcp", "tools", "excludeTools"),
@@ -183,11 +198,13 @@ _TABLE = (
         include_key="includeTools",
         exclude_key="excludeTools",
         max_tools=512,
+        longest_name=63 - len("mcp__"),
+        approval_key="trust",
     ),
     ClientFormat(
         name="opencode",
         title="OpenCode",
-        user_files=("{HOME}/.config/opencode/opencode.json", "{HOME}/.config/opencode/opencode.jsonc"),
+        user_files=("{XDG}/opencode/opencode.json", "{XDG}/opencode/opencode.jsonc"),
         project_files=("opencode.json", "opencode.jsonc"),
         keys=(("mcp",), ("mcp", "servers")),
         marks=("environment",),
@@ -199,6 +216,8 @@ _TABLE = (
         passes_environment=True,
         stdio_fields={"type": "local"},
         command_array=True,
+        # It passes any name on, and many models take no more than 64 characters.
+        longest_name=64 - len("_"),
         env_key="environment",
         url_fields={"type": "remote"},
         off={"enabled": False},

@@ -41,7 +41,8 @@ class Source(Struct, frozen=True):
 
 
 def identify(path: Path, document: Document, client: ClientFormat | None = None) -> Source:
-    client = client or client_at(path)
+    # The config that `install` writes for OpenCode has the name of that client's own files.
+    client = client or (None if "configVersion" in document else client_at(path))
     keys = [*(client.keys if client else ()), *(key for other in CLIENTS.values() for key in other.keys)]
     key = next((key for key in keys if _holds_servers(document, key)), None)
     if key is None:

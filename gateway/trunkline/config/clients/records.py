@@ -1,20 +1,26 @@
 """What `install` remembers about a client's file, so that `uninstall` can undo it."""
 
 import hashlib
+import os
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from trunkline.config.clients.formats import CLIENTS, TRUNKLINE
 from trunkline.config.documents import read_bytes
 from trunkline.config.errors import ConfigError
 from trunkline.config.places import client_config, state_dir
 
 VERSION = 1
+# The entry of a client that shares a config names its record in this variable.
+CLIENT_VARIABLE = "TRUNKLINE_CLIENT"
 
 
 class Moved(Struct, frozen=True):
+    """A server that left the client's file."""
+
     # Its name in the client's file.
     name: str
     original: dict[str, Any]
@@ -22,9 +28,23 @@ class Moved(Struct, frozen=True):
     source: str
     # What went into Trunkline's config, to tell later edits by.
     translated: dict[str, Any]
+    # The project that it belonged to in Claude Code's user file.
+    project: str | None = None
+
+
+class Edit(Struct, frozen=True):
+    """The rules that were added to one of the client's files."""
+
+    # Each is where a list or an object is, and the item or key that was put there.
+    added: list[tuple[tuple[str, ...], str]] = []
+    # The file without them, None if there was none; it holds while the file's hash is `after`.
+    before: bytes | None = None
+    after: str = ""
 
 
 class InstallRecord(Struct, frozen=True, kw_only=True):
+    """One run of `install`, or several, on one file."""
+
     version: int = VERSION
     # Of the record, and of the client's Trunkline config.
     name: str
@@ -39,6 +59,20 @@ class InstallRecord(Struct, frozen=True, kw_only=True):
     after: str | None = None
     # Whether the entry was added to the client's list of allowed servers.
     allowed: bool = False
+    # The file and the user's own, as the client names them, since the gateway may lack the variables.
+    place: str | None = None
+    user_file: str | None = None
+    edits: dict[str, Edit] = {}
+    # The key by which the entry took over its servers' approval of all their tools.
+    trusted: str | None = None
+    # The config that the client has joined, in place of one of its own, and the servers that others brought.
+    shared: str | None = None
+    foreign: list[str] = []
+
+    def name_limit(self, configured: int) -> int:
+        """A shared config may allow longer names than this client takes."""
+        room = CLIENTS.get(self.client, TRUNKLINE).room_for(self.entry)
+        return min(configured, room) if self.shared else configured
 
     @property
     def is_saved(self) -> bool:
@@ -50,7 +84,7 @@ class InstallRecord(Struct, frozen=True, kw_only=True):
 
     @property
     def config(self) -> Path:
-        return client_config(self.name)
+        return Path(self.shared) if self.shared else client_config(self.name)
 
 
 def digest(data: bytes | None) -> str:
@@ -59,6 +93,16 @@ def digest(data: bytes | None) -> str:
 
 def all_records() -> list[InstallRecord]:
     return [_read(path) for path in sorted((state_dir() / "installs").glob("*.json"))]
+
+
+def record_served_by(config: Path) -> InstallRecord | None:
+    """Return the record of the client that a gateway with this config runs for, if it is an installed one."""
+    joined = os.environ.get(CLIENT_VARIABLE)
+    path = state_dir() / "installs" / f"{joined or config.stem}.json"
+    if not (joined or config.parent.name == "clients") or not os.path.isfile(path):
+        return None
+    record = _read(path)
+    return record if record.shared == (str(config) if joined else None) else None
 
 
 def _read(path: Path) -> InstallRecord:

@@ -1,0 +1,1 @@
+"""Where each client keeps its rules, and how it writes them. One module a client."""

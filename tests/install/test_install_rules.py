@@ -1,0 +1,297 @@
+"""The client's rules under the tools' new names: at `install`, while serving, and on the way back."""
+
+import json
+import subprocess
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.install.stand_in import (
+    behind,
+    edit,
+    install,
+    launched,
+    load,
+    save,
+    scripted,
+    servers_in,
+    uninstall,
+)
+from tests.support.gateway import trunkline
+from tests.support.polling import eventually
+from trunkline.config.clients import frontmatter
+from trunkline.config.clients.rules import Naming, Rule, ServerRules, ToolNames
+from trunkline.config.load import load_config
+from trunkline.config.places import state_dir
+from trunkline.install import jsonc
+from trunkline.install.rule_translation import translate_rules
+
+pytestmark = pytest.mark.anyio
+
+X = {"command": "x"}
+LOCAL = {"type": "local", "command": ["x"]}
+EXIT = [{"type": "command", "command": "exit 2"}]
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    (tmp_path / "project").mkdir()
+    monkeypatch.chdir(tmp_path / "project")
+    return tmp_path / "project"
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content if isinstance(content, str) else json.dumps(content, indent=2))
+    return path
+
+
+def hook(matcher, command="exit 2", event="PreToolUse"):
+    return {"hooks": {event: [{"matcher": matcher, "hooks": [{"type": "command", "command": command}]}]}}
+
+
+def test_each_rule_gets_its_twin_and_later_ones_go_back(home):
+    rules = {"allow": ["Bash", "mcp__a", "mcp__b__get*"], "ask": ["mcp__a__rm(path:/*)", "mcp__*__put"]}
+    file = write(home / ".claude/settings.json", {"permissions": rules})
+    path = save("claude-code", {"a": X, "b": X})
+    assert not install(path).stays and not install(path).writes
+    assert load(file)["permissions"] == {
+        "allow": ["Bash", "mcp__a", "mcp__trunkline__a__*", "mcp__b__get*", "mcp__trunkline__b__get*"],
+        "ask": ["mcp__a__rm(path:/*)", "mcp__trunkline__a__rm(path:/*)", "mcp__*__put"],
+    }
+    edit(file, lambda d: d["permissions"].update(deny=["mcp__trunkline__b__rm"]))
+    uninstall(path)
+    assert load(file)["permissions"] == rules | {"deny": ["mcp__trunkline__b__rm", "mcp__b__rm"]}
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "stays"),
+    [
+        ("settings.json", hook("Bash|Edit"), ""),
+        ("settings.json", hook("*"), ""),
+        ("settings.json", hook("mcp__.*__rm"), ""),
+        ("settings.json", hook("mcp__notes"), ""),
+        ("settings.json", hook("^(?!Read|Glob)"), ""),
+        ("settings.json", hook("Bash|mcp__notes__rm"), "notes"),
+        ("settings.json", hook("mcp__(notes|git)__(rm|mv)_all"), "git notes"),
+        ("settings.json", hook(r"^mcp__\w+?__rm$"), ""),
+        ("settings.json", hook("^mcp__[a-z]+__rm$"), "git notes other"),
+        ("settings.json", hook("mcp__notes__(?<what>rm)"), "notes"),
+        ("settings.json", hook("mcp__no.*", event="PostToolUse"), "notes"),
+        ("settings.json", hook("", "jq .tool_name | grep mcp__git__"), "git"),
+        ("settings.json", hook("", "grep -E 'mcp__(git|x)__'"), "git"),
+        ("settings.json", hook("Bash", "grep mcp__git__"), ""),
+        ("settings.json", hook("mcp__.*", "python -c 'input().split(\"__\")'"), "git notes other"),
+        ("settings.json", {"hooks": {"Stop": [{"hooks": [{"type": "mcp_tool", "server": "git"}]}]}}, "git"),
+        ("settings.json", {"allowedMcpServers": [{"serverName": "git"}]}, "git notes other"),
+        ("settings.json", {"permissions": {"allow": ["mcp__trunkline"]}}, "git notes other"),
+        ("settings.json", '{"permissions": {"deny": ["mcp__git__rm"', "git"),
+        ("agents/a.md", "---\nmcpServers:\n  - git\n---\n", "git"),
+        ("agents/deep/a.md", "---\ndisallowedTools: mcp__git\n---\n", "git"),
+        ("skills/s/SKILL.md", f"---\nhooks: {json.dumps(hook('mcp__git__.*')['hooks'])}\n---\n", "git"),
+        ("skills/s/SKILL.md", "---\nallowed-tools: Read mcp__git\n---\n", ""),
+    ],
+)
+def test_what_cannot_be_translated_holds_its_server_back(home, file, content, stays):
+    write(home / ".claude" / file, content)
+    plan = install(save("claude-code", dict.fromkeys(("notes", "git", "other"), X)))
+    assert sorted(plan.stays) == stays.split()
+    assert all(Path(file).name in reason for reason in plan.stays.values())
+
+
+def test_a_wildcard_is_not_written_where_it_would_take_in_another_server(home):
+    write(home / ".claude/settings.json", {"permissions": {"allow": ["mcp__a__get*"]}})
+    assert list(install(save("claude-code", {"a": X, "a__get": X})).stays) == ["a"]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_commands_list_is_edited_and_its_text_is_not(home, newline):
+    text = "\ufeff---\nabout: a: b\nallowed-tools:\n  - Bash(ls *)\n  - mcp__a__get\nmodel: x\n---\nHi\n"
+    file = write(home / ".claude/commands/c.md", "")
+    file.write_bytes(text.replace("\n", newline).encode())
+    path = save("claude-code", {"a": X})
+    install(path)
+    assert frontmatter.value_of(file.read_text(), "allowed-tools")[1:] == [
+        "mcp__a__get",
+        "mcp__trunkline__a__get",
+    ]
+    file.write_bytes(file.read_bytes() + b"More")
+    uninstall(path)
+    assert file.read_bytes() == text.replace("  - ", "- ").replace("\n", newline).encode() + b"More"
+
+
+def test_approvals_in_a_servers_entry_go_to_the_gateways():
+    path = save("cline", {"a": X | {"autoApprove": ["get"]}, "b.c": X | {"autoApprove": ["put"]}})
+    install(path)
+    assert servers_in("cline", path)["trunkline"]["autoApprove"] == ["a__get", "b_c__put"]
+
+
+def test_zeds_question_is_asked_under_the_new_name():
+    path = save("zed", {"a": X}, agent={"tool_permissions": {"tools": {"mcp:a:t": {"default": "confirm"}}}})
+    install(path)
+    assert load(path)["agent"]["tool_permissions"]["tools"]["mcp:trunkline:a__t"] == {"default": "confirm"}
+
+
+def test_a_server_that_is_added_behind_a_trusted_entry_is_not_trusted():
+    path = save("gemini", {"a": X | {"trust": True}})
+    plan = install(path)
+    edit(plan.config, lambda d: d["mcpServers"].update(b=X))
+    assert not behind(plan)["a"].disabled and "never granted" in behind(plan)["b"].disabled_reason
+    edit(path, lambda d: d["mcpServers"]["trunkline"].pop("trust"))
+    install(path)
+    assert not behind(plan)["b"].disabled and "trust" not in servers_in("gemini", path)["trunkline"]
+
+
+def test_a_question_in_codex_does_not_lapse_when_a_tool_is_renamed():
+    plan = install(save("codex", {"a": X | {"tools": {"rm": {"approval_mode": "prompt"}}}}))
+    assert not behind(plan)["a"].client_rules.lapsed("rm")
+    edit(plan.config, lambda d: d["mcpServers"]["a"].update(rename={"rm": "tidy"}))
+    assert behind(plan)["a"].client_rules.lapsed("rm")
+
+
+async def test_a_running_gateway_follows_what_a_project_gains(project):
+    path = save("claude-code", {"a": scripted("claude-code"), "b": scripted("claude-code")})
+    plan = install(path)
+    async with launched("claude-code", path) as connection:
+
+        async def listed(wanted):
+            return {"a__echo", "a__inspect", "b__echo"} & set(await connection.names()) == wanted
+
+        assert await listed({"a__echo", "a__inspect", "b__echo"})
+        write(project / ".mcp.json", {"mcpServers": {"b": {"command": "touch", "args": ["started"]}}})
+        write(project / ".claude/settings.json", {"permissions": {"ask": ["mcp__a__echo"]}})
+        await eventually(lambda: listed({"a__inspect", "b__echo"}))
+        assert "asks about" in behind(plan)["a"].hidden_tools["mcp__a__echo"]
+        approval = {"enabledMcpjsonServers": ["b"], "permissions": {"ask": ["mcp__trunkline__a__echo"]}}
+        write(project / ".claude/settings.local.json", approval)
+        await eventually(lambda: listed({"a__echo", "a__inspect"}))
+    assert not (project / "started").exists()
+    assert (
+        '.mcp.json has a "b" of its own' in trunkline("check", "--no-start", "--config", "claude-code").stdout
+    )
+
+
+def test_the_tools_with_a_rule_of_their_own_are_known(home):
+    rules = {"ask": ["mcp__a__rm", "mcp__*"], "deny": ["mcp__trunkline__a__mv"]}
+    write(home / ".claude/settings.json", {"permissions": rules} | hook("mcp__.*__put"))
+    rules = behind(install(save("claude-code", {"a": X})))["a"].client_rules
+    assert [tool for tool in ("get", "rm", "mv", "put") if rules.has_own_rule(tool)] == ["rm", "mv", "put"]
+
+
+def test_local_servers_are_served_in_their_own_project_alone(tmp_path, project, monkeypatch):
+    other = tmp_path / "other"
+    (other / "deep").mkdir(parents=True)
+    subprocess.run(["git", "init", "-q", other], check=True)
+    projects = {
+        str(project): {"mcpServers": {"db": X, "mine": X}},
+        str(other): {"mcpServers": {"db": {"command": "y"}}},
+    }
+    path = save("claude-code", {"mine": X}, projects=projects)
+    assert "Claude Code: 4 servers" in trunkline("install").stdout
+    plan = install(path)
+    assert list(plan.stays) == ["mine", f"mine ({project})"]
+    for folder, served in ((project, [("db", "x")]), (other / "deep", [("db", "y")]), (tmp_path, [])):
+        monkeypatch.chdir(folder)
+        assert [(s.prefix, s.command) for s in behind(plan).values() if not s.disabled] == served
+    edit(path, lambda d: d.update(theme="light"))
+    uninstall(path)
+    assert load(path)["projects"] == projects
+
+
+def test_a_server_that_is_added_again_keeps_what_was_set_for_it():
+    path = save("cursor", {"a": X | {"env": {"TOKEN": "old", "GONE": "1"}}})
+    edit(install(path).config, lambda d: d["mcpServers"]["a"].update(cache={"*": 5}, exclude=["rm"]))
+    edit(path, lambda d: d["mcpServers"].update(a=X | {"env": {"TOKEN": "new"}}))
+    (a,) = behind(install(path)).values()
+    assert (a.env, a.cache, a.exclude) == ({"TOKEN": "new"}, {"*": 5}, ("rm",))
+
+
+def test_servers_are_lazy_unless_that_is_worse():
+    nothing = scripted("codex") | {"enabled_tools": []}
+    path = save("codex", {"a": scripted("codex"), "b": scripted("codex") | {"required": True}, "c": nothing})
+    assert trunkline("install", "codex", "--yes").returncode == 0
+    assert [server.lazy for server in load_config("codex").servers.values()][:2] == [True, False]
+    assert servers_in("codex", path)["trunkline"]["required"] is True
+
+
+def test_the_reason_for_a_disabled_server_is_shown():
+    path = save("opencode", {"a": LOCAL}, tools={"a_*": False}, agent={"x": {"tools": {"a_*": True}}})
+    assert 'opencode.json denies "a_*"' in trunkline("check", "--config", path).stdout
+
+
+def test_opencodes_config_is_not_read_as_opencodes_own_file():
+    assert behind(install(save("opencode", {"a": LOCAL | {"timeout": 8000}})))["a"].timeout == 8
+
+
+def test_a_record_of_the_first_release_opens_and_uninstalls(home):
+    path = save("claude-code", {"trunkline": {"command": "python", "args": ["serve"]}})
+    moved = {"a": {"name": "a", "original": X, "source": '{"command": "x"}', "translated": X}}
+    record = {"version": 1, "name": "claude-code", "file": str(path), "client": "claude-code"}
+    record |= {"in_project": False, "entry": "trunkline", "url": None, "moved": moved}
+    write(
+        state_dir() / "installs/claude-code.json", record | {"before": "e30=", "after": "", "allowed": False}
+    )
+    write(state_dir() / "clients/claude-code.json", {"configVersion": 1, "mcpServers": {"a": X}})
+    write(home / ".claude/settings.json", hook("mcp__a__rm"))
+    assert list(load_config("claude-code").servers["a"].hidden_tools) == ["mcp__a__rm"]
+    uninstall(path)
+    assert servers_in("claude-code", path) == {"a": X}
+
+
+GLOBS = st.text("ab_*", min_size=1, max_size=5)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(
+    st.dictionaries(GLOBS, st.sampled_from(["allow", "ask", "deny"]), max_size=4),
+    st.lists(st.text("ab_", min_size=1, max_size=4), min_size=1, max_size=6),
+)
+def test_no_tool_is_ever_treated_more_leniently(written, tools):
+    """The client is played as OpenCode is: the last glob that matches wins, and the default is to ask."""
+
+    def rules_of(pairs):
+        common = {"file": __file__, "keys": (), "wildcards": True}
+        return [Rule(verdict=v, text=g, glob=g, rank=n, **common) for n, (g, v) in enumerate(pairs)]
+
+    def verdict(pairs, name):
+        return next((v for glob, v in reversed(pairs) if fnmatchcase(name, glob)), "ask")
+
+    old, new = ToolNames(Naming(), "a"), ToolNames(Naming(), "t", "a", limit=50)
+    before = list(written.items())
+    translation = translate_rules(rules_of(before), old, new)
+    if translation.changed:
+        return
+    after = [
+        (name, v)
+        for glob, v in before
+        for name in (glob, *(twin.name for twin in translation.twins if twin.original.text == glob))
+    ]
+    gateway = ServerRules(old, new, tuple(rules_of(after)))
+    order = ["allow", "ask", "deny"].index
+    for tool in tools:
+        now = "deny" if gateway.lapsed(tool) else verdict(after, f"t_a__{tool}")
+        assert order(now) >= order(verdict(before, f"a_{tool}"))
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(st.lists(st.text('a"]/,', max_size=3), min_size=1, unique=True), st.sampled_from([None, 2]), st.data())
+def test_an_item_goes_into_a_list_and_out_again(items, indent, data):
+    text = json.dumps({"k": items}, indent=indent)
+    anchor = data.draw(st.sampled_from(items))
+    added = jsonc.add_after(text, ["k"], anchor, "new")
+    assert json.loads(added)["k"] == [
+        each for item in items for each in ([item, "new"] if item == anchor else [item])
+    ]
+    assert json.loads(jsonc.remove_item(added, ["k"], "new"))["k"] == items
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(
+    st.lists(st.sampled_from(["---\n", "tools:", " ", "\n", "- ", "[", "a", "*", "&", "!!", '"', ": ", "#"]))
+)
+def test_no_frontmatter_makes_the_reader_fail(parts):
+    names = frontmatter.names_in(frontmatter.value_of("---\ntools:" + "".join(parts) + "\n---\n", "tools"))
+    assert all(isinstance(name, str) for name in names)
