@@ -16,6 +16,7 @@ from tests.support.polling import eventually
 from trunkline import Gateway
 from trunkline.upstream import resource_watcher
 from trunkline.upstream.instance import Instance
+from trunkline.util import clock
 
 pytestmark = pytest.mark.anyio
 
@@ -41,7 +42,7 @@ async def test_an_update_is_heard_though_no_client_subscribed(gateways, config):
         # The notice may come after the call's reply.
         async with asyncio.timeout(DEADLINE):
             while await read(client) != ("new", True):
-                await asyncio.sleep(0.02)
+                pass
 
 
 def test_a_legacy_server_is_asked_for_updates_too(gateways):
@@ -84,15 +85,15 @@ async def test_a_server_that_refuses_subscriptions_is_cached_and_not_pestered(tm
     assert record.read_text().count("resources/subscribe") == 1
 
 
-@pytest.mark.parametrize("settings", [{"cacheResources": {"*": 0.3}}, {"cacheResources": ALL, "idle": 0.5}])
-async def test_a_subscription_ends_with_its_entry_or_to_let_the_server_idle(settings, monkeypatch):
-    monkeypatch.setattr(resource_watcher, "_GRACE", 0.3)
+@pytest.mark.parametrize("settings", [{"cacheResources": {"*": 30}}, {"cacheResources": ALL, "idle": 80}])
+async def test_a_subscription_ends_with_its_entry_or_to_let_the_server_idle(settings):
     config = {"mcpServers": {"s": scripted.entry(scripted.LEGACY, prefix="", **settings)}}
     async with Gateway(config) as gateway, gateway.connect() as session, asyncio.timeout(DEADLINE):
         await session.list_tools()
         watched = asyncio.create_task(session.call_tool("until", {"watched": "note://first"}))
         await session.read_resource("note://first")
         assert not (await watched).get("isError")
+        clock.advance(91)
         assert not (await session.call_tool("until", {"unwatched": "note://first"})).get("isError")
 
 
@@ -111,14 +112,18 @@ async def test_a_subscription_keeps_no_instance_alive():
         await eventually(lambda: instances() == with_session - 1)
 
 
-async def test_subscriptions_are_bounded(monkeypatch):
-    monkeypatch.setattr(resource_watcher, "MOST", 2)
+async def test_subscriptions_are_bounded():
+    most = resource_watcher.MOST
     config = {"mcpServers": {"s": scripted.entry(scripted.LEGACY, prefix="", cacheResources=ALL)}}
     async with Gateway(config) as gateway, gateway.connect() as session, asyncio.timeout(DEADLINE):
         await session.list_tools()
-        for number in range(3):
+        for number in range(most + 1):
             await session.read_resource(f"note://{number}")
-        for state in ({"watched": "note://0"}, {"watched": "note://1"}, {"unwatched": "note://2"}):
+        for state in (
+            {"watched": "note://0"},
+            {"watched": f"note://{most - 1}"},
+            {"unwatched": f"note://{most}"},
+        ):
             assert not (await session.call_tool("until", state)).get("isError")
 
 

@@ -170,15 +170,6 @@ async def test_progress_rises_for_a_legacy_client_though_the_server_starts_again
     assert route.client.modern or values == sorted(set(values))
 
 
-async def test_cancelling_reaches_the_server(route, word):
-    call = route.client.spawn(route.call("wait", {"gate": word}))
-    await route.report("until", event=f"waiting at {word}")
-
-    call.cancel()
-
-    assert f"cancelled at {word}" in (await route.report("until", event=f"cancelled at {word}"))["events"]
-
-
 async def test_logs_are_filtered_by_the_clients_level(route, word):
     for level, expected in [("alert", ["alert", "emergency"]), ("debug", ["debug", "alert", "emergency"])]:
         route.client.notifications.clear()
@@ -257,3 +248,13 @@ async def test_a_modern_client_gets_the_fields_of_its_era(route):
     if route.client.modern:
         assert called["resultType"] == read["resultType"] == "complete"
         assert (read["ttlMs"], read["cacheScope"]) == (0, "private")
+
+
+# Last, since a cancelled call may run on, and for a while no other client gets a legacy server's messages.
+async def test_cancelling_reaches_the_server(route, word):
+    call = route.client.spawn(route.call("wait", {"gate": word}))
+    await route.report("until", event=f"waiting at {word}")
+
+    call.cancel()
+
+    assert f"cancelled at {word}" in (await route.report("until", event=f"cancelled at {word}"))["events"]

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.clients import LEGACY, META, MODERN, Client, Failure, connect
 from tests.support.clients_transports import Http
+from tests.support.clock import advance, movable
 from tests.support.polling import eventually
 from tests.support.scripted import entry, listening
 from tests.team.crew import Team
@@ -158,15 +159,18 @@ async def test_sessions_work_through_a_redis_outage_and_are_shared_again_after_i
 
 async def test_a_session_expires_only_when_it_is_idle_everywhere(gateways, team, redis):
     team.change(limits={"sessionIdle": 3})
-    one, two = (gateways.http(team.path).url for _ in range(2))
+    replicas = [gateways.http(team.path, env=movable(team.path.parent)) for _ in range(2)]
+    one, two = (replica.url for replica in replicas)
     async with connect(one, headers=team.join("ada")) as ada:
         await close_stream(ada)
         async with moved(ada, two, stream=True):
+            # Redis counts a record's life by its own clock.
             await asyncio.sleep(5)
             assert await status_at(one, ada) == 200
         await eventually(lambda: not redis.client().keys("trunkline:session:*"))
         # A replica looks for idle sessions once a second.
-        await asyncio.sleep(2)
+        for replica in replicas:
+            advance(replica, 2)
         assert [await status_at(url, ada) for url in (one, two)] == [404, 404]
 
 

@@ -11,6 +11,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.clients import LEGACY, MODERN, Failure, connect
+from tests.support.clock import advance, movable
 from tests.support.gateway import trunkline
 from tests.support.polling import eventually
 from tests.support.scripted import entry, listening
@@ -147,7 +148,7 @@ def test_a_url_with_a_final_slash_leads_to_the_login(gateways, tmp_path, provide
 @eras
 async def test_a_changed_role_holds_for_open_sessions_and_subscriptions(gateways, tmp_path, revision):
     team = Team(tmp_path, {"a": entry(scope="shared")})
-    gateway = gateways.http(team.path)
+    gateway = gateways.http(team.path, env=movable(team.path.parent))
     async with (
         connect(gateway, revision, headers=team.join("ada")) as ada,
         connect(gateway, headers=team.join("root", "ops")) as root,
@@ -159,7 +160,7 @@ async def test_a_changed_role_holds_for_open_sessions_and_subscriptions(gateways
         team.change(roles={**ROLES, "dev": {"allow": ["*"], "deny": deny}})
         await asyncio.to_thread(gateway.wait_for_log, "Applied the new config")
         # Ada sends nothing: her open streams must follow by themselves, within two seconds.
-        await asyncio.sleep(2)
+        advance(gateway, 2)
 
         await root.call("a__touch", {"uri": "note://first"})
         await root.call("a__touch", {"uri": "note://items/1", "part": "/private"})

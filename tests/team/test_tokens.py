@@ -17,6 +17,7 @@ from tests.team.provider import Provider
 from trunkline.access import jwks
 from trunkline.access.authenticator import Authenticator
 from trunkline.core.http import HTTPError
+from trunkline.util import clock
 
 pytestmark = pytest.mark.anyio
 
@@ -159,7 +160,7 @@ async def test_a_new_signing_key_works_at_once_and_a_withdrawn_one_stops(gate, p
     assert gate.current(header(old))
 
     del provider.published[0]
-    monkeypatch.setattr(jwks, "REFRESH_SECONDS", 0)
+    clock.advance(jwks.REFRESH_SECONDS + 1)
     await eventually(lambda: gate.current(header(old)) is None)
     assert gate.current(header(new))
 

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import time
 from collections.abc import Callable
 
 import httpx
@@ -35,7 +34,7 @@ class SigningKeys:
         self._fetch: asyncio.Task[None] | None = None
 
     def refresh_if_old(self) -> None:
-        if time.monotonic() - self._fetched_at > (REFRESH_SECONDS if self.reachable else RETRY_SECONDS):
+        if clock.now() - self._fetched_at > (REFRESH_SECONDS if self.reachable else RETRY_SECONDS):
             self._start()
 
     async def refresh(self) -> None:
@@ -53,7 +52,7 @@ class SigningKeys:
         return self._fetch
 
     async def _update(self) -> None:
-        await asyncio.sleep(max(0, self._fetched_at + SPACING_SECONDS - time.monotonic()))
+        await clock.sleep(max(0, self._fetched_at + SPACING_SECONDS - clock.now()))
         try:
             async with clock.timeout(TIMEOUT_SECONDS):
                 published = await self._download()
@@ -67,7 +66,7 @@ class SigningKeys:
             if self.reachable:
                 log.error('Cannot get signing keys from "jwksUrl": %s', _reason(error))
             self.reachable = False
-        self._fetched_at = time.monotonic()
+        self._fetched_at = clock.now()
 
     async def _download(self) -> bytes:
         async with httpx.AsyncClient(

@@ -18,6 +18,7 @@ from trunkline.gateway import Gateway
 from trunkline.protocol.wire import fields_of, text_of
 from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.instance import Instance
+from trunkline.util import clock
 
 _PATIENCE = 60.0
 _SHORTEST_PATIENCE = 5.0
@@ -80,7 +81,8 @@ async def await_start(instance: Instance) -> str | None:
     """Wait for a server's lists, and return what went wrong if they do not come."""
     patience = max(instance.config.timeout or _PATIENCE, _SHORTEST_PATIENCE)
     try:
-        await asyncio.wait_for(instance.settled(), patience)
+        async with clock.timeout(patience):
+            await instance.settled()
     except TimeoutError:
         return (
             f"it did not answer within {patience:g} s; check that it is an MCP server, or raise its `timeout`"

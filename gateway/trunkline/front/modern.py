@@ -23,6 +23,7 @@ from trunkline.protocol.revisions import (
 )
 from trunkline.protocol.wire import Fields, fields_of, freeze, is_object, items_of, text_of, value_of
 from trunkline.upstream.subscriptions import FAMILIES, RESOURCES, TASKS
+from trunkline.util import clock
 
 _SUPPORTED = [MODERN, *LEGACY]
 _OWN_META = freeze({SERVER_INFO: TRUNKLINE})
@@ -131,7 +132,8 @@ async def _subscribe(gateway: Gateway, listener: Listener, wanted: Fields) -> Fi
         gateway.subscriptions.try_to_subscribe(listener, kind, name) for kind in asked for name in asked[kind]
     ]
     with suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.gather(*attempts), _SUBSCRIBING)
+        async with clock.timeout(_SUBSCRIBING):
+            await asyncio.gather(*attempts)
     return {
         kind: [name for name in names if (kind, name) in listener.topics] for kind, names in asked.items()
     }

@@ -19,7 +19,7 @@ from trunkline.protocol.wire import Fields, encode, text_of, value_of
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.failure_text import words_of_body
 from trunkline.upstream.transports.http.failures import HttpStatusError
-from trunkline.util.tasks import wait_for_all
+from trunkline.util.tasks import wait_for_all, wait_for_any
 
 # Silence may mean "I ignore that" or "I am still starting". So the first request stays open when the
 # other era's is sent after it, and whichever succeeds decides. Few servers ignore `initialize`, while
@@ -110,7 +110,8 @@ async def _decide(connection: Connection, attempts: dict[str, asyncio.Task[Serve
         unanswered = [attempt for attempt in attempts.values() if not attempt.done()]
         if not unanswered:
             return _most_telling(attempts).result()
-        done, _ = await asyncio.wait(unanswered, timeout=2, return_when=asyncio.FIRST_COMPLETED)
+        await wait_for_any(unanswered, 2)
+        done = {each for each in unanswered if each.done()}
         if not done and len(unanswered) > 1 and not connection.transport.links_to_calls:
             # Old Python servers that choke on the probe only exit when their next line arrives.
             connection.post(envelope.request("nudge", "ping", {}))

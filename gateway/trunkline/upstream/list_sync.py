@@ -16,6 +16,7 @@ from trunkline.protocol.errors import METHOD_NOT_FOUND, NotDelivered, RouteOutda
 from trunkline.protocol.wire import Fields, items_of, text_of, value_of
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.pages import walk
+from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 _PAGE_TIMEOUT = 60.0
@@ -95,7 +96,7 @@ class ListSync:
         future = (
             self._awaited[kind][0] if kind in self._awaited else asyncio.get_running_loop().create_future()
         )
-        self._awaited[kind] = (future, monotonic() + seconds)
+        self._awaited[kind] = (future, clock.now() + seconds)
 
     def _release(self, kind: str) -> None:
         if awaited := self._awaited.pop(kind, None):
@@ -109,12 +110,12 @@ class ListSync:
         """A snapshot is listed at once. Only a caller who has `missed` a name in it waits for the server."""
         if self._has_snapshot and kind in self._unconfirmed and not missed:
             return False
-        return kind in self._awaited and self._awaited[kind][1] > monotonic()
+        return kind in self._awaited and self._awaited[kind][1] > clock.now()
 
     async def settled(self, kind: str) -> None:
         while self.is_awaited(kind, missed=True):
             future, deadline = self._awaited[kind]
-            await wait_for_all([future], deadline - monotonic())
+            await wait_for_all([future], deadline - clock.now())
 
     def shown(self, kind: str) -> None:
         self._shown.add(kind)

@@ -1,6 +1,5 @@
 """Finds out which HTTP transport a server speaks, and opens the conversation on it."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 
@@ -11,6 +10,7 @@ from trunkline.upstream.transports.http.client import HttpClient
 from trunkline.upstream.transports.http.failures import HttpStatusError, NotMcp
 from trunkline.upstream.transports.sse import SseTransport
 from trunkline.upstream.transports.streamable import StreamableTransport
+from trunkline.util import clock
 
 # What servers, and the fronts before them, answer to a method or a body that they have no use for.
 _WRONG_TRANSPORT = (400, 403, 404, 405, 406, 415, 422, 501)
@@ -44,7 +44,8 @@ async def open_remote(
         connection.transport = transport = SseTransport(connection, http)
         closers.push_async_callback(transport.close)
         try:
-            await asyncio.wait_for(transport.start(), None if sse_first else _ENDPOINT_SECONDS)
+            async with clock.timeout(None if sse_first else _ENDPOINT_SECONDS):
+                await transport.start()
         except TimeoutError:
             raise NotMcp("its event stream names no endpoint") from None
         return await shake_hands(("legacy",))

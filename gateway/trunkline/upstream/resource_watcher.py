@@ -9,6 +9,7 @@ from trunkline.protocol.errors import RpcError, ServerFailure
 from trunkline.protocol.wire import Fields
 from trunkline.upstream.instance import Instance
 from trunkline.upstream.subscriptions import RESOURCES
+from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 # For each instance. A modern server is sent the whole list whenever it changes.
@@ -22,7 +23,7 @@ _CONFIRMATION = 1
 @dataclass(slots=True)
 class _Lease:
     subscribing: asyncio.Task[None]
-    end: asyncio.TimerHandle
+    end: clock.Timer
 
 
 class ResourceWatcher:
@@ -44,12 +45,12 @@ class ResourceWatcher:
         if instance.config.idle:
             # A subscription keeps the server running.
             seconds = min(seconds, instance.config.idle)
-        end = asyncio.get_running_loop().call_later(seconds, self._end, ref(instance), uri)
+        end = clock.Timer(seconds, self._end, ref(instance), uri)
         if lease is None:
             leases[uri] = lease = _Lease(self._tasks.start(_subscribe(instance, uri)), end)
             await wait_for_all([lease.subscribing], _CONFIRMATION)
         else:
-            earlier, lease.end = sorted((lease.end, end), key=lambda timer: timer.when())
+            earlier, lease.end = sorted((lease.end, end), key=lambda timer: timer.when)
             earlier.cancel()
 
     async def close(self) -> None:

@@ -10,7 +10,7 @@ from trunkline.protocol.revisions import SUBSCRIPTION_ID, WITH_TASKS
 from trunkline.protocol.wire import Fields, fields_of, items_of, text_of, value_of
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.handshake import modern_meta
-from trunkline.util.tasks import BackgroundTasks, wait_for_all
+from trunkline.util.tasks import BackgroundTasks, wait_for_all, wait_for_any
 
 Subscriber = Callable[[str, Fields], None]
 
@@ -111,7 +111,7 @@ class Subscriptions:
         acknowledged = self._acknowledgements[listen.id] = asyncio.get_running_loop().create_future()
         either = [acknowledged, listen.reply]
         try:
-            await asyncio.wait(either, timeout=_ACKNOWLEDGEMENT, return_when=asyncio.FIRST_COMPLETED)
+            await wait_for_any(either, _ACKNOWLEDGEMENT)
             if listen.reply.done() and isinstance(listen.reply.exception(), RpcError):
                 listen.reply.result()
         except asyncio.CancelledError:

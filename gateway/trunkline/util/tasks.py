@@ -77,3 +77,10 @@ async def wait_for_all(futures: Iterable[asyncio.Future[Any]], timeout: float | 
         with suppress(TimeoutError):
             async with clock.timeout(timeout):
                 await asyncio.wait(unfinished)
+
+
+async def wait_for_any(futures: Iterable[asyncio.Future[Any]], timeout: float | None) -> None:
+    """The same, until one of them is done."""
+    with suppress(TimeoutError):
+        async with clock.timeout(timeout):
+            await asyncio.wait(futures, return_when=asyncio.FIRST_COMPLETED)

@@ -161,7 +161,7 @@ class HttpFront:
 
     async def _sweep_connections(self) -> None:
         while True:
-            await asyncio.sleep(_SWEEP)
+            await clock.sleep(_SWEEP)
             if self._tls and self._gateway.config.tls:
                 self._tls.follow(self._gateway.config.tls)
             # Otherwise a withdrawn signing key would let in the first caller after a quiet night.
@@ -198,7 +198,7 @@ class HttpFront:
 
     async def _sweep_sessions(self) -> None:
         while True:
-            await asyncio.sleep(1)
+            await clock.sleep(1)
             await self._sessions.sweep()
 
     def _stop_listening(self) -> None:

@@ -247,7 +247,7 @@ class Inbox:
         if is_wary and not (self._calls.only_client or turns.is_known_to_ask(call)):
             # It may be left over from another client's finished call.
             return False
-        turns.asked(call)
+        turns.asked(call, method)
         return True
 
     def answer_progresses(self, client: Client, params: Fields) -> None:

@@ -29,9 +29,12 @@ _BRIEF = 2.0
 _HEAD_START = 0.3
 _RECHECK = 0.1
 _TOOLS_REMEMBERED = 10_000
+_LONGEST_URI = 500
 
 
 class _Habit(Enum):
+    """What a tool has shown of itself so far."""
+
     QUIET = auto()
     SUSPECTED = auto()
     ASKS = auto()
@@ -56,13 +59,13 @@ class QuestionTurns:
 
     def is_clear(self, call: Call, connection: Connection) -> bool:
         """Tell whether a call may go without `wait`."""
-        habit = self._habits.get(tool_of(call))
         if self._waiting or self._holders:
             return False
+        habit = self._habit_of(call)
         return habit is _Habit.QUIET or (habit is None and connection.transport.links_to_calls)
 
     def is_known_to_ask(self, call: Call) -> bool:
-        return self._habits.get(tool_of(call)) is _Habit.ASKS
+        return self._habit_of(call) is _Habit.ASKS
 
     async def wait(self, call: Call, state: CallState, connection: Connection) -> None:
         self._connection = connection
@@ -75,13 +78,14 @@ class QuestionTurns:
         finally:
             self._waiting.pop(call, None)
 
-    def asked(self, call: Call) -> None:
+    def asked(self, call: Call, method: str) -> None:
         """A question came while this call's client was alone."""
         own = self._calls.running()
         # Among a client's several calls, the one that asked is only a guess.
         self.suspect_all()
-        if len(own) == 1:
-            self._habits[tool_of(call)] = _Habit.ASKS
+        # Nor need a question for roots come from a call at all.
+        if len(own) == 1 and method != "roots/list":
+            self._habits[_subject(call)] = _Habit.ASKS
         self._holders.add(call)
         self._moved_at = clock.now()
 
@@ -89,11 +93,11 @@ class QuestionTurns:
         """A question came that any of the running calls may have asked."""
         running = self._calls.running()
         if len(running) > 1 and any(map(self.is_known_to_ask, running)):
-            running = {call: state for call, state in running.items() if tool_of(call) not in self._habits}
+            running = {call: state for call, state in running.items() if self._habit_of(call) is None}
         for call, state in running.items():
             state.may_have_asked = True
             if not self.is_known_to_ask(call):
-                self._habits[tool_of(call)] = _Habit.SUSPECTED
+                self._habits[_subject(call)] = _Habit.SUSPECTED
 
     async def before_answer(self, call: Call) -> None:
         """Let the calls end that went ahead during a question, since its answer may lead to another."""
@@ -104,15 +108,18 @@ class QuestionTurns:
                 await clock.sleep(_RECHECK / 5)
 
     def ended(self, call: Call, state: CallState, answered: bool) -> None:
-        tool = tool_of(call)
-        habit = self._habits.get(tool)
+        habit = self._habit_of(call)
         if habit is not _Habit.QUIET and habit is not _Habit.ASKS and answered and not state.may_have_asked:
-            self._habits[tool] = _Habit.QUIET
+            self._habits.pop(_subject(call), None)
+            self._habits[tool_of(call)] = _Habit.QUIET
         if call in self._holders:
             self._holders.remove(call)
             self._moved_at = clock.now()
         if self._waiting:
             self._review_soon()
+
+    def _habit_of(self, call: Call) -> _Habit | None:
+        return self._habits.get(call.target) or self._habits.get(tool_of(call))
 
     def _has_company(self, call: Call) -> bool:
         return any(other.client.identity != call.client.identity for other in self._calls.running())
@@ -140,7 +147,7 @@ class QuestionTurns:
                 holding.add(client)
                 if age < _BRIEF and not state.open_questions:
                     about_to_ask.add(client)
-            elif age < _HEAD_START and tool_of(call) not in self._habits:
+            elif age < _HEAD_START and self._habit_of(call) is None:
                 starting.add(client)
 
         is_first = True
@@ -148,7 +155,7 @@ class QuestionTurns:
             if turn.done():
                 continue
             own, waited = {call.client.identity}, now - state.active
-            habit = self._habits.get(tool_of(call))
+            habit = self._habit_of(call)
             is_askable = can_ask(call) and can_be_asked(call.client.capabilities)
             if is_askable and habit in (_Habit.ASKS, _Habit.SUSPECTED):
                 is_overdue = now - max(state.active, self._moved_at) >= _PATIENCE
@@ -186,3 +193,8 @@ class QuestionTurns:
             if client not in own and age >= patience:
                 self._withdrawn_at = now
                 self._withdraw_questions(client)
+
+
+def _subject(call: Call) -> str:
+    """One resource that asks should not make every read take turns."""
+    return call.target if 0 < len(call.target) <= _LONGEST_URI else tool_of(call)

@@ -28,7 +28,7 @@ from trunkline.upstream.transports.outbox import Outbox
 from trunkline.upstream.transports.session_check import SessionCheck
 from trunkline.upstream.transports.standing import StandingStream
 from trunkline.util import clock
-from trunkline.util.tasks import BackgroundTasks, wait_for_all
+from trunkline.util.tasks import BackgroundTasks, wait_for_all, wait_for_any
 
 STREAM = "text/event-stream"
 _POST = {"Content-Type": "application/json", "Accept": f"application/json, {STREAM}"}
@@ -169,7 +169,7 @@ class StreamableTransport:
     async def _await_on_listener(self, request: Pending, seconds: float | None) -> None:
         if self._listener.is_active:
             either: list[asyncio.Future[Any]] = [request.reply, self._listener.lost]
-            await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            await wait_for_any(either, seconds)
 
     async def _read_replies(self, response: ClientResponse, request: Pending) -> None:
         account = self._connection.account_for(request)
