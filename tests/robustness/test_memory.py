@@ -142,7 +142,9 @@ def test_connections_that_never_sign_in_are_counted(gateways, tmp_path):
         assert wire.post(call("a__small"))[0] == 200
         before = peak_megabytes(gateway)
         for _ in range(300):
-            stranger = stack.enter_context(socket.create_connection(("127.0.0.1", urlsplit(gateway.url).port)))
+            stranger = stack.enter_context(
+                socket.create_connection(("127.0.0.1", urlsplit(gateway.url).port))
+            )
             with suppress(OSError):
                 stranger.sendall(head)
             assert "result" in wire.post(call("a__small"))[1]

@@ -104,7 +104,10 @@ REQUESTS = {
     "not ASCII": (lambda: calling(b'"arguments":' + text("é😀".encode())), PASSES),
     "line breaks": (lambda: calling(b'"arguments":{%b}' % many(b"\r\n")), PASSES),
     "cache key": (lambda: calling(b'"arguments":[%b1]' % many(b"{},"), b"cached__size"), PASSES),
-    "parsed cache key": (lambda: calling(b'"arguments":[%b1]' % many(b"{},", 10**6), b"cached__size"), PASSES),
+    "parsed cache key": (
+        lambda: calling(b'"arguments":[%b1]' % many(b"{},", 10**6), b"cached__size"),
+        PASSES,
+    ),
     "introduction": (
         lambda: REQUEST % (b"initialize", b'"protocolVersion":"1","capabilities":[%b1]' % many(b"{},")),
         b"32 KiB",

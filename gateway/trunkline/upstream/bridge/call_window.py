@@ -23,7 +23,7 @@ _NARROWEST = 4
 _SLACK = 0.25
 _GROWTH = 4
 # A server that ignores pings gets its wider window after this long.
-_PING_PATIENCE = 2.0
+_PING_PATIENCE = 10.0
 # After this long without a call, what the replies showed may no longer hold.
 _FORGOTTEN = 1.0
 

@@ -26,7 +26,7 @@ from trunkline.util.bounded import BoundedDict
 _PATIENCE = 10.0
 # How long a turn holds up a call that is not expected to ask.
 _BRIEF = 2.0
-_HEAD_START = 0.3
+_HEAD_START = 0.6
 _RECHECK = 0.1
 _TOOLS_REMEMBERED = 10_000
 _LONGEST_URI = 500
