@@ -62,14 +62,14 @@ class Gateway:
         self._plugins = self._load_plugins(config)
         self.metrics = Metrics()
         self.runtime = Runtime(config, self, self.metrics, client_profile or ClientProfile())
-        self.catalog = Catalog()
+        self.catalog = Catalog(self.runtime.turns)
         self.quotas = self.runtime.quotas
         self.observer = Observer(self.metrics)
         self.quotas.total.elsewhere = lambda: self.observer.audit.waiting if self.observer.audit else 0
         self.suspended = SuspendedCalls(self.runtime.sealer, lambda: self.config.limits, self.quotas)
         self.uris = Uris(self.catalog)
         self._tasks = TaskRoutes(self.catalog, self.runtime.sealer)
-        self.subscriptions = SubscriptionHub(self.catalog, self.uris, self._tasks)
+        self.subscriptions = SubscriptionHub(self.catalog, self.uris, self._tasks, self.quotas)
         self._stop_events: dict[Backend, asyncio.Event] = {}
         self._has_been_ready = self._draining = False
         # Lasts while the gateway serves. It fails if any of the gateway's long-lived tasks does.

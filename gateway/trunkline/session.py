@@ -96,7 +96,7 @@ class ClientSession:
             method, close_fields(plain), meta, self._client, self._client.sink, self._caller, CallRecord()
         )
         try:
-            result: Json = to_plain(await self._pipeline.handle(call))
+            result: Json = to_plain(await self._pipeline.handle(call), any_size=True)
         except RpcError as error:
             raise error.but(**to_plain(error.fields)) from None
         return result

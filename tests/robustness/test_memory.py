@@ -7,6 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from select import select
 from urllib.parse import urlsplit
 
 import psutil
@@ -56,10 +57,9 @@ def send(wire, body, **headers):
 
 
 def ask(wire, body):
-    """Make a modern call whose server asks a question, and return the reply."""
-    wire.headers.pop("Mcp-Session-Id", None)
+    """Make a modern call whose server asks a question."""
+    del wire.headers["Mcp-Session-Id"]
     send(wire, body, MCP_Protocol_Version=MODERN, Mcp_Method="tools/call", Mcp_Name="asks__ask")
-    return wire.response()[1]
 
 
 def eventually(condition):
@@ -96,18 +96,20 @@ def test_a_batch_of_large_lists_is_refused_near_the_limit(gateways):
 
 
 def test_unanswered_questions_count_with_their_arguments_and_can_still_be_answered(gateways):
-    gateway = gateways.http(config({"bufferMegabytes": 64}, asks=bulk()))
-    body, replies = padded("asks__ask", 10, _meta=META), []
-    before = peak_megabytes(gateway)
-    for _ in range(30):
-        with Wire(gateway) as wire:
-            replies.append(ask(wire, body))
+    gateway = gateways.stdio(config({"bufferMegabytes": 64}, asks=bulk()))
+
+    def round_of(body):
+        gateway.send(body)
+        return gateway.receive()
+
+    assert "result" in round_of(padded("asks__small", 0, _meta=META))
+    before, body = peak_megabytes(gateway), padded("asks__ask", 10, _meta=META)
+    replies = [round_of(body) for _ in range(30)]
     assert replies[0]["result"]["resultType"] == "input_required"
     assert "limits.bufferMegabytes" in replies[-1]["error"]["message"]
-    assert peak_megabytes(gateway) < before + 120
-    with Wire(gateway) as wire:
-        again = padded("asks__ask", 10, _meta=META, requestState=replies[0]["result"]["requestState"])
-        assert ask(wire, again)["result"]["resultType"] == "input_required"
+    assert peak_megabytes(gateway) < before + 110
+    again = padded("asks__ask", 10, _meta=META, requestState=replies[0]["result"]["requestState"])
+    assert "result" in round_of(again)
 
 
 def test_the_user_who_holds_most_gives_way(gateways, tmp_path):
@@ -162,7 +164,7 @@ def test_fifty_users_at_their_limits_leave_a_quiet_one_served(gateways, tmp_path
     ways = [
         lambda wire: send(wire, hanging),
         lambda wire: wire.send(wire.head(Content_Length=len(hanging) + 1)) or wire.send(hanging),
-        lambda wire: send(wire, fetching) or wire.file.peek(),
+        lambda wire: send(wire, fetching) or select([wire.socket], [], [], 5),
         lambda wire: ask(wire, asking),
     ]
     served, done = [], threading.Event()

@@ -25,8 +25,9 @@ TOO_MANY, PASSES = b"has more than", b'"result":{"content"'
 
 
 def loop_seconds(gateway):
-    pid = gateway.process.pid
-    return int(Path(f"/proc/{pid}/task/{pid}/schedstat").read_text().split()[0]) / 1e9
+    """The CPU time of all threads, since one that holds the interpreter's lock holds the loop too."""
+    threads = Path(f"/proc/{gateway.process.pid}/task").glob("*/schedstat")
+    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
 
 
 @contextmanager
@@ -154,7 +155,7 @@ def test_auditing_a_large_payload_holds_nobody_up(gateways, tmp_path):
     audit = tmp_path / "audit.jsonl"
     gateway = gateways.http(config(a=bulk()) | {"audit": {"path": str(audit), "arguments": True}})
     with Wire(gateway) as wire:
-        request = wire.request(calling(b'"arguments":' + text(b"eyJ.", 40 * 2**20, b" /?token=hush")))
+        request = wire.request(calling(b'"arguments":' + text(b"QUJD", SIZE, b" /?token=hush")))
         with never_stalled(gateway):
             wire.send(request)
             assert PASSES in wire.raw_response()[1]
@@ -162,6 +163,33 @@ def test_auditing_a_large_payload_holds_nobody_up(gateways, tmp_path):
                 time.sleep(0.05)
     gateway.stop()
     assert b"?token=***" in audit.read_bytes()[-200:]
+
+
+def test_a_listen_request_with_many_topics_holds_nobody_up(gateway):
+    uris = json.dumps([f"a+file:///{number}" for number in range(90_000)]).encode()
+    wanted = b'"notifications":{"resourceSubscriptions":%b},"_meta":{%b{}}' % (uris, META)
+    named = {"MCP_Protocol_Version": "2026-07-28", "Mcp_Method": "subscriptions/listen"}
+    with Wire(gateway) as wire, never_stalled(gateway):
+        del wire.headers["Mcp-Session-Id"]
+        wire.send(
+            wire.request(REQUEST % (b"subscriptions/listen", wanted), Accept="text/event-stream", **named)
+        )
+        assert any(b"subscriptions/acknowledged" in line for line in wire.file)
+
+
+def test_a_plug_in_reads_only_so_many_values(gateways, tmp_path):
+    (tmp_path / "reader.py").write_text(
+        "def step(route, forward):\n"
+        "    async def handle(call):\n"
+        "        assert call.arguments\n"
+        "        return await forward(call)\n"
+        "    return handle\n"
+    )
+    gateway = gateways.http(
+        config(a=bulk()) | {"plugins": ["reader:step"]}, env={"PYTHONPATH": str(tmp_path)}
+    )
+    assert PASSES in exchange(gateway, calling(b'"arguments":{"n":[%b1]}' % (b"{}," * 140_000)))
+    assert TOO_MANY in exchange(gateway, calling(b'"arguments":{"n":[%b1]}' % many(b"{},")))
 
 
 def test_a_list_of_a_hundred_thousand_tools_holds_nobody_up(gateways):

@@ -3,9 +3,9 @@
 import asyncio
 import gc
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 from trunkline.core.quotas import Total
 
@@ -14,20 +14,29 @@ _COLLECT_EVERY = 30
 _WORTH_RETURNING = 8 * 2**20
 
 
+# Larger blocks get pages of their own, which grow without a copy and are returned when they are freed.
+_OWN_PAGES = 8 * 2**20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
 @cache
-def _trimmer() -> Callable[[int], int] | None:
-    """glibc keeps freed pages that lie below one in use, until it is asked for them."""
+def _tuned_glibc() -> Any:
+    """Return the C library if it is glibc, whose thresholds would otherwise rise with each large block."""
     with suppress(ImportError, OSError, AttributeError):
         if sys.platform == "linux":
             import ctypes
 
-            return ctypes.CDLL(None).malloc_trim
+            libc = ctypes.CDLL(None)
+            libc.malloc_trim(0)
+            libc.mallopt(_M_MMAP_THRESHOLD, _OWN_PAGES)
+            libc.mallopt(_M_TRIM_THRESHOLD, 4 * _OWN_PAGES)
+            return libc
     return None
 
 
 async def manage_memory(total: Total) -> None:
     # Freeing a large block raises glibc's thresholds, so it keeps the pages that large messages reuse.
-    bytes(4 * 2**20)
+    bytes(_OWN_PAGES)
     # What exists now lives as long as the process, so the collector need not look at it again.
     gc.freeze()
     # Calls leave no cycles, so a thousand in flight should start no collection.
@@ -35,7 +44,8 @@ async def manage_memory(total: Total) -> None:
     while True:
         for _ in range(_COLLECT_EVERY):
             await asyncio.sleep(1)
-            if total.take_peak() - total.size > _WORTH_RETURNING and (trim := _trimmer()):
-                trim(0)
+            if total.take_peak() - total.size > _WORTH_RETURNING and (libc := _tuned_glibc()):
+                # It keeps freed pages that lie below one in use, until it is asked for them.
+                libc.malloc_trim(0)
         # Closed connections do leave some cycles, too few to reach that threshold soon.
         gc.collect()

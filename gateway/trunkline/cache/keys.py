@@ -9,9 +9,11 @@ from typing import Any
 from msgspec import Raw
 
 from trunkline.protocol import wire
+from trunkline.protocol.counting import has_more_values
 
 # Parsing holds up every other call. Larger requests match only when they are written alike.
 LARGEST_PARSED = 1 << 20
+_MOST_PARSED_VALUES = 20_000
 _LARGEST_REMEMBERED = 512
 
 
@@ -33,7 +35,7 @@ def key_of(*parts: Any) -> str:
 
 def _digest(text: bytes) -> str:
     form = Raw(text)
-    if len(text) <= LARGEST_PARSED:
+    if len(text) <= LARGEST_PARSED and not has_more_values(text, _MOST_PARSED_VALUES):
         # What has no canonical form is hashed as it stands, which can cost a hit but never gives a wrong one.
         with suppress(ValueError, RecursionError):
             form = wire.freeze(_decoder.decode(text.decode()))

@@ -18,10 +18,14 @@ from trunkline.core.caller import Caller
 from trunkline.core.listing import Items
 from trunkline.observe.log import logger
 from trunkline.protocol.methods import is_vendor_method
+from trunkline.protocol.wire import finish
 from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.instance import Instance
 from trunkline.util.bounded import BoundedDict
+from trunkline.util.turns import Turns
 
+# A list of more bytes than this is built in turns with other work.
+_LONG_LIST = 2**18
 _CALLERS_REMEMBERED = 32_768
 # A vendor method's name is whatever the caller sent.
 _ROUTES_REMEMBERED, _LONGEST_REMEMBERED = 4096, 200
@@ -50,7 +54,9 @@ class _Derived:
 class Catalog:
     """The backends of the running config, and each caller's view of what they offer."""
 
-    def __init__(self) -> None:
+    def __init__(self, turns: Turns) -> None:
+        self._turns = turns
+        self._preparing = asyncio.Lock()
         self.backends: dict[str, Backend] = {}
         self._discovery: dict[str, Backend] = {}
         # Backends that have left the config, and are finishing their tasks.
@@ -102,15 +108,21 @@ class Catalog:
     # Views
 
     def find(self, caller: Caller, kind: str, name: str) -> CatalogEntry | None:
+        """None may also mean that a long list needs `prepare` first."""
         if self._discovery and (view := self.discovery_view(caller, kind)) and name in view.entries:
             return view.entries[name]
-        return self.view(caller, kind).entries.get(name)
+        view = self._views.get(self._key(caller, kind))
+        if view is None and self._unbuilt(caller, kind):
+            return None
+        return (view or self.view(caller, kind)).entries.get(name)
+
+    def _key(self, caller: Caller, kind: str) -> object:
+        session = caller.session if self._per_session else None
+        return kind, caller.principal.rules, caller.endpoint, caller.user, session, *caller.headers.items()
 
     def view(self, caller: Caller, kind: str) -> CatalogView:
         """Return everything of a kind that the caller may use."""
-        session = caller.session if self._per_session else None
-        key = (kind, caller.principal.rules, caller.endpoint, caller.user, session, *caller.headers.items())
-        view = self._views.get(key)
+        view = self._views.get(key := self._key(caller, kind))
         if view is None:
             view = self._remember(key, self._merge(caller, kind, self.visible(caller)))
         return view
@@ -156,9 +168,32 @@ class Catalog:
     ) -> ServerCatalog:
         key = (backend, kind, untouched)
         if not isinstance(built := self._derived.get(key, [items]), ServerCatalog):
-            built = build_server_catalog(backend, kind, items, self.name_limit, untouched=untouched)
+            built = finish(build_server_catalog(backend, kind, items, self.name_limit, untouched=untouched))
             self._derived.put(key, [items], built)
         return built
+
+    def _unbuilt(self, caller: Caller, kind: str) -> tuple[Backend, Items] | None:
+        """Return one of the caller's long lists that has no `ServerCatalog` yet."""
+        for backend in self.visible(caller):
+            if (listing := backend.listing(caller)) and (items := listing.items.get(kind)):
+                is_built = self._derived.get((backend, kind, caller.endpoint.server is not None), [items])
+                if not is_built and sum(map(len, items.raws)) > _LONG_LIST:
+                    return backend, items
+        return None
+
+    async def prepare(self, caller: Caller, kind: str) -> None:
+        """Build the caller's long lists in turns with other work, so that `view` finds them ready."""
+        untouched = caller.endpoint.server is not None
+        # Bounded, or a list that changes without pause would keep its callers waiting for ever.
+        for _ in range(len(self.backends) + 1):
+            if self._views.get(self._key(caller, kind)) or not self._unbuilt(caller, kind):
+                return
+            async with self._preparing:
+                if unbuilt := self._unbuilt(caller, kind):
+                    backend, items = unbuilt
+                    derived = self._derived
+                    steps = build_server_catalog(backend, kind, items, self.name_limit, untouched=untouched)
+                    derived.put((backend, kind, untouched), [items], await self._turns.run(steps))
 
     async def settle(
         self, caller: Caller, kind: str, backends: Iterable[Backend], *, missed: bool = False
@@ -166,6 +201,7 @@ class Catalog:
         """Wait for these backends' lists, as long as a list may."""
         if waits := [wait for each in backends if (wait := each.expect(caller, kind, missed=missed))]:
             await asyncio.gather(*waits)
+        await self.prepare(caller, kind)
 
     # Instances
 

@@ -25,6 +25,9 @@ async def resolve_missing(catalog: Catalog, caller: Caller, kind: str, name: str
     def prefix(backend: Backend) -> str:
         return caller.endpoint.shown(backend.config.prefix)
 
+    await catalog.prepare(caller, kind)
+    if entry := catalog.view(caller, kind).entries.get(name):
+        return entry
     visible = catalog.visible(caller)
     backends = [backend for backend in visible if may_expose(prefix(backend), name, catalog.name_limit)]
     # A server that is still starting must not hold up a name that a running one has.
@@ -54,6 +57,7 @@ async def _await_name(catalog: Catalog, backend: Backend, caller: Caller, kind: 
             await catalog.settle(caller, kind, [backend], missed=True)
             if name not in catalog.view(caller, kind).entries:
                 await backend.await_listing(caller, kind)
+                await catalog.prepare(caller, kind)
     except TimeoutError:
         raise NotDelivered(f"it timed out after {timeout:g} s (`timeout`) while starting") from None
 

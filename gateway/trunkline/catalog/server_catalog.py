@@ -1,5 +1,6 @@
 """One list of one server, filtered and under the names that clients see."""
 
+from collections.abc import Generator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -12,6 +13,7 @@ from trunkline.config.models import ServerConfig
 from trunkline.core.call import Backend, Route
 from trunkline.core.listing import Items
 from trunkline.observe.log import logger
+from trunkline.protocol.counting import FEW_BYTES, MOST_VALUES, has_more_values
 from trunkline.protocol.downgrade import downgrade_tool
 from trunkline.protocol.headers import find_mirrors
 from trunkline.protocol.links import rewrite_app
@@ -52,10 +54,15 @@ class ServerCatalog:
 
 def build_server_catalog(
     backend: Backend, kind: str, items: Items, name_limit: int, *, untouched: bool
-) -> ServerCatalog:
+) -> Generator[None, None, ServerCatalog]:
+    """Build it in steps, since a list may have a hundred thousand items."""
     key, shape = SHAPES[kind]
     config, built = backend.config, ServerCatalog()
     for raw in items.raws:
+        yield
+        if len(raw) > FEW_BYTES and has_more_values(raw, MOST_VALUES):
+            built.problems.append(f"left out one of its {kind}, which has over {MOST_VALUES:,} JSON values")
+            continue
         original = text_of(fields_of(raw).get(key)) or ""
         if kind == "tools" and _is_hidden(config, original):
             continue

@@ -9,6 +9,7 @@ from trunkline.catalog.tasks import TaskRoutes
 from trunkline.catalog.uris import Uris
 from trunkline.core.call import Backend
 from trunkline.core.caller import Caller
+from trunkline.core.quotas import Claim, UserQuotas
 from trunkline.protocol.errors import (
     INTERNAL_ERROR,
     INVALID_PARAMS,
@@ -36,6 +37,7 @@ class _Topic:
     instance: Instance
     original: str
     subscriber: Subscriber
+    claim: Claim
 
 
 @dataclass(slots=True, eq=False)
@@ -52,7 +54,8 @@ class Listener:
 class SubscriptionHub:
     """Passes list changes and updates from backends to the listeners that may hear them."""
 
-    def __init__(self, catalog: Catalog, uris: Uris, tasks: TaskRoutes) -> None:
+    def __init__(self, catalog: Catalog, uris: Uris, tasks: TaskRoutes, quotas: UserQuotas) -> None:
+        self._quotas = quotas
         self._catalog = catalog
         self._uris = uris
         self._tasks = tasks
@@ -126,11 +129,18 @@ class SubscriptionHub:
             raise rewrite_error(error, expose) from None
         if listener not in self._listeners or (kind, exposed) in listener.topics:
             instance.subscriptions.remove(kind, original, subscriber)
-        else:
-            listener.topics[kind, exposed] = _Topic(backend, instance, original, subscriber)
+            return
+        claim = Claim(lambda reason: self.unsubscribe(listener, kind, exposed))
+        try:
+            self._quotas.of(caller.user).reserve(claim, len(exposed) + len(original))
+        except LimitReached:
+            instance.subscriptions.remove(kind, original, subscriber)
+            raise
+        listener.topics[kind, exposed] = _Topic(backend, instance, original, subscriber, claim)
 
     def unsubscribe(self, listener: Listener, kind: str, exposed: str) -> None:
         if topic := listener.topics.pop((kind, exposed), None):
+            self._quotas.of(listener.caller.user).release(topic.claim)
             topic.instance.subscriptions.remove(kind, topic.original, topic.subscriber)
 
     def move_subscriptions(self, user: str | None = None) -> None:

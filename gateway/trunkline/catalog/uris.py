@@ -49,6 +49,7 @@ class Uris:
 
     async def _find(self, caller: Caller, uri: str) -> Located | None:
         catalog = self._catalog
+        await catalog.prepare(caller, "resources")
         if entry := catalog.view(caller, "resources").entries.get(uri):
             return Located(entry.route.backend, entry.original)
         tag, original = split_uri(uri) if caller.endpoint.server is None else ("", uri)

@@ -29,6 +29,7 @@ _SUPPORTED = [MODERN, *LEGACY]
 _OWN_META = freeze({SERVER_INFO: TRUNKLINE})
 # How long a listen's acknowledgement waits for a server to accept a subscription.
 _SUBSCRIBING = 8.0
+_TOPICS_A_TURN = 128
 
 
 def client_of(
@@ -128,12 +129,13 @@ async def _subscribe(gateway: Gateway, listener: Listener, wanted: Fields) -> Fi
         for kind in (RESOURCES, TASKS)
         if kind in wanted
     }
-    attempts = [
-        gateway.subscriptions.try_to_subscribe(listener, kind, name) for kind in asked for name in asked[kind]
-    ]
+    topics = [(kind, name) for kind in asked for name in asked[kind]]
     with suppress(TimeoutError):
-        async with clock.timeout(_SUBSCRIBING):
-            await asyncio.gather(*attempts)
+        async with clock.timeout(_SUBSCRIBING), asyncio.TaskGroup() as attempts:
+            for number, topic in enumerate(topics, 1):
+                attempts.create_task(gateway.subscriptions.try_to_subscribe(listener, *topic))
+                if number % _TOPICS_A_TURN == 0:
+                    await asyncio.sleep(0)
     return {
         kind: [name for name in names if (kind, name) in listener.topics] for kind, names in asked.items()
     }

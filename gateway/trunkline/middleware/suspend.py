@@ -23,6 +23,8 @@ from trunkline.protocol.errors import (
     URL_ELICITATION_REQUIRED,
     LimitReached,
     RpcError,
+    ServerFailure,
+    let_go,
 )
 from trunkline.protocol.methods import MAY_NEED_INPUT
 from trunkline.protocol.questions import (
@@ -66,8 +68,12 @@ class _SuspendedCall:
         return await forward(call)
 
     def _finished(self, task: asyncio.Future[Fields]) -> None:
-        if not task.cancelled():
-            task.exception()
+        # A traceback leads back here, and would keep the call's payload until the next collection.
+        try:
+            if isinstance(error := task.exception(), RpcError | ServerFailure):
+                let_go(error)
+        except asyncio.CancelledError as cancellation:
+            let_go(cancellation)
         self._stirred.set()
 
     def notify(self, method: str, params: Fields) -> None:

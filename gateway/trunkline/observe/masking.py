@@ -28,7 +28,26 @@ _KEY_LIKE = re.compile(
 )
 
 
+# A search keeps all other threads waiting, so a long text is taken in parts of about this length.
+_PART = 2**18
+# Where no quote ends a part, so much on either side of its end must be free of credentials.
+_MARGIN = 2**14
+
+
 def mask_credentials(text: str) -> str:
+    parts, start, end = [], 0, _PART
+    while end < len(text):
+        if (quote := text.find('"', end, end + _PART)) >= 0:
+            end = quote
+        elif _mask(around := text[end - _MARGIN : end + _MARGIN]) != around:
+            end += _PART
+            continue
+        parts.append(_mask(text[start:end]))
+        start, end = end, end + _PART
+    return "".join((*parts, _mask(text[start:])))
+
+
+def _mask(text: str) -> str:
     for token in _TOKENS:
         # The first letters stay: they tell the kind, and the `t` may belong to a JSON escape.
         text = token.sub(lambda found: f"{found[0][:3]}***", text)

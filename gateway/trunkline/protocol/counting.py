@@ -8,6 +8,7 @@ the limit. Either stops the decoder there, whatever follows.
 
 from collections.abc import Generator, Iterator
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -98,8 +99,11 @@ def has_more_values(data: Bytes | Raw, most: int) -> bool:
 
     A text with millions of escaped quotes counts as having more, since telling would take too long.
     """
+    if len(data) <= most:
+        return False
     marks = (b",", b"[", b"{")
-    if sum(piece.count(mark) for piece in slices(data) for mark in marks if mark in piece) <= most:
+    counts = accumulate(piece.count(mark) for piece in slices(data) for mark in marks if mark in piece)
+    if all(count <= most for count in counts):
         return False
     values = escapes = in_string = 0
     carried = b""

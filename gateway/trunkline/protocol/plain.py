@@ -10,15 +10,27 @@ from typing import Any
 from msgspec import Raw
 from msgspec.json import Decoder
 
+from trunkline.protocol.counting import TooManyValues, has_more_values
 from trunkline.protocol.errors import INVALID_PARAMS, RpcError
 from trunkline.protocol.wire import Fields, decode, encode
+
+# Decoding and encoding so many takes about a tenth of a second, for which all other calls wait.
+MOST_PLAIN_VALUES = 300_000
 
 _raw = Decoder(Raw)
 
 
-def to_plain(value: Any) -> Any:
-    """Decode a value of a message in full. Raises `RpcError` for one that Python cannot hold."""
-    return _load(encode(value))
+def to_plain(value: Any, *, any_size: bool = False) -> Any:
+    """Decode a value of a message in full. Raises `RpcError` for one that is too much for that."""
+    text = encode(value)
+    if not any_size:
+        _check_count(text)
+    return _load(text)
+
+
+def _check_count(text: bytes) -> None:
+    if has_more_values(text, MOST_PLAIN_VALUES):
+        raise TooManyValues(MOST_PLAIN_VALUES, "JSON values that a rule or plug-in must read")
 
 
 def from_plain(value: Any) -> Raw:
@@ -38,6 +50,7 @@ class OpenedFields(dict[str, Any]):
 
     def __init__(self, fields: Fields) -> None:
         self._originals: dict[str, tuple[Any, Raw]] = {}
+        _check_count(encode(fields))
         for key, value in fields.items():
             self._is_ambiguous = False
             self[key] = _load(encode(value), object_pairs_hook=self._object)

@@ -17,7 +17,7 @@ from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol import envelope
 from trunkline.protocol.counting import Bytes, TooManyValues
 from trunkline.protocol.envelope import Message, Unreadable
-from trunkline.protocol.errors import INTERNAL_ERROR, NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.errors import INTERNAL_ERROR, LIMIT_REACHED, NotDelivered, RpcError, ServerFailure
 from trunkline.protocol.framing import Oversize
 from trunkline.protocol.revisions import MODERN
 from trunkline.protocol.wire import Fields, Frame, fields_of, value_of
@@ -224,7 +224,7 @@ class Connection:
             self.fail(request, ServerFailure(said or f"its reply cannot be read: {problem}"))
         elif (request := self.pending.get(problem.id)) and _is_bare(frame):
             self.fail(request, ServerFailure('its reply has neither "result" nor "error"'))
-        else:
+        elif not (problem.is_reply and problem.code == LIMIT_REACHED):
             self._skip(frame)
 
     def _words_of_error(self, frame: Bytes) -> str:

@@ -17,6 +17,8 @@ from trunkline.util import clock
 # A child that has read nothing for this many seconds, with this many bytes waiting, gets no more.
 _STALLED = 1.0
 _BACKLOG = 16 * 2**20
+# One that has been at a single frame for this long is ended, if the gateway needs the room.
+_STUCK = 30.0
 # What holding a frame costs, besides its bytes.
 _OVERHEAD = 200
 _ONE_WRITE = 2**16
@@ -83,8 +85,9 @@ class StdioTransport(Child):
         return True
 
     def abort(self, reason: str) -> None:
-        """Half a frame cannot be taken back, so only the end of the process frees it."""
-        self._connection.end(reason)
+        """Half a frame cannot be taken back. Either the process reads it soon, or only its end frees it."""
+        if self._full_since is not None and clock.now() - self._full_since > _STUCK:
+            self._connection.end(reason)
 
     async def flush(self) -> None:
         """A pipe keeps its order."""
