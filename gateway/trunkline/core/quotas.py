@@ -11,6 +11,8 @@ from collections.abc import Callable
 from operator import attrgetter
 from time import monotonic
 
+from msgspec import Struct
+
 from trunkline.config.models import Limits
 from trunkline.protocol.errors import LimitReached
 from trunkline.protocol.framing import Holder
@@ -57,6 +59,7 @@ class Total:
     def adopt(self, limits: Limits) -> None:
         self._megabytes = limits.total_megabytes
         self._most = int(limits.total_megabytes * 2**20)
+        self.half = self._most // 2
         self._open_to_all = int(self._most * (1 - _KEPT))
 
     def take_peak(self) -> int:
@@ -166,6 +169,16 @@ class UserQuota(Account):
                 raise LimitReached(reason)
         self._total.make_room(self, size)
 
+    def admit(self, holder: Holder, size: int) -> None:
+        """Reserve room for a new request. A small one needs no closer look while the limits are far."""
+        if (
+            size > SMALL_FRAME
+            or self.buffered + size > self.most_buffered
+            or self._total.size > self._total.half
+        ):
+            self.make_room(size)
+        self.hold(holder, size)
+
     def transfer(self, holder: Holder, size: int, *, has_moved: bool) -> None:
         """Count what an upload or an unread reply has buffered now. One that stalls may be aborted."""
         self.hold(holder, size)
@@ -200,10 +213,11 @@ class UserQuotas:
             quota.adopt(limits)
 
 
-class Claim:
-    """A holder that is no object of its own: a task, or a function to call with the reason for aborting."""
+def _keep(reason: str) -> None:
+    """Stands for an abort that is not possible."""
 
-    __slots__ = ("abort",)
 
-    def __init__(self, abort: Callable[[str], object]) -> None:
-        self.abort = abort
+class Claim(Struct, eq=False):
+    """A holder that is no object of its own: just what to call, with the reason, to abort it."""
+
+    abort: Callable[[str], object] = _keep

@@ -135,7 +135,8 @@ class Session:
             used.notify("notifications/cancelled", {"requestId": id, "reason": "No longer needed."})
             raise
         finally:
-            del self._questions[id]
+            # An error's traceback leads back to `answer`, which would keep the call until a collection.
+            del self._questions[id], answer
 
     def take_answer(self, message: Message) -> None:
         answer, _ = self._questions.get(message.id, (None, None))

@@ -127,13 +127,12 @@ class StdioFront(ClientChannel):
         try:
             if not self._accepting:
                 raise RpcError(INTERNAL_ERROR, SHUTTING_DOWN)
-            self._quota.make_room(size)
+            self._quota.admit(claim := Claim(), size)
         except RpcError as error:
             self.write(envelope.refusal(message.id if isinstance(message, Message) else None, error))
         else:
             task = asyncio.Task(self._serve(message), loop=self._loop, name="request")
-            claim = self._tasks[task] = Claim(task.cancel)
-            self._quota.hold(claim, size)
+            self._tasks[task], claim.abort = claim, task.cancel
 
     async def _serve(self, message: Message | list[bytes]) -> None:
         task = asyncio.current_task()

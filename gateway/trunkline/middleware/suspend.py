@@ -95,6 +95,8 @@ class _SuspendedCall:
             return await answer
         finally:
             self.questions.pop(key, None)
+            # Its error's traceback leads back here, which would keep the call until the next collection.
+            del answer
 
     def resume(self, call: Call) -> None:
         self._round = call

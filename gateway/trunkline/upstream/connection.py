@@ -114,7 +114,7 @@ class Connection:
         # Counts what the server sends, while it is not known whose it is.
         self.account = Account(quotas.total)
         self._quotas = quotas
-        self.reader: FrameReader[Pending | None] = FrameReader(self.account, turns, self._hear, self._reject)
+        self.reader: FrameReader[Pending | None] = FrameReader(self.account, turns, self._take, self._reject)
         self._listener = listener
         self._last_id = self._last_handshake_id = 0
         self._sweeping = False
@@ -211,12 +211,6 @@ class Connection:
         """Wait until all that was received has been read, which takes a while only for a large frame."""
         if self.reader.backlog is not None:
             await asyncio.wait([self.reader.backlog])
-
-    def _hear(self, message: Message, origin: Pending | None) -> None:
-        try:
-            self._take(message, origin)
-        except TooManyValues as problem:
-            logger.warning("%s: dropped a message: %s", self.name, problem)
 
     def _reject(self, problem: Unreadable, frame: Bytes, origin: Pending | None) -> None:
         if problem.is_reply and (request := self.pending.get(problem.id, origin)):

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from trunkline.core.quotas import Account, Claim
 from trunkline.protocol import envelope
-from trunkline.protocol.counting import FEW_BYTES, Bytes
+from trunkline.protocol.counting import FEW_BYTES, Bytes, TooManyValues
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.framing import FrameBuffer, Oversize
 from trunkline.util.turns import Turns
@@ -78,7 +78,7 @@ class FrameReader(Generic[Origin]):
             self._reject(envelope.oversize(frame.edges, limit, frame.refusal), frame.edges, origin)
             return
         # It cannot be given up half read, but it is let go in a moment anyway.
-        claim = Claim(lambda reason: None)
+        claim = Claim()
         self._account.hold(claim, len(frame))
         try:
             message = yield from envelope.parse_in_steps(frame, mend=True)
@@ -88,6 +88,8 @@ class FrameReader(Generic[Origin]):
                 yield from self._read_members(message, origin)
         except Unreadable as problem:
             self._reject(problem, frame, origin)
+        except TooManyValues as problem:
+            self._reject(Unreadable(problem.code, str(problem)), frame, origin)
         finally:
             self._account.release(claim)
 

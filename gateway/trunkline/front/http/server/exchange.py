@@ -106,7 +106,7 @@ class Exchange(ClientChannel):
         """Take the complete body, and count it against its user's room until the response."""
         if self.size > quota.message_limit:
             raise _too_large(quota)
-        quota.reserve(self, self.size)
+        quota.admit(self, self.size)
         self.quota, self.is_uploading = quota, False
         body, self.received = self.received, b""
         return body
