@@ -91,7 +91,8 @@ async def test_a_tasks_question_does_not_go_to_another_caller(naive, tmp_path):
         assert bob.questions == []
 
 
-@pytest.mark.parametrize("transport", ["stdio", "sse"])
+# A server that replies in JSON asks on its GET stream.
+@pytest.mark.parametrize("transport", ["stdio", "sse", "json"])
 @pytest.mark.parametrize("revision", ERAS)
 async def test_clients_who_call_at_once_are_each_asked_their_own(gateways, revision, transport):
     rounds = [{"a": FORM}, {"b": SAMPLING}]
@@ -100,6 +101,23 @@ async def test_clients_who_call_at_once_are_each_asked_their_own(gateways, revis
             results = await asyncio.gather(*(each.report("a__ask", rounds=rounds) for each in [ada, bob] * 5))
 
     assert results == [{"answers": [{"a": named(name)}, {"b": named(name)}]} for name in ["ada", "bob"] * 5]
+
+
+async def test_a_question_gets_one_answer_when_its_clients_calls_are_cancelled_together(gateways):
+    async def leave(*_):
+        for call in calls:
+            call.cancel()
+        await asyncio.Event().wait()
+
+    async with connect(gateways.stdio({"mcpServers": {"a": entry(LEGACY)}}), answer=leave) as client:
+        pid = (await client.report("a__inspect"))["pid"]
+        calls = [client.spawn(client.call("a__wait")) for _ in range(3)]
+        await client.report("a__until", event="waiting at never", times=3)
+        calls.append(client.spawn(client.call("a__ask")))
+        await client.notified("notifications/cancelled")
+
+        # The server ends at a second answer.
+        assert (await client.report("a__inspect"))["pid"] == pid
 
 
 async def test_a_tool_whose_question_was_refused_takes_turns_from_then_on(naive, tmp_path):

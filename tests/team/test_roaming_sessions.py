@@ -189,7 +189,7 @@ async def test_replicas_share_rates_the_cache_and_sealed_state(gateways, team):
     with listening("http", MODERN) as remote:
         team.change(
             mcpServers={"a": entry(cache={"count": 600}), "far": {"url": remote}},
-            roles={"dev": {"allow": ["*"], "rate": "6/hour"}},
+            roles={"dev": {"allow": ["*"], "rate": "7/hour"}},
         )
         one, two = (
             gateways.http(team.path, env=SECRET | {"TRUNKLINE_HOME": str(team.path.parent / name)})

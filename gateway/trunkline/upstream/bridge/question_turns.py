@@ -57,12 +57,9 @@ class QuestionTurns:
         self._timer: clock.Timer | None = None
         self._is_due = False
 
-    def is_clear(self, call: Call, connection: Connection) -> bool:
+    def is_clear(self, call: Call) -> bool:
         """Tell whether a call may go without `wait`."""
-        if self._waiting or self._holders:
-            return False
-        habit = self._habit_of(call)
-        return habit is _Habit.QUIET or (habit is None and connection.transport.links_to_calls)
+        return not (self._waiting or self._holders) and self._habit_of(call) is _Habit.QUIET
 
     def is_known_to_ask(self, call: Call) -> bool:
         return self._habit_of(call) is _Habit.ASKS

@@ -91,7 +91,7 @@ class CallSender:
             connection = self._server.connection
             if connection is None or not self._lists.is_confirmed:
                 connection = await self._connect(call)
-            if turns and not connection.modern and not turns.is_clear(call, connection):
+            if turns and not connection.modern and not turns.is_clear(call):
                 await turns.wait(call, state, connection)
             else:
                 state.start(clock.now())
