@@ -6,6 +6,7 @@ import random
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,8 +14,10 @@ import uvloop
 
 from benchmarks.load.client import Client
 from benchmarks.load.transports import Failure, Stdio, StreamableHttp
+from tests.support.clients import Failure as Refusal
 
-from .callers import Load, abandon_session, call, connect
+from . import conversations, shortages
+from .callers import COUNTED, Load, abandon_session, call, connect
 from .faults import Faults
 from .meters import Meter
 from .stage import HEALTHY, VICTIMS, Stage, until
@@ -43,6 +46,7 @@ async def make_calls(stage: Stage, calls: int, chance: random.Random) -> None:
     clients += [("http", await connect(StreamableHttp(stage.url), era)) for era in ("legacy", "modern") * 2]
     for _, client in clients:
         await client.names("tools")
+    await conversations.teach_that_it_asks(stage)
     load, faults, began = Load(calls, chance), Faults(stage, chance), time.monotonic()
     meters = [Meter(f"{front} gateway", gateway) for front, gateway in stage.gateways.items()]
     async with asyncio.TaskGroup() as tasks:
@@ -57,6 +61,12 @@ async def make_calls(stage: Stage, calls: int, chance: random.Random) -> None:
         print(f"  {server}: {load.answered[server]:,} answered, {load.failed[server]:,} failed")
     for front, client in clients[:2]:
         await load.check_counts(front, client)
+    # Each front's count took one more call.
+    made = Counter({server: load.answered[server] + 2 for server in COUNTED})
+    await asyncio.to_thread(shortages.check_audit, stage, made)
+    print("the audit file has a whole line for each counted call")
+    await shortages.run_out_of_descriptors(stage)
+    print("the gateway ran out of descriptors and recovered")
     await asyncio.gather(*(_await_recovery(client) for _, client in clients[:2]))
     _report(meters, calls >= _JUDGED_CALLS)
 
@@ -115,7 +125,7 @@ def main() -> int:
         try:
             stage.start()
             uvloop.run(soak(stage, args))
-        except* Failure as group:
+        except* (Failure, Refusal) as group:
             problems += group.exceptions
             print(stage.log()[-6000:], file=sys.stderr)
         finally:

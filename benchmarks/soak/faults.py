@@ -9,12 +9,16 @@ from contextlib import suppress
 import psutil
 
 from benchmarks.load.transports import StreamableHttp
+from tests.support.clients import LEGACY, MODERN
 
+from . import conversations, shortages
 from .callers import call, connect
 from .stage import Stage
 
 
 class Faults:
+    """Repeats each kind of fault at random times, and at least once, until the calls are over."""
+
     def __init__(self, stage: Stage, chance: random.Random) -> None:
         self.counts: Counter[str] = Counter()
         self.over = asyncio.Event()
@@ -22,12 +26,18 @@ class Faults:
         self._chance = chance
 
     async def run(self) -> None:
+        stage = self._stage
         await asyncio.gather(
             self._repeat("kills", 3, lambda: self._signal("killed", psutil.Process.kill)),
             self._repeat("freezes", 3, lambda: self._signal("frozen", psutil.Process.suspend)),
             self._repeat("remote restarts", 4, self._restart),
             self._repeat("reloads", 2, self._reload),
             self._repeat("dropped clients", 0.1, self._drop_client),
+            self._repeat("pauses", 15, self._pause),
+            self._repeat("full audit disks", 10, lambda: shortages.fill_audit_disk(stage)),
+            self._repeat("pairs of questions", 0.5, lambda: conversations.ask_twins(stage)),
+            self._repeat("reloads under a task", 5, lambda: conversations.reload_under_a_task(stage)),
+            self._repeat("reloads under a question", 5, self._reload_under_questions),
         )
 
     async def _repeat(self, name: str, mean_pause: float, fault: Callable[[], Awaitable[int]]) -> None:
@@ -52,6 +62,14 @@ class Faults:
     async def _reload(self) -> int:
         self._stage.save()
         return 1
+
+    async def _reload_under_questions(self) -> int:
+        return sum(
+            [await conversations.reload_under_a_question(self._stage, era) for era in (MODERN, LEGACY)]
+        )
+
+    async def _pause(self) -> int:
+        return await conversations.pause_gateway(self._stage, ("http", "stdio")[self.counts["pauses"] % 2])
 
     async def _drop_client(self) -> int:
         """Vanish with calls in flight, without ending the session."""

@@ -1,5 +1,6 @@
 """Two gateways, one on each front, that share a config, a state folder and two remote servers."""
 
+import asyncio
 import ctypes
 import json
 import os
@@ -15,10 +16,12 @@ import psutil
 
 from benchmarks.gateways.process import SERVER, TRUNKLINE, Process, free_port
 from benchmarks.load.transports import Failure
+from tests.support.scripted import LEGACY, entry
 
 # No call to these may fail. A reload is no excuse.
 HEALTHY = ("legacy", "modern", "remote", "reloaded", "private")
 VICTIMS = ("killed", "frozen", "restarted")
+HASTY_TIMEOUT = 3
 _SET_CHILD_SUBREAPER = 36
 
 
@@ -46,11 +49,14 @@ def _listens(port: int) -> bool:
 
 
 class Stage:
+    """Starts, reconfigures and ends the processes of a soak."""
+
     def __init__(self, home: Path) -> None:
         # Orphans now come to this process, where they can be counted.
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
         self._home = home
         self._config = home / "config.json"
+        self.audit = home / "audit.jsonl"
         self._ports = {"remote": free_port(), "restarted": free_port()}
         self._remotes: dict[str, Process] = {}
         self._edition = 0
@@ -79,7 +85,7 @@ class Stage:
         until(lambda: _listens(self._ports[name]), f"{name} listens")
 
     def save(self) -> None:
-        """Write the config as an editor does, with new settings for the server `reloaded`."""
+        """Write the config as an editor does, with new settings for `reloaded`, `replaced` and `worker`."""
 
         def child(role: str, era: str = "legacy", **settings: Any) -> dict[str, Any]:
             return {"command": SERVER[0], "args": [SERVER[1], era, "1"], "env": {"ROLE": role}, **settings}
@@ -92,11 +98,27 @@ class Stage:
             "private": child("private", scope="session"),
             "killed": child("killed"),
             "frozen": child("frozen", "modern", timeout=0.5),
+            "asker": entry(LEGACY),
+            "hasty": entry(LEGACY, timeout=HASTY_TIMEOUT),
+            "replaced": entry(LEGACY, label=str(self._edition)),
+            "worker": entry(LEGACY, label=str(self._edition)),
             **{name: {"url": f"http://127.0.0.1:{port}/mcp"} for name, port in self._ports.items()},
         }
         draft = self._home / "draft"
-        draft.write_text(json.dumps({"mcpServers": servers, "limits": self.limits}))
+        draft.write_text(json.dumps({"mcpServers": servers, "limits": self.limits, "audit": str(self.audit)}))
         os.replace(draft, self._config)
+
+    async def reload(self) -> None:
+        """Save the config, and wait until the HTTP gateway has started a server from it or a later one."""
+        self.save()
+        edition = self._edition
+
+        def is_applied() -> bool:
+            return any(
+                self.children("http", f"reloaded {each}") for each in range(edition, self._edition + 1)
+            )
+
+        await asyncio.to_thread(until, is_applied, "the config applies")
 
     def children(self, front: str, role: str) -> list[psutil.Process]:
         return descendants(psutil.Process(self.gateways[front].popen.pid), role)
