@@ -24,13 +24,13 @@ from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
-from time import monotonic
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from trunkline.config.errors import ConfigError
 from trunkline.core.caller import Caller
 from trunkline.core.http import HTTPError
+from trunkline.util import clock
 from trunkline.util.bounded import BoundedDict
 
 logger = logging.getLogger("trunkline")
@@ -132,7 +132,7 @@ class LoopDetector:
         header = _format(own)
         if not self._callers:
             return header
-        since = monotonic() - _REMEMBERED_SECONDS
+        since = clock.now() - _REMEMBERED_SECONDS
         for id in [id for id, heard in self._callers.items() if heard[0] <= since]:
             del self._callers[id]
         paths = [path for _, caller, named in self._callers.values() if caller.sees(server) for path in named]
@@ -153,18 +153,18 @@ class LoopDetector:
                     self._refuse((*path[place:], hop))
         if paths:
             sender = paths[-1][-1].id
-            self._callers[sender] = monotonic(), caller, paths
+            self._callers[sender] = clock.now(), caller, paths
 
     def keep(self, header: bytes) -> None:
         """Go on remembering the gateway that sent this header, since its request is still open."""
         path = _parse(header[-_LONGEST_HEADER:].decode(errors="replace"))
         if path and (heard := self._callers.get(path[-1].id)):
-            self._callers[path[-1].id] = monotonic(), *heard[1:]
+            self._callers[path[-1].id] = clock.now(), *heard[1:]
 
     def _refuse(self, loop: _Path) -> None:
         text = f"Gateways call each other in a loop: {_describe(loop)}. {_REMEDY}"
-        if monotonic() >= self._quiet_until:
-            self._quiet_until = monotonic() + _LOG_EVERY
+        if clock.now() >= self._quiet_until:
+            self._quiet_until = clock.now() + _LOG_EVERY
             logger.error("%s", text)
         raise HTTPError(508, text)
 
