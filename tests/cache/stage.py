@@ -14,6 +14,7 @@ from trunkline.core.listing import Listing, ServerInfo
 from trunkline.middleware.cache import use_cache
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol import wire
+from trunkline.util import clock
 
 AGE = "trunkline/cacheAgeMs"
 _fields = msgspec.json.Decoder(dict[str, Raw])
@@ -129,6 +130,10 @@ class Stage:
         route = call.route = Route(call.method, server or self.server, target, read_only=read_only)
         call.target = target
         return await use_cache(self.cache, route, route.backend.request)(call)
+
+    async def age(self, seconds):
+        """Make the entries older. Redis counts by a clock of its own, which has to be waited for."""
+        await asyncio.sleep(seconds) if self.config.redis else clock.advance(seconds)
 
     async def settle(self):
         """Return once every call started so far has been answered, has joined a flight or has been sent."""

@@ -1,7 +1,5 @@
 """What is stored, for whom and for how long, on both stores."""
 
-import asyncio
-
 import msgspec
 import pytest
 
@@ -17,7 +15,7 @@ BRIEF = 0.02
 async def test_a_repeated_call_is_a_hit_and_is_counted(staged):
     stage = staged()
     assert await stage.get() == {"n": 1}
-    await asyncio.sleep(BRIEF * 2)
+    await stage.age(BRIEF * 2)
     hit = await stage.get()
     assert hit["n"] == 1
     assert hit["_meta"][AGE] >= BRIEF * 1000
@@ -81,7 +79,7 @@ async def test_a_hint_shortens_a_lifetime_and_never_extends_it(staged, seconds, 
     stage = staged(cache={"get": seconds})
     stage.server.always({"_meta": {"trunkline/ttlMs": hint}})
     await stage.get()
-    await asyncio.sleep(BRIEF * 2)
+    await stage.age(BRIEF * 2)
     assert not is_hit(await stage.get())
 
 
@@ -107,7 +105,7 @@ async def test_only_a_write_drops_entries(staged):
 async def test_an_expired_entry_stands_in_while_the_server_fails(staged):
     stage = staged(cache={"get": BRIEF}, stale_if_error=600)
     await stage.get()
-    await asyncio.sleep(BRIEF * 2)
+    await stage.age(BRIEF * 2)
     stage.server.always(ServerFailure("down"))
     stale = await stage.get()
     assert (stale["n"], stale["_meta"]["trunkline/stale"]) == (1, True)
@@ -130,7 +128,7 @@ async def test_an_expired_entry_stands_in_while_the_server_fails(staged):
 async def test_nothing_stale_is_served_otherwise(staged, window, error):
     stage = staged(cache={"get": BRIEF}, stale_if_error=window)
     await stage.get()
-    await asyncio.sleep(BRIEF * 3)
+    await stage.age(BRIEF * 3)
     stage.server.always(error)
     with pytest.raises(type(error)):
         await stage.get()
@@ -155,7 +153,7 @@ async def test_a_resource_is_kept_as_the_server_or_the_config_says(staged, rules
     stage = staged(modern=True, cache_resources=rules)
     stage.server.always(hints)
     await stage.read()
-    await asyncio.sleep(BRIEF)
+    await stage.age(BRIEF)
     second = await stage.read()
     if advertised is None:
         assert (second, stage.server.calls) == (hints, 2)

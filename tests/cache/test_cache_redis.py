@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from tests.cache.stage import is_hit
+from tests.support.polling import eventually
 from tests.support.redis import RedisServer
 from trunkline.cache import command_queue
 from trunkline.config.errors import ConfigError
@@ -17,9 +18,10 @@ pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("patient")]
 
 
 async def caching_again(stage):
-    async with asyncio.timeout(30):
-        while not is_hit(await stage.get("probe")):
-            await asyncio.sleep(0.02)
+    async def hits():
+        return is_hit(await stage.get("probe"))
+
+    await eventually(hits)
 
 
 async def test_gateways_share_entries_and_invalidations(redis, stages):

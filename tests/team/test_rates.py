@@ -7,6 +7,7 @@ from trunkline.access.rates import Rates
 from trunkline.config.models import Config, RoleConfig
 from trunkline.core.caller import Principal
 from trunkline.protocol.errors import LimitReached
+from trunkline.util import clock
 from trunkline.util import redis as redis_connection
 
 pytestmark = pytest.mark.anyio
@@ -67,8 +68,7 @@ async def test_replicas_share_one_count_in_few_round_trips(redis):
 
 
 @pytest.mark.parametrize("fault", ["stop", "pause"])
-async def test_without_redis_each_replica_counts_on_alone(redis, fault, monkeypatch):
-    monkeypatch.setattr(redis_connection, "PAUSE_SECONDS", 0)
+async def test_without_redis_each_replica_counts_on_alone(redis, fault):
     async with replica(redis) as one, replica(redis) as two:
         ada, bob = user("ada", 10), user("bob", 10)
         assert await admitted(two.admit(ada) for _ in range(3)) == 3
@@ -77,5 +77,6 @@ async def test_without_redis_each_replica_counts_on_alone(redis, fault, monkeypa
         assert await admitted(one.admit(ada) for _ in range(10)) == 6
 
         redis.start() if fault == "stop" else redis.resume()
+        clock.advance(redis_connection.PAUSE_SECONDS)
         await one.admit(bob)
         assert await admitted(rates.admit(bob) for _ in range(10) for rates in (one, two)) == 9
