@@ -1,0 +1,128 @@
+"""A snapshot is listed at once and trusted by no call, and a failing server is shown as failing."""
+
+import gc
+import json
+import time
+import weakref
+
+import pytest
+
+import trunkline
+from tests.robustness.watch import ended
+from tests.support.polling import eventually
+from tests.support.scripted import LEGACY, entry, listening
+from trunkline.core.caller import local_caller
+from trunkline.protocol.errors import RpcError
+
+pytestmark = pytest.mark.anyio
+
+
+def behind(script, **options):
+    """An entry whose server starts after a line of shell."""
+    server = entry(LEGACY, **options)
+    return {**server, "command": "sh", "args": ["-c", f'{script}; exec "$0" "$@"', server["command"], *server["args"]]}
+
+
+def gateway_of(server, **options):
+    return trunkline.Gateway({"mcpServers": {"a": server}}, **options)
+
+
+async def names(session):
+    return [tool["name"] for tool in await session.list_tools()]
+
+
+async def pid_in(session):
+    return (await session.call_tool("a__inspect", {}))["structuredContent"]["pid"]
+
+
+async def test_a_list_does_not_wait_for_a_server_that_has_a_snapshot(tmp_path):
+    (gate := tmp_path / "gate").touch()
+    server = behind(f'until [ -e "{gate}" ]; do sleep 0.05; done')
+    async with gateway_of(server) as gateway, gateway.connect() as session:
+        first = await names(session)
+        await pid_in(session)
+    gate.unlink()
+    async with gateway_of(server) as gateway, gateway.connect() as session:
+        assert gateway.catalog.backends["a"].expect(local_caller(), "tools") is None
+        assert await names(session) == first != []
+
+
+async def test_a_call_that_starts_a_server_is_judged_by_its_live_definition(tmp_path):
+    def list_echo(**fields):
+        tools = [{"name": name, "inputSchema": {"type": "object"}, **fields} for name in ("mine", *more)]
+        catalog.write_text(json.dumps({"tools": tools}))
+
+    def note(route, forward):
+        async def handle(call):
+            result = await forward(call)
+            sent_as.append(route.definition["description"])
+            return result
+
+        return handle
+
+    catalog, sent_as, more = tmp_path / "catalog.json", [], ["gone"]
+    server = entry(LEGACY, lazy=True, catalog=str(catalog))
+    list_echo(description="old")
+    async with gateway_of(server) as gateway, gateway.connect() as session:
+        await pid_in(session)
+    list_echo(description="new")
+    async with gateway_of(server, middleware=[note]) as gateway, gateway.connect() as session:
+        await session.call_tool("a__mine", {})
+        assert sent_as == ["new"]
+    more.clear()
+    list_echo(description="new")
+    async with gateway_of(server) as gateway, gateway.connect() as session:
+        assert "a__gone" in await names(session)
+        with pytest.raises(RpcError, match="Unknown tool: a__gone"):
+            await session.call_tool("a__gone", {})
+
+
+async def test_a_lazy_server_that_crashes_is_failing_in_later_runs_too_until_it_works(tmp_path):
+    broken = tmp_path / "broken"
+    server, began = behind(f'[ -e "{broken}" ] && exit 3', lazy=True), time.time()
+    async with gateway_of(server) as gateway, gateway.connect() as session:
+        await pid_in(session)
+    broken.touch()
+    async with gateway_of(server) as gateway, gateway.connect() as session:
+        assert (await session.call_tool("a__echo", {}))["isError"]
+        await eventually(lambda: gateway.status()[0].state == "failing")
+    async with gateway_of(server) as gateway, gateway.connect() as session:
+        (status,) = gateway.status()
+        assert (status.state, "3" in status.error) == ("failing", True)
+        assert began < status.failed_at < time.time()
+        broken.unlink()
+        await pid_in(session)
+        assert (gateway.status()[0].state, gateway.status()[0].failed_at) == ("ready", None)
+
+
+async def test_a_remote_server_that_goes_down_is_failing_until_it_is_back():
+    with listening("http", LEGACY) as url:
+        gateway = await gateway_of({"url": url}).__aenter__()
+        async with gateway.connect() as session:
+            await pid_in(session)
+    try:
+        async with gateway.connect() as session:
+            assert (await session.call_tool("a__echo", {}))["isError"]
+            assert (await eventually(lambda: gateway.catalog.backends["a"].status().failure)).cause
+            assert gateway.status()[0].state in ("failing", "backoff")
+            with listening("http", LEGACY, port=int(url.split(":")[2].split("/")[0])):
+                await pid_in(session)
+                assert gateway.status()[0].state == "ready"
+    finally:
+        await gateway.__aexit__()
+
+
+async def test_a_restart_replaces_the_process_and_frees_the_old_instance_without_the_collector():
+    async with gateway_of(entry(LEGACY)) as gateway, gateway.connect() as session:
+        backend, old = gateway.catalog.backends["a"], await pid_in(session)
+        instance = backend.pool.shared
+        parts = [weakref.ref(each) for each in (instance, instance.lifecycle, instance.sender, instance.lists)]
+        del instance
+        gc.disable()
+        try:
+            backend.restart()
+            assert await pid_in(session) != old
+            await ended(old)
+            await eventually(lambda: [part() for part in parts] == [None] * len(parts), 10)
+        finally:
+            gc.enable()
