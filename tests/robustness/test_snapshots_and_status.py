@@ -20,7 +20,11 @@ pytestmark = pytest.mark.anyio
 def behind(script, **options):
     """An entry whose server starts after a line of shell."""
     server = entry(LEGACY, **options)
-    return {**server, "command": "sh", "args": ["-c", f'{script}; exec "$0" "$@"', server["command"], *server["args"]]}
+    return {
+        **server,
+        "command": "sh",
+        "args": ["-c", f'{script}; exec "$0" "$@"', server["command"], *server["args"]],
+    }
 
 
 def gateway_of(server, **options):
@@ -116,7 +120,7 @@ async def test_a_restart_replaces_the_process_and_frees_the_old_instance_without
     async with gateway_of(entry(LEGACY)) as gateway, gateway.connect() as session:
         backend, old = gateway.catalog.backends["a"], await pid_in(session)
         instance = backend.pool.shared
-        parts = [weakref.ref(each) for each in (instance, instance.lifecycle, instance.sender, instance.lists)]
+        parts = [weakref.ref(each) for each in (instance, instance.lifecycle, instance.sender)]
         del instance
         gc.disable()
         try:

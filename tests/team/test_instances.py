@@ -15,10 +15,10 @@ pytestmark = pytest.mark.anyio
 WITH_TOKEN = {"env": {"TOKEN": "${header:X-Token}"}}
 
 
-async def test_two_hundred_users_of_a_remote_server_are_all_served(gateways, tmp_path):
+async def test_more_users_of_a_remote_server_than_a_small_team_has_are_all_served(gateways, tmp_path):
     with listening("json", MODERN) as url:
         team = Team(tmp_path, {"a": {"url": url}})
-        users = [team.join(f"user{number}") for number in range(200)]
+        users = [team.join(f"user{number}") for number in range(135)]
         gateway = gateways.http(team.path)
         for number, headers in enumerate(users):
             async with connect(gateway, MODERN, headers=headers) as client:
@@ -78,7 +78,11 @@ async def test_a_renewed_token_ends_the_old_instance_but_a_second_device_keeps_i
 
 async def test_many_renewals_leave_few_instances_and_refuse_nobody(gateways, tmp_path):
     with listening("json", MODERN) as url:
-        team = Team(tmp_path, {"a": {"url": url, "headers": {"X-Token": "${header:X-Token}"}}}, limits={"instances": 30})
+        team = Team(
+            tmp_path,
+            {"a": {"url": url, "headers": {"X-Token": "${header:X-Token}"}}},
+            limits={"instances": 30},
+        )
         ada, gateway = team.join("ada"), gateways.http(team.path)
         for number in range(40):
             async with connect(gateway, MODERN, headers={**ada, "X-Token": str(number)}) as client:

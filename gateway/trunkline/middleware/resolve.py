@@ -62,9 +62,23 @@ class Resolver:
 
     def _by_name(self, call: Call) -> Awaitable[Fields]:
         kind = "tools" if call.method == "tools/call" else "prompts"
-        if entry := self._catalog.find(call.caller, kind, call.record.name):
+        entry = self._catalog.find(call.caller, kind, call.record.name)
+        if (entry is None or self._catalog.retired) and (asked := self._open_round(call)):
+            return self._follow(call, *asked)
+        if entry:
             return self._follow(call, entry.route, entry.original)
         return self._by_missing_name(call, kind)
+
+    def _open_round(self, call: Call) -> tuple[Route, str] | None:
+        """Return where a child's question came from, since a reload may have sent new calls elsewhere."""
+        if not call.client.modern or "requestState" not in call.params:
+            return None
+        state = self._suspended.server_state_of(call)
+        for instance in self._catalog.running_for(call.caller):
+            found = instance.sender.open_rounds.find(call, state)
+            if found and call.caller.may_use(found[0].server, found[1], found[0].merged or call.record.name):
+                return found
+        return None
 
     async def _by_missing_name(self, call: Call, kind: str) -> Fields:
         route = self._suspended.route_of(call) or await self._missing(call, kind, call.params)
@@ -79,6 +93,8 @@ class Resolver:
             raise
 
     async def _by_uri(self, call: Call) -> Fields:
+        if self._catalog.retired and (asked := self._open_round(call)):
+            return await self._follow(call, *asked)
         try:
             found = await self._uris.locate(call.caller, required_text(call.params, "uri"))
         except NotFound:

@@ -181,6 +181,11 @@ class SuspendedCalls:
         route = waiting[0].route
         return route if call.caller.may_use(route.server, waiting[0].target, call.record.name) else None
 
+    def server_state_of(self, call: Call) -> str | None:
+        """Return the server's own `requestState`, if that is what the call carries."""
+        kind, state = _StateSeal(self._sealer, call).open(call.params["requestState"])
+        return state[0] if kind == "server" else None
+
     async def _round(self, route: Route, forward: Handler, call: Call) -> Fields:
         seal, suspended = _StateSeal(self._sealer, call), None
         if "requestState" in call.params:

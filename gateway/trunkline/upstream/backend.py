@@ -8,9 +8,9 @@ import anyio
 from trunkline.config.models import ServerConfig
 from trunkline.core.call import Backend, Call
 from trunkline.core.caller import Caller
-from trunkline.core.listing import BackendStatus, Freshness, Listing, ServerInfo
+from trunkline.core.listing import BackendStatus, Freshness, Listing
 from trunkline.protocol.errors import LimitReached, NotDelivered, SessionRequired
-from trunkline.protocol.wire import Fields
+from trunkline.protocol.wire import Fields, text_of
 from trunkline.upstream.instance import Instance
 from trunkline.upstream.lifecycle import State
 from trunkline.upstream.pool import InstancePool
@@ -45,24 +45,17 @@ class McpBackend(Backend):
 
     def listing(self, caller: Caller) -> Listing | None:
         instance = self.pool.shown_to(caller)
-        return instance.listing if instance else self._listing_for_refused(caller)
-
-    def _listing_for_refused(self, caller: Caller) -> Listing | None:
-        """Keep a personal server in the list of a user who gets no instance, if users' tools are alike."""
-        if any(name not in caller.headers for name in self.header_names):
-            return None
-        listings = self.pool.sample_listings()
-        tools = {listing.items.get("tools") for listing in listings}
-        if len(listings) < 2 or len(tools) > 1 or (common := tools.pop()) is None:
-            return None
-        server_info = listings[0].server_info
-        return Listing(ServerInfo(server_info.revision, server_info.capabilities), {"tools": common})
+        return instance.listing if instance else self.pool.listing_for_refused(caller)
 
     def request(self, call: Call) -> Awaitable[Fields]:
         if call.method in _TASK_METHODS and (
             holder := self.task_holder(call.caller, call.target, call.record.name)
         ):
             return holder.request(call)
+        if "requestState" in call.params:
+            for instance in self.pool.working_for(call.caller):
+                if instance.sender.open_rounds.find(call, text_of(call.params["requestState"])):
+                    return instance.request(call)
         return self.pool.instance_for(call.caller).request(call)
 
     def task_holder(self, caller: Caller, original: str, exposed: str) -> Instance | None:

@@ -27,7 +27,6 @@ from trunkline.upstream.server_run import ServerRun
 from trunkline.upstream.snapshots import Snapshot, load_snapshot, save_snapshot
 from trunkline.upstream.subscriptions import Subscriptions
 from trunkline.util import clock
-from trunkline.util.tasks import cancel_once
 
 # How long a list waits for a server on its very first start, which may be a download, and on later ones.
 _FIRST_START, _LATER_START = 8.0, 3.0
@@ -114,7 +113,7 @@ class Instance:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self.calls or self.tasks.running or self.calls.open_questions)
+        return bool(self.calls or self.tasks.running or self.calls.open_questions or self.sender.open_rounds)
 
     def health(self) -> tuple[float, Failure | None]:
         """Return when the server last showed whether it works, and the failure if it did not."""
@@ -285,11 +284,12 @@ class Instance:
         await self._save_snapshot()
         self._has_listed = True
         self.lifecycle.reconsider_idle()
-        await cancel_once(end_when_hung(run.connection, self._runtime, is_child=run.child is not None))
+        await end_when_hung(run.connection, self._runtime, is_child=run.child is not None)
 
     async def detach(self) -> None:
         self._told = None
         self.tasks.detach()
+        self.sender.open_rounds.clear()
         await asyncio.gather(self.lists.detach(), self.subscriptions.detach(), self.inbox.detach())
 
     def excuse_failure(self, run: ServerRun) -> bool:

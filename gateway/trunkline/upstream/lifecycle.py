@@ -23,7 +23,7 @@ from trunkline.protocol.errors import NotDelivered, RouteOutdated, ServerFailure
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.server_run import ServerRun
 from trunkline.util import clock
-from trunkline.util.tasks import cancel_once, wait_for_all
+from trunkline.util.tasks import alongside, cancel_once, wait_for_all
 
 
 class State(StrEnum):
@@ -211,10 +211,8 @@ class Lifecycle:
         try:
             async with anyio.create_task_group() as farewells:
                 while self.state is not State.CLOSED:
-                    async with anyio.create_task_group() as activity:
-                        activity.start_soon(self._act, instance, farewells)
+                    async with alongside(self._act, instance, farewells):
                         following = await self._next_state()
-                        activity.cancel_scope.cancel()
                     self._enter(following)
                 farewells.cancel_scope.cancel()
         finally:
@@ -293,8 +291,7 @@ class Lifecycle:
     async def _serve(self, instance: Supervised) -> Event:
         assert self.run is not None
         ended = self.run.connection.ended
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(instance.look_after, self.run)
+        async with alongside(instance.look_after, self.run):
             while not ended.done() and ((left := instance.idle_in()) is None or left > 0):
                 self._idle_changed = asyncio.get_running_loop().create_future()
                 either: list[asyncio.Future[Any]] = [ended, self._idle_changed]
@@ -303,7 +300,9 @@ class Lifecycle:
                         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             # No call may slip in between this decision and the transition.
             self.connection, reason = None, ended.result() if ended.done() else None
-            tasks.cancel_scope.cancel()
+        if reason is None:
+            # Stopping a server that answers nothing does not mend it.
+            self.failure = self.run.connection.failure
         if reason is None or clock.now() - self._entered > _STABLE:
             self._crashes = 0
         return Event.IDLE if reason is None else self._failed(reason)

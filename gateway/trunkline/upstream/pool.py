@@ -19,16 +19,17 @@ from msgspec.structs import replace
 from trunkline.config.launch.prepare import caller_inputs
 from trunkline.config.models import ServerConfig
 from trunkline.core.caller import SESSION_OMITTED, Caller
-from trunkline.core.listing import Failure, Listing
+from trunkline.core.listing import Failure, Listing, ServerInfo
 from trunkline.observe.log import logger
 from trunkline.protocol.errors import LimitReached, NotDelivered, RouteOutdated, SessionRequired
 from trunkline.upstream.connection import Pending
 from trunkline.upstream.instance import Instance
-from trunkline.upstream.instance_key import NOBODY
+from trunkline.upstream.instance_key import NOBODY, instance_key
 from trunkline.upstream.lifecycle import State
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.superseded import Superseded
 from trunkline.util import clock
+from trunkline.util.bounded import BoundedDict
 
 # Without `limits.instances`. A child costs a process, and a remote instance only some memory.
 _MOST_CHILDREN, _MOST_REMOTE = 1000, 10_000
@@ -66,6 +67,7 @@ class InstancePool:
         self._quiet_timers: dict[Slot, clock.Timer] = {}
         # The latest word on the server's health from the instances that have left.
         self._past_health: tuple[float, Failure | None] = (0, None)
+        self._refused: BoundedDict[int, None] = BoundedDict(_MOST_REMOTE)
         self._warn_at = 0.0
         self._tasks: TaskGroup | None = None
         # Set once a reload has put another pool in this one's place.
@@ -78,10 +80,10 @@ class InstancePool:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with anyio.create_task_group() as self._tasks:
-            if template := self.template:
-                self._spawn(template)
-                if not (self.config.lazy and template.listing):
-                    template.start(only_to_list=self._is_divided or self.config.lazy)
+            if self.template:
+                self._spawn(self.template)
+                if not (self.config.lazy and self.template.listing):
+                    self.template.start(only_to_list=self._is_divided or self.config.lazy)
             try:
                 yield
             finally:
@@ -104,10 +106,17 @@ class InstancePool:
         words = [self._past_health, *(instance.health() for instance in self.instances())]
         return max(words, key=lambda word: word[0])[1]
 
-    def sample_listings(self) -> list[Listing]:
-        """Return the listings of some instances, each of another user."""
+    def listing_for_refused(self, caller: Caller) -> Listing | None:
+        """Keep a personal server in the list of a user who got no instance, if users' tools are alike."""
+        if hash(self.slot(caller)) not in self._refused:
+            return None
         some = islice(self._instances.values(), _CANDIDATES)
-        return list({each.owner.user or each: each.listing for each in some if each.listing}.values())
+        listings = list({each.owner.user or each: each.listing for each in some if each.listing}.values())
+        tools = {listing.items.get("tools") for listing in listings}
+        if len(listings) < 2 or len(tools) > 1 or (common := tools.pop()) is None:
+            return None
+        server_info = listings[0].server_info
+        return Listing(ServerInfo(server_info.revision, server_info.capabilities), {"tools": common})
 
     # Finding
 
@@ -162,12 +171,20 @@ class InstancePool:
             if name not in caller.headers:
                 raise NotDelivered(f"the request has no {name} header, which this server's settings need")
         headers = {name: caller.headers[name] for name in self.header_names}
-        instance = self._create(replace(NOBODY, user=user, session=session, headers=headers))
+        owner = replace(NOBODY, user=user, session=session, headers=headers)
+        # Values that the settings cannot take are refused before another instance gives way to them.
+        instance_key(self.config, owner)
         # Without `auth`, other values are other people's.
-        if self.header_names and (user or session):
+        if self.header_names and (user or session) and not self._superseded.is_device(slot):
             self._supersede(slot)
-        self._make_room(user)
-        self._instances[slot] = instance
+        try:
+            self._make_room(user)
+        except LimitReached:
+            if hash(slot) not in self._refused:
+                self._refused[hash(slot)] = None
+                self._runtime.events.listing_replaced()
+            raise
+        self._instances[slot] = instance = self._create(owner)
         self._by_user.setdefault(user, {})[slot] = None
         if session:
             self._by_session.setdefault(session, {})[slot] = None

@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Coroutine, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
 import anyio
@@ -57,18 +57,38 @@ async def first_of(*waits: Awaitable[Any]) -> None:
         future.result()
 
 
+@asynccontextmanager
+async def alongside(work: Callable[..., Awaitable[object]], *arguments: object) -> AsyncIterator[None]:
+    """Run work in a task group for as long as the block lasts. Its error ends the block."""
+    # A task that ends cancelled leaves a cycle in anyio, which would hold all that its frames held.
+    scope = anyio.CancelScope(shield=True)
+
+    async def run() -> None:
+        with scope:
+            await work(*arguments)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(run)
+        try:
+            yield
+        finally:
+            scope.cancel()
+
+
 async def cancel_once(work: Coroutine[Any, Any, T]) -> T:
     """Run work whose cleanup awaits. An anyio scope would cancel each of those awaits again."""
     task = asyncio.ensure_future(work)
     try:
         await wait_for_all([task])
+        return task.result()
     finally:
         if task.cancel():
             with anyio.CancelScope(shield=True):
                 await wait_for_all([task])
             if not task.cancelled():
                 task.exception()
-    return task.result()
+        # An error's traceback holds this frame, and the task holds the error.
+        del task
 
 
 async def wait_for_all(futures: Iterable[asyncio.Future[Any]], timeout: float | None = None) -> None:

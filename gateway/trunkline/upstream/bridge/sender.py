@@ -28,6 +28,7 @@ from trunkline.upstream.bridge.call_window import CallWindow
 from trunkline.upstream.bridge.calls import CallsInFlight
 from trunkline.upstream.bridge.elicitations import Elicitations
 from trunkline.upstream.bridge.inbox import Inbox
+from trunkline.upstream.bridge.open_rounds import OpenRounds
 from trunkline.upstream.bridge.rounds import in_rounds
 from trunkline.upstream.bridge.tasks import Tasks
 from trunkline.upstream.connection import Connection
@@ -75,11 +76,13 @@ class CallSender:
         # Each ends by itself once no call waits.
         self._window_tasks = BackgroundTasks()
         self.calls = CallsInFlight()
+        self.open_rounds = OpenRounds()
+        self._is_child = config.command is not None
         self.tasks = Tasks(
             config.name,
             runtime.sealer,
             lambda: runtime.events.results_outdated(config.name),
-            is_child=config.command is not None,
+            is_child=self._is_child,
         )
         self.inbox = Inbox(config, runtime, self.calls, self.tasks, self._elicitations, lists, subscriptions)
 
@@ -185,8 +188,15 @@ class CallSender:
             call.record.asked |= needs_input(result)
             return result
 
-        takes_rounds = client.modern and not call.record.suspended
-        return await (send(call) if takes_rounds else in_rounds(call, capabilities, send))
+        if not client.modern or call.record.suspended:
+            return await in_rounds(call, capabilities, send)
+        try:
+            result = await send(call)
+        finally:
+            self.open_rounds.close(call)
+        if self._is_child and "requestState" in result:
+            self.open_rounds.open(call, result, self._runtime.config.limits.parked_for)
+        return result
 
     async def _new_mirrors(self, call: Call) -> Mirrors | None:
         """Return the headers that a tool's schema calls for now, unless they are the ones that were sent."""
