@@ -265,6 +265,7 @@ def packed(name, coding, pack):
 
 packed("Gzip", "gzip", gzip.compress)
 packed("GzipInTwoMembers", "gzip", lambda data: gzip.compress(data[:9]) + gzip.compress(data[9:]))
+packed("GzipWithPadding", "gzip", lambda data: gzip.compress(data) + bytes(8))
 packed("Deflate", "deflate", zlib.compress)
 packed("BareDeflate", "deflate", lambda data: zlib.compress(data, wbits=-15))
 packed("CharsetAsEncoding", "UTF-8", bytes)
@@ -307,6 +308,15 @@ class ClosesWithoutSayingSo(Plain):
     def acknowledge(self, to):
         super().acknowledge(to)
         to.hang_up()
+
+
+class RenewsItsSessionId(Plain):
+    def call(self, to, message):
+        self.sessions = {session := f"after-{self.runs}"}
+        self.send(to, self.reply(message), Mcp_Session_Id=session)
+
+    def unknown_session(self, to, message):
+        to.answer(403)
 
 
 # Forgotten sessions
@@ -381,6 +391,16 @@ for name, (status, body, headers) in FAILURES.items():
     failing = {"succeeds": (False, False, False), "words": WORDS}
     variant(f"CallGets{name}", call=fail, **failing)
     variant(f"InitializeGets{name}", initialize=fail, **failing)
+
+
+class InitializeIsRefusedAndSoIsGet(Plain):
+    succeeds, words = (False, False, False), WORDS
+
+    def initialize(self, to, message):
+        to.answer(400, WORDS.encode())
+
+    def get(self, to):
+        to.answer(401)
 
 
 class Handler(QuietHandler):

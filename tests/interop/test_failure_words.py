@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.robustness.remote import remote
 from tests.robustness.watch import config, failure
-from tests.support.clients import connect
+from tests.support.clients import Failure, connect
 from tests.support.gateway import trunkline
 from tests.support.programs import need
 from trunkline.upstream.failure_text import gist_of_output, words_of_body
@@ -35,6 +35,25 @@ async def test_advice_fits_the_entry_and_secrets_are_blanked(gateways):
                 told = await failure(client, f"{name}__work")
                 assert re.search(f"403 Forbidden: No entry for .*{fitting}", told)
                 assert len(told) < 800 and "hidden" not in told and "YWRh" not in told
+
+
+@pytest.mark.anyio
+async def test_an_error_for_the_call_is_relayed_unless_it_quotes_a_secret(gateways):
+    def refuse(message):
+        error = {"code": 7, "message": message}
+        return lambda to: to.answer(
+            403, json.dumps({"jsonrpc": "2.0", "id": to.message["id"], "error": error}).encode()
+        )
+
+    with remote() as server:
+        server.faults.extend([refuse("No access"), refuse("No access for hidden-one")])
+        async with connect(
+            gateways.stdio(config(far={"url": server.url, "headers": {"X-Key": "hidden-one"}}))
+        ) as client:
+            with pytest.raises(Failure) as relayed:
+                await client.call("far__work")
+            assert relayed.value.error == {"code": 7, "message": "No access"}
+            assert "No access for ***" in await failure(client, "far__work")
 
 
 @pytest.mark.parametrize(

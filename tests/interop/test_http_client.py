@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.robustness.remote import remote
+from tests.support.certificates import self_signed
 from trunkline.config.launch.prepare import Launch
 from trunkline.core.loops import LoopDetector
 from trunkline.protocol.errors import NotDelivered, ServerFailure
@@ -21,6 +22,7 @@ from trunkline.upstream.transports.http.client import HttpClient
 from trunkline.upstream.transports.http.cookies import CookieJar
 from trunkline.upstream.transports.http.dialing import UnixSocket
 from trunkline.upstream.transports.http.urls import parse_url
+from trunkline.util.network import system_certificates
 
 pytestmark = pytest.mark.anyio
 
@@ -72,6 +74,33 @@ async def test_a_server_on_a_unix_socket_is_reached(tmp_path_factory):
         with remote(unix_socket=path) as server:
             assert b"done" in await fetch(client) and b"done" in await fetch(client)
             assert len(server.peers) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only the system's certificates are trusted")
+@pytest.mark.parametrize("proxy_scheme", [None, "http", "https"])
+async def test_tls_is_verified_directly_and_through_a_proxy(tmp_path, monkeypatch, proxy_scheme):
+    host = "mcp.test" if proxy_scheme else "127.0.0.1"
+    own, proxys = self_signed(host), self_signed("localhost")
+    for name, parts in {"server": own, "proxy": proxys, "trusted": (own[0], proxys[0])}.items():
+        (tmp_path / name).write_text("".join(parts))
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted"))
+    monkeypatch.setenv("no_proxy", "elsewhere.test")
+    system_certificates.cache_clear()
+    with (
+        remote(tmp_path / "server") as server,
+        remote(proxy_scheme == "https" and tmp_path / "proxy") as proxy,
+    ):
+        proxy.tunnel = server.server_port
+        monkeypatch.setenv("https_proxy", f"{proxy_scheme}://ada:pw@localhost:{proxy.server_port}")
+        try:
+            async with client_of(f"https://{host}:{server.server_port}/mcp") as client:
+                assert b"done" in await fetch(client) and b"done" in await fetch(client)
+        finally:
+            system_certificates.cache_clear()
+        assert len(server.peers) == 1 and "Proxy-Authorization" not in server.calls()[0]
+        assert [sent["Proxy-Authorization"] for _, _, sent in proxy.seen] == ["Basic YWRhOnB3"] * bool(
+            proxy_scheme
+        )
 
 
 async def test_a_failure_carries_its_status_and_headers_as_data():

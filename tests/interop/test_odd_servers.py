@@ -21,7 +21,7 @@ CHILDREN = {
     for quirk in QUIRKS
 }
 NAMES = [*SERVERS, *CHILDREN]
-MODES = ("legacy", "auto")
+MODES = {"python": ("legacy", "auto"), "typescript": ("legacy", "auto", "v1")}
 # An SDK waits for ever on some of these servers.
 SDK_SECONDS = 12
 
@@ -66,7 +66,7 @@ def direct(host):
 
     def run(sdk, command):
         entries = {}
-        for mode in MODES:
+        for mode in MODES[sdk]:
             for name, odd in SERVERS.items():
                 entry = host.entry(f"{sdk}-{mode}", name)
                 entries[f"{name} {mode}"] = {**entry, "transport": odd.transport, "mode": mode}

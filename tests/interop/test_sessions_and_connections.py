@@ -32,6 +32,23 @@ async def test_a_refusal_of_one_call_costs_no_session(gateways, status):
         assert count(server, "ping") == (status != 429)
 
 
+async def test_a_brief_outage_at_the_front_costs_no_call_under_way(gateways):
+    finish = threading.Event()
+    with remote() as server:
+        async with connect(gateways.stdio(config(far={"url": server.url}))) as client:
+            server.faults.append(lambda to: finish.wait(30) and to.answer(200, to.reply()))
+            slow = client.spawn(client.report("far__work"))
+            await eventually(server.calls)
+            server.outage = 503
+            for _ in range(2):
+                assert "HTTP 503" in await failure(client, "far__work")
+            server.outage = None
+            assert await client.report("far__work") == "done"
+            finish.set()
+            assert await slow == "done"
+        assert count(server, "initialize") == 1
+
+
 async def test_a_call_that_has_begun_is_not_sent_again_when_its_session_is_lost(gateways):
     def begin_and_forget(to):
         server.stream = lambda to: to.answer(404)

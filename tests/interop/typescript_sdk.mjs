@@ -6,12 +6,14 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 const [seconds, tools] = process.argv.slice(2);
 const load = (name) => createRequire(`${tools}/`)(`@modelcontextprotocol/${name}`);
-const { Client, SSEClientTransport, StreamableHTTPClientTransport } = load("client");
-const { StdioClientTransport } = load("client/stdio");
+const merged = (...names) => Object.assign({}, ...names.map(load));
+const v1 = merged(...["index", "sse", "streamableHttp", "stdio"].map((name) => `sdk/client/${name}.js`));
+const v2 = merged("client", "client/stdio");
 const textOf = (error) => `${error.message} ${JSON.stringify(error.data)}`;
 
 async function outcomesOf({ command, args, url, headers, transport, mode }) {
   const outcomes = [];
+  const { Client, SSEClientTransport, StreamableHTTPClientTransport, StdioClientTransport } = mode === "v1" ? v1 : v2;
   const client = new Client({ name: "sdk", version: "1" }, { versionNegotiation: { mode } });
   const Remote = transport === "sse" ? SSEClientTransport : StreamableHTTPClientTransport;
   const work = async () => {

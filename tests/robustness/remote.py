@@ -68,7 +68,9 @@ class Handler(QuietHandler):
         self.message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.peers.add(self.connection)
         self.server.seen.append((self.message.get("method"), self.path, self.headers))
-        if self.path == "/register":
+        if self.server.outage:
+            self.answer(self.server.outage)
+        elif self.path == "/register":
             self.answer(201, json.dumps({**self.message, "client_id": "one"}).encode())
         elif self.path in self.server.moved:
             self.answer(307, Location=self.server.moved[self.path])
@@ -107,7 +109,7 @@ def remote(certificate=None, unix_socket=None):
         server.server_bind()
     server.socket.listen(1024)
     server.faults, server.seen, server.moved, server.tunnel, server.resumed = deque(), [], {}, None, None
-    server.stream, server.peers = None, set()
+    server.stream, server.outage, server.peers = None, None, set()
     server.origin = f"http://127.0.0.1:{server.server_port}"
     server.url = f"{server.origin}/mcp"
     server.calls = lambda: [headers for method, _, headers in server.seen if method == "tools/call"]

@@ -91,6 +91,22 @@ def test_events_are_read_as_the_standard_says():
     assert seen == {bytes, type(None)}
 
 
+def test_events_that_come_one_to_a_read_are_read_the_same():
+    chance = random.Random(5)
+    fields = [b"event: message", b"event: other", b"id: 7", b"id: a b", b"id: ", b": note", b"data: x"]
+    for _ in range(ROUNDS):
+        whole, bytewise, end = Events(100), Events(100), chance.choice([b"\n", b"\r\n"])
+        for _ in range(3):
+            lines = [
+                *chance.choices(fields, k=chance.randrange(3)),
+                b"data: " + b" y" * chance.choice([1, 60]),
+            ]
+            data = end.join([*lines, b"", b""])
+            slowly = [event for byte in data for event in bytewise.feed(bytes([byte]))]
+            assert [(k, plain(d)) for k, d in whole.feed(data)] == [(k, plain(d)) for k, d in slowly]
+            assert whole.last_id == bytewise.last_id
+
+
 def damaged(chance):
     data = bytearray(chance.choice(MESSAGES))
     for _ in range(chance.randrange(4)):

@@ -1,5 +1,6 @@
 """Cuts a byte stream into messages: lines for stdio, events for SSE. Memory stays under a limit."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -110,6 +111,10 @@ class Lines:
         return self._line.take()
 
 
+_SMALL_EVENT = 2048
+_ONE_MESSAGE = re.compile(rb"(?:event: message\r?\n|id: ([!-~]+)\r?\n)*data: ([^\r\n]+)\r?\n\r?\n")
+
+
 class Events:
     """Reads a `text/event-stream`. `last_id` and `retry` (seconds) are what a reconnection needs."""
 
@@ -117,17 +122,28 @@ class Events:
         self.last_id: str | None = None
         self.retry: float | None = None
         self._limit = limit
-        self._lines = Lines(limit + len(b"data: "), room)
+        self._room = room
+        # Most streams only ever bring one small event at a time, and never need the buffers.
+        self._has_buffers = False
+
+    def _make_buffers(self) -> None:
+        self._has_buffers = True
+        self._lines = Lines(self._limit + len(b"data: "), self._room)
         self._kind = b""
         self._id: str | None = None
         self._has_data = False
-        self._joined = FrameBuffer(room)
+        self._joined = FrameBuffer(self._room)
         self._after_return = False
 
     def feed(self, data: bytes) -> list[tuple[bytes, Bytes | Oversize]]:
         """Return the type and data of each event that `data` completes. Empty events are left out."""
         if not data:
             return []
+        if not self._has_buffers:
+            if len(data) <= min(_SMALL_EVENT, self._limit) and (whole := _ONE_MESSAGE.fullmatch(data)):
+                self.last_id = whole[1].decode() if whole[1] else self.last_id
+                return [(b"message", whole[2])]
+            self._make_buffers()
         # A line ends in CR, LF or both, and a read may end between the two.
         skip_feed, self._after_return = self._after_return, data.endswith(b"\r")
         if skip_feed:
@@ -146,8 +162,9 @@ class Events:
 
     def close(self) -> None:
         """Drop the event that was arriving."""
-        self._lines.flush()
-        self._joined.take()
+        if self._has_buffers:
+            self._lines.flush()
+            self._joined.take()
 
     def _field(self, line: Bytes, refusal: str | None) -> None:
         name = bytes(line[:16]).partition(b":")[0]

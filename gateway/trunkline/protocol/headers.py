@@ -27,9 +27,13 @@ _NUMBER = re.compile(r"-?\d{1,400}(\.\d{1,400})?")
 
 
 def wrap(text: str) -> str:
-    if text.isascii() and text.isprintable() and text == text.strip() and not _WRAPPED.fullmatch(text):
+    if text.isascii() and text.isprintable() and text == text.strip() and not _is_wrapped(text):
         return text
     return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
+
+
+def _is_wrapped(text: str) -> bool:
+    return "=?" in text and _WRAPPED.fullmatch(text) is not None
 
 
 def unwrap(header: bytes) -> str | None:
@@ -44,8 +48,9 @@ def unwrap(header: bytes) -> str | None:
 
 def describe(method: str, params: Fields) -> dict[str, str]:
     """Return the headers that name a request."""
-    headers = {"Mcp-Method": wrap(method)}
-    if method in NAMED_BY and (name := text_of(params.get(NAMED_BY[method]))) is not None:
+    is_named = method in NAMED_BY
+    headers = {"Mcp-Method": method if is_named else wrap(method)}
+    if is_named and (name := text_of(params.get(NAMED_BY[method]))) is not None:
         headers["Mcp-Name"] = wrap(name)
     return headers
 

@@ -55,7 +55,8 @@ async def open_remote(
     try:
         return await first()
     except ServerFailure as failure:
-        if not _suggests_other_transport(failure) or (sse_first and connection.replies_heard):
+        may_be_other = isinstance(failure, NotMcp) or _status(failure) in _WRONG_TRANSPORT
+        if not may_be_other or (sse_first and connection.replies_heard):
             raise
         rejection = failure
     heard = connection.replies_heard
@@ -63,16 +64,12 @@ async def open_remote(
         return await second()
     except ServerFailure as failure:
         # Only a failure that shows the second transport to be the right one says more than the first.
-        if connection.replies_heard > heard or (
-            isinstance(failure, HttpStatusError) and failure.status == 401
-        ):
+        if connection.replies_heard > heard or (_status(failure) == 401 and _status(rejection) in (404, 405)):
             raise
     if isinstance(rejection, HttpStatusError) and (rejection.status in (404, 405) or not rejection.words):
         rejection.advice = rejection.advice or "check its `url`"
     raise rejection
 
 
-def _suggests_other_transport(failure: ServerFailure) -> bool:
-    return isinstance(failure, NotMcp) or (
-        isinstance(failure, HttpStatusError) and failure.status in _WRONG_TRANSPORT
-    )
+def _status(failure: ServerFailure) -> int | None:
+    return failure.status if isinstance(failure, HttpStatusError) else None

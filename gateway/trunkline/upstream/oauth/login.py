@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # Seconds between looks at the store, where another process may have put a newer token.
 _RECHECK = 10
+# The calls of a burst share one look at the mark of a login, which is a system call.
+_SAME_MOMENT = 0.002
 _SCHEME = "Bearer "
 
 
@@ -44,13 +46,17 @@ class Login:
         self._folder = LoginFolder(server, url)
         self._mark = str(self._folder.mark_of_success)
         self._stamp: object = None
+        self._seen: object = None
+        self._looked_at = 0.0
         self._client: OAuthClient | None = None
         self._header: str | None = None
         self._good_until = 0.0
 
     def stamp(self) -> object:
         """Return a value that is new with each login, since each may be another account. None means none."""
-        return stamp_of(self._mark)
+        if (now := time.monotonic()) - self._looked_at > _SAME_MOMENT:
+            self._looked_at, self._seen = now, stamp_of(self._mark)
+        return self._seen
 
     async def authorization(self) -> str | None:
         """Return the value of the `Authorization` header, or None if nobody has logged in."""

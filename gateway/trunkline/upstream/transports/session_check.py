@@ -10,6 +10,7 @@ import asyncio
 import re
 
 from trunkline.protocol.errors import METHOD_NOT_FOUND, NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.wire import Fields
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.handshake import own_meta
 from trunkline.upstream.transports.http.failures import ConnectionDropped, HttpStatusError, RpcErrorWithStatus
@@ -32,7 +33,8 @@ class SessionCheck:
     def begin(self) -> None:
         connection = self._connection
         if self.running is None and connection.revision and not connection.ended.done():
-            self.running = self._tasks.start(self._ping())
+            under_way = [request.reply for request in connection.pending.values() if request.call]
+            self.running = self._tasks.start(self._ping(under_way))
 
     async def wait(self) -> None:
         """Hold back a call that has not been sent. Raises `NotDelivered` if the session is gone."""
@@ -69,7 +71,7 @@ class SessionCheck:
         self._connection.retire(FORGOTTEN)
         raise NotDelivered(f"{FORGOTTEN} ({refusal})" if refusal.words else FORGOTTEN)
 
-    async def _ping(self) -> None:
+    async def _ping(self, under_way: list[asyncio.Future[Fields]]) -> None:
         connection, self._ping_status = self._connection, 0
         try:
             method = "server/discover" if connection.modern else "ping"
@@ -77,17 +79,17 @@ class SessionCheck:
         except (RpcError, ServerFailure) as error:
             refusal = error.failure if isinstance(error, RpcErrorWithStatus) else error
             self._ping_status = refusal.status if isinstance(refusal, HttpStatusError) else 0
-            if self._is_refusal(error):
+            if self._is_refusal(error, is_busy=not all(reply.done() for reply in under_way)):
                 connection.retire(str(refusal) if self._ping_status else FORGOTTEN)
         finally:
             self.running = None
 
-    def _is_refusal(self, error: Exception) -> bool:
+    def _is_refusal(self, error: Exception, *, is_busy: bool) -> bool:
         if isinstance(error, RpcError) and _ABOUT_SESSIONS.search(str(error)):
             return True
         if isinstance(error, RpcError) and error.code == METHOD_NOT_FOUND:
             return self._connection.modern
         if self._ping_status in (502, 503, 504):
             # An overloaded front says so of any request, and a new session would cost the calls under way.
-            return not any(request.call for request in self._connection.pending.values())
+            return not is_busy
         return self._ping_status not in (0, 429) or isinstance(error, ConnectionDropped)

@@ -106,9 +106,10 @@ class StreamableTransport:
             response = await self._http.request("POST", self._http.url, sent, frame, call)
             if response.status >= 300:
                 raise await self._refusal(response, request)
-            if request.method == "initialize":
-                self._session = response.header(b"mcp-session-id") or None
-            elif call is None:
+            # Version 1 of the TypeScript SDK takes a new id from any response, and some servers count on that.
+            if b"mcp-session-id" in response.headers and not request.modern:
+                self._session = response.header(b"mcp-session-id") or self._session
+            if call is None:
                 self.standing.note_response(request)
             if response.is_event_stream:
                 await self._read_replies(response, request)
@@ -148,6 +149,8 @@ class StreamableTransport:
             self._check.begin()
         # How to log in, or that the other transport should be tried, matters more than the error's code.
         if refusal.error is None or not is_own or response.advice or not self._connection.revision:
+            return refusal
+        if self._http.quotes_secret(refusal.error):
             return refusal
         return RpcErrorWithStatus(refusal.error, refusal)
 
@@ -246,10 +249,9 @@ class StreamableTransport:
         await wait_for_all(exchanges)
         if self._session is not None:
             with suppress(ServerFailure, TimeoutError):
-                async with clock.timeout(1):
-                    await (await self._http.request("DELETE", self._http.url, self._headers({}))).excerpt(
-                        0.05
-                    )
+                async with clock.timeout(1), self._http.pool.farewells:
+                    response = await self._http.request("DELETE", self._http.url, self._headers({}))
+                    await response.excerpt(0.05)
 
 
 def _message_in(body: bytes) -> Message | list[bytes] | None:

@@ -1,5 +1,6 @@
 """One instance's HTTP requests: headers, credentials, cookies, redirects, and failures put in words."""
 
+import json
 import re
 from contextlib import suppress
 from typing import Protocol
@@ -10,7 +11,7 @@ from trunkline.core.loops import VIA_HEADER, LoopDetector
 from trunkline.observe.log import logger
 from trunkline.protocol import envelope
 from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
-from trunkline.protocol.wire import Frame
+from trunkline.protocol.wire import Frame, value_of
 from trunkline.upstream.failure_text import bounded, words_of_body
 from trunkline.upstream.transports.http import compression
 from trunkline.upstream.transports.http.connection import ClientResponse
@@ -206,6 +207,10 @@ class HttpClient:
         """Return what a body says, bounded and without secrets."""
         charset = _CHARSET.search((response and response.header(b"content-type")) or "")
         return words_of_body(body, self._secrets(), charset[1] if charset else "utf-8")
+
+    def quotes_secret(self, error: RpcError) -> bool:
+        text = json.dumps(value_of(error.fields), ensure_ascii=False)
+        return any(secret in text for secret in self._secrets())
 
     def _secrets(self) -> list[str]:
         values = [header.split()[-1] for header in (self._token, self.url.basic) if header]

@@ -13,6 +13,7 @@ class Decompressor:
 
     def __init__(self) -> None:
         self._input = b""
+        self._has_ended = False
         self._stream: zlib._Decompress | None = None
 
     def feed(self, data: bytes) -> None:
@@ -24,6 +25,10 @@ class Decompressor:
             if len(self._input) < 2:
                 return b""
             start = int.from_bytes(self._input[:2])
+            if self._has_ended and start != 0x1F8B:
+                # Padding after the last member.
+                self._input = b""
+                return b""
             is_wrapped = start == 0x1F8B or (start & 0x0F00 == 0x0800 and start % 31 == 0)
             self._stream = zlib.decompressobj(32 + zlib.MAX_WBITS if is_wrapped else -zlib.MAX_WBITS)
         try:
@@ -33,6 +38,7 @@ class Decompressor:
         self._input = self._stream.unconsumed_tail
         if self._stream.eof:
             self._input, self._stream = self._stream.unused_data, None
+            self._has_ended = True
         return piece
 
     @property

@@ -28,6 +28,8 @@ class ConnectionPool:
 
     def __init__(self, loop: asyncio.AbstractEventLoop, server: str) -> None:
         self.streams = StreamBudget()
+        # Thousands of sessions may end together, and each request under way takes a descriptor.
+        self.farewells = asyncio.Semaphore(64)
         self._loop = loop
         self._server = server
         self._clients = 0
