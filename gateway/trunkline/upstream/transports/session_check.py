@@ -17,7 +17,7 @@ from trunkline.upstream.transports.http.failures import ConnectionDropped, HttpS
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 FORGOTTEN = "it no longer knows the session, as after a restart"
-_PING_SECONDS = 2.0
+_PING_SECONDS = 5.0
 _ABOUT_SESSIONS = re.compile(r"session|not (been |yet )?initiali[sz]ed|before initiali[sz]", re.IGNORECASE)
 
 
@@ -40,8 +40,8 @@ class SessionCheck:
         """Hold back a call that has not been sent. Raises `NotDelivered` if the session is gone."""
         if self.running is not None:
             await wait_for_all([self.running])
-            if self._connection.ended.done():
-                raise NotDelivered(self._connection.ended.result())
+        if self._connection.ended.done():
+            raise NotDelivered(self._connection.ended.result())
 
     def after_reply(self, request: Pending) -> None:
         """Look at a request's outcome, which may be an error about the session under a good status."""
@@ -80,7 +80,8 @@ class SessionCheck:
             refusal = error.failure if isinstance(error, RpcErrorWithStatus) else error
             self._ping_status = refusal.status if isinstance(refusal, HttpStatusError) else 0
             if self._is_refusal(error, is_busy=not all(reply.done() for reply in under_way)):
-                connection.retire(str(refusal) if self._ping_status else FORGOTTEN)
+                status = self._ping_status
+                connection.retire(f"it answered a ping with HTTP {status}" if status else FORGOTTEN)
         finally:
             self.running = None
 

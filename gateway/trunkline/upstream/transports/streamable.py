@@ -96,7 +96,7 @@ class StreamableTransport:
         try:
             if call is not None and self.standing.exists and (opening := self.standing.before_call()):
                 await wait_for_all([opening])
-            if call is not None and self._check.running:
+            if call is not None and (self._check.running or connection.ended.done()):
                 await self._check.wait()
             if request.modern:
                 named = headers.describe(request.method, request.params)
@@ -106,7 +106,7 @@ class StreamableTransport:
             response = await self._http.request("POST", self._http.url, sent, frame, call)
             if response.status >= 300:
                 raise await self._refusal(response, request)
-            # Version 1 of the TypeScript SDK takes a new id from any response, and some servers count on that.
+            # Version 1 of the TypeScript SDK takes a new id from any response.
             if b"mcp-session-id" in response.headers and not request.modern:
                 self._session = response.header(b"mcp-session-id") or self._session
             if call is None:
