@@ -110,7 +110,7 @@ async def test_a_certificate_renewed_meanwhile_is_loaded_afterwards(gateways, tm
     assert httpx.get(gateway.url.replace("/mcp", "/healthz"), verify=trust).status_code == 200
 
 
-@pytest.mark.parametrize("free", [1, 4, 7])
+@pytest.mark.parametrize("free", [1, 3, 5])
 async def test_a_start_that_fails_leaks_nothing_and_names_the_limit(gateways, free):
     gateway = gateways.stdio(config(a=entry()))
     async with connect(gateway) as client:
