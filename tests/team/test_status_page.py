@@ -125,6 +125,9 @@ async def test_only_an_admin_gets_past_the_sign_in(gateways, tmp_path, page):
     await page.reload()
     await expect(page.locator("#command")).to_contain_text("TRUNKLINE_KEY=YOUR_KEY")
     assert key not in await page.content() + page.url
+    await page.add_init_script('Object.defineProperty(navigator, "userAgent", {value: "(Windows NT 10.0)"})')
+    await page.reload()
+    await expect(page.locator("#command")).to_contain_text('set "TRUNKLINE_KEY=YOUR_KEY" && trunkline')
 
     team.revoke("root")
     await expect(page.get_by_role("alert")).to_contain_text("revoked")

@@ -103,10 +103,12 @@ async def test_any_other_batch_file_runs_in_full(gateways, tmp_path):
     servers = config(
         a={"command": shim, "args": QUOTABLE},
         b={"command": "CMD.EXE /d /C serve", "args": QUOTABLE, "cwd": str(tmp_path)},
+        c={"command": f'"{shim}" --root="C:\\my files" O\'Neil'},
     )
     async with connect(gateways.stdio(servers)) as client:
         for report in [await client.report(f"{name}__report") for name in "ab"]:
             assert (report["args"], report["prepared"]) == (QUOTABLE, True)
+        assert (await client.report("c__report"))["args"] == ["--root=C:\\my files", "O'Neil"]
 
 
 async def test_a_script_for_cmd_is_still_run_by_cmd(gateways, tmp_path):

@@ -117,7 +117,10 @@ def _not_found(what: str, folders: Iterable[str]) -> ConfigError:
 def _readings(command: str) -> list[list[str]]:
     """A command with spaces is a path if such a file exists, and otherwise a whole command line."""
     try:
-        words = [word.strip('"') for word in shlex.split(command, posix=not WINDOWS)]
+        if WINDOWS:
+            words = [word.replace('"', "") for word in re.findall(r'(?:"[^"]*"|\S)+', command)]
+        else:
+            words = [word.strip('"') for word in shlex.split(command)]
     except ValueError:
         words = []
     return [[command], words] if words else [[command]]

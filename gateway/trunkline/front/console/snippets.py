@@ -5,6 +5,7 @@ import shlex
 from typing import Any
 
 from trunkline.config.clients.formats import CLIENTS, ClientFormat
+from trunkline.config.launch.batch_files import quoted
 
 _KEY = "YOUR_KEY"
 _FOLDERS = {"HOME": "~", "CONFIG": "~/.config", "CODEX": "~/.codex", "APP": "…", "LOCAL": "…"}
@@ -12,10 +13,12 @@ _FOLDERS = {"HOME": "~", "CONFIG": "~/.config", "CODEX": "~/.codex", "APP": "…
 
 def snippets(url: str, needs_key: bool) -> list[dict[str, str]]:
     variable = f"TRUNKLINE_KEY={_KEY} " if needs_key else ""
+    in_cmd = f'set "TRUNKLINE_KEY={_KEY}" && ' if needs_key else ""
     return [
         {
             "client": client.title,
             "command": f"{variable}trunkline install {client.name} --url {shlex.quote(url)}",
+            "windowsCommand": f"{in_cmd}trunkline install {client.name} --url {quoted(url)}",
             "file": client.user_files[0].format(**_FOLDERS),
             "entry": _entry(client, url, needs_key),
         }

@@ -21,10 +21,10 @@ export function showSnippets(latest) {
 
 function choose(i) {
   chosen = i;
-  const { command, file, entry } = catalog.snippets[i];
+  const { command, windowsCommand, file, entry } = catalog.snippets[i];
   const key = catalog.needsKey ? ", with the user’s own key for YOUR_KEY" : "";
   write(byId("instruction"), `Run this on the user’s machine${key}:`);
-  write(byId("command"), command);
+  write(byId("command"), navigator.userAgent.includes("Windows") ? windowsCommand : command);
   write(byId("file"), `Or add this to ${file}:`);
   write(byId("entry"), entry);
   byId("by-hand").hidden = !entry;
