@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
+import psutil
 import pytest
 
 from benchmarks.search.model import MODEL
@@ -84,6 +85,16 @@ async def test_a_servers_whole_tree_ends(gateways, tmp_path, ending):
         if ending in ("removed", "crashed"):
             assert await pid_of(client, "b") == other
     assert "Traceback" not in gateway.log
+
+
+async def test_a_gateway_killed_while_it_starts_servers_leaves_none(gateways, tmp_path):
+    shim = str(busy_shim(tmp_path / "serve.cmd"))
+    gateway = gateways.stdio(config(**{f"s{number}": {"command": shim} for number in range(30)}))
+    process = psutil.Process(gateway.process.pid)
+    await eventually(lambda: len(process.children()) >= 3)
+    gateway.process.kill()
+    gateway.process.wait()
+    await eventually(lambda: process.pid not in [each.info["ppid"] for each in psutil.process_iter(["ppid"])])
 
 
 def reset_connections(url):

@@ -1,18 +1,26 @@
 """What a server's process and its descendants have in common on every system."""
 
 import asyncio
-import subprocess
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Protocol
+
+
+class Process(Protocol):
+    """The part of `subprocess.Popen` that is needed of the child itself."""
+
+    pid: int
+    returncode: int | None
+
+    def wait(self) -> int: ...
 
 
 class ProcessTree(ABC):
     """A child and everything that it starts. Making one starts the child, and blocks meanwhile."""
 
-    process: subprocess.Popen[Any]
+    process: Process
 
     @abstractmethod
     async def connect(self, fd: int, protocol: asyncio.Protocol) -> None:

@@ -2,24 +2,23 @@
 
 Each child gets a job object of its own, which its descendants join. Windows ends a job's processes when
 the last handle to the job closes, so they go with the gateway however it ends. The gateway's own process
-joins no job. The child is created suspended, or it could start others before it is in the job.
+joins no job.
 """
 
 import asyncio
-import ctypes
 import os
 import subprocess
 import sys
 from asyncio import windows_utils
+from contextlib import ExitStack
 
-import pywintypes
 import win32api
-import win32con
 import win32job
 
 from trunkline.config.launch.batch_files import cmd_arguments, is_batch_file
 from trunkline.config.launch.prepare import Launch
 from trunkline.upstream.process.tree import ProcessTree
+from trunkline.upstream.process.windows_process import WindowsProcess
 
 assert sys.platform == "win32"
 
@@ -28,26 +27,21 @@ class Job(ProcessTree):
     """A child and its descendants, in one job object."""
 
     def __init__(self, launch: Launch) -> None:
-        self.process = process = windows_utils.Popen(
-            _command_line(launch),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            env=launch.env,
-            cwd=launch.cwd,
-            # With a hidden console of its own, it opens no window and does not get the gateway's Ctrl+C.
-            creationflags=win32con.CREATE_SUSPENDED | subprocess.CREATE_NO_WINDOW,
-        )
-        self._pipes = dict(enumerate([process.stdin, process.stdout, process.stderr]))
-        try:
-            self._job = _new_job()
-            handle = win32api.OpenProcess(win32con.PROCESS_ALL_ACCESS, False, process.pid)
-            win32job.AssignProcessToJobObject(self._job, handle)
-        except pywintypes.error as error:
-            process.kill()
-            raise ctypes.WinError(error.winerror) from None
-        # Popen has closed the handle of the first thread, which ResumeThread would need.
-        ctypes.windll.ntdll.NtResumeProcess(ctypes.c_void_p(int(handle)))
+        self._job = _new_job()
+        self._pipes: dict[int, windows_utils.PipeHandle] = {}
+        with ExitStack() as childs_ends, ExitStack() as our_ends:
+            streams = []
+            # The event loop needs overlapped ends, which most programs cannot use. It reads the input pipe
+            # too, to learn that the child has closed it.
+            for fd in range(3):
+                ends = windows_utils.pipe(duplex=fd == 0, overlapped=(fd != 0, fd == 0))
+                ours, theirs = ends if fd else reversed(ends)
+                self._pipes[fd] = our_ends.enter_context(windows_utils.PipeHandle(ours))
+                childs_ends.callback(win32api.CloseHandle, theirs)
+                os.set_handle_inheritable(theirs, True)
+                streams.append(theirs)
+            self.process = WindowsProcess(_command_line(launch), launch.env, launch.cwd, streams, self._job)
+            our_ends.pop_all()
 
     async def connect(self, fd: int, protocol: asyncio.Protocol) -> None:
         loop = asyncio.get_running_loop()
@@ -67,7 +61,7 @@ class Job(ProcessTree):
 
     def close(self) -> None:
         win32api.CloseHandle(self._job)
-        for unused in filter(None, self._pipes.values()):
+        for unused in self._pipes.values():
             unused.close()
 
 
