@@ -17,8 +17,8 @@ import win32job
 
 from trunkline.config.launch.batch_files import cmd_arguments, is_batch_file
 from trunkline.config.launch.prepare import Launch
+from trunkline.upstream.process import windows_process
 from trunkline.upstream.process.tree import ProcessTree
-from trunkline.upstream.process.windows_process import WindowsProcess
 
 assert sys.platform == "win32"
 
@@ -40,7 +40,8 @@ class Job(ProcessTree):
                 childs_ends.callback(win32api.CloseHandle, theirs)
                 os.set_handle_inheritable(theirs, True)
                 streams.append(theirs)
-            self.process = WindowsProcess(_command_line(launch), launch.env, launch.cwd, streams, self._job)
+            line = _command_line(launch)
+            self.process = windows_process.WindowsProcess(line, launch.env, launch.cwd, streams, self._job)
             our_ends.pop_all()
 
     async def connect(self, fd: int, protocol: asyncio.Protocol) -> None:
