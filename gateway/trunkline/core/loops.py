@@ -110,6 +110,7 @@ class LoopDetector:
         self._ancestors, self._listening_ancestors = _parse(by_file), _parse(by_id)
         self._hops: dict[str, _Hop] = {}
         self._servers: dict[str, str] = {}
+        self._own_headers: dict[str, str] = {}
         self._quiet_until = 0.0
         # By a calling gateway's own hop: when it was last heard, as whom, and the paths that it named.
         self._callers: BoundedDict[str, tuple[float, Caller, list[_Path]]] = BoundedDict(_MOST_CALLERS)
@@ -128,10 +129,12 @@ class LoopDetector:
 
     def header_for(self, server: str) -> str:
         """Return the value of `VIA_HEADER` for a request to a server; empty if none is needed."""
-        own = self._own_path(server)
-        header = _format(own)
+        header = self._own_headers.get(server)
+        if header is None:
+            header = self._own_headers[server] = _format(self._own_path(server))
         if not self._callers:
             return header
+        own = self._own_path(server)
         since = clock.now() - _REMEMBERED_SECONDS
         for id in [id for id, heard in self._callers.items() if heard[0] <= since]:
             del self._callers[id]
