@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from tests.robustness.bulk import bulk
-from tests.robustness.raw_http import Wire, call
+from tests.robustness.raw_http import HELLO, Wire, call
 from tests.robustness.watch import config, peak_megabytes
 from tests.team.crew import Team
 
@@ -85,6 +85,8 @@ def test_the_largest_message_passes_each_way_and_its_memory_returns(gateways, tm
 def test_a_batch_of_large_lists_is_refused_near_the_limit(gateways):
     gateway = gateways.http(config({"bufferMegabytes": 64}, a=bulk(1000)))
     with Wire(gateway) as wire:
+        assert wire.post(json.dumps(HELLO | {"params": {"protocolVersion": "2025-03-26"}}).encode())[0] == 200
+        wire.headers["Mcp-Session-Id"] = wire.received["Mcp-Session-Id"]
         batch = [{"jsonrpc": "2.0", "id": id, "method": "tools/list"} for id in range(1000)]
         assert wire.post(json.dumps(batch[0]).encode())[0] == 200
         before = peak_megabytes(gateway)

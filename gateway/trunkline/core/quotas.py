@@ -110,14 +110,16 @@ class Account:
     def hold(self, holder: Holder, size: int) -> None:
         """Count the `size` bytes that `holder` has, whether they fit or not."""
         held, total = self._held, self._total
-        before = held.get(holder)
-        if before is None:
-            before = 0
-            total.size += _OVERHEAD
-            total.accounts.add(self)
+        if holder in held:
+            growth = size - held[holder]
+            total.size += growth
+            self.buffered += growth
+        else:
+            if not held:
+                total.accounts.add(self)
+            total.size += size + _OVERHEAD
+            self.buffered += size
         held[holder] = size
-        self.buffered += size - before
-        total.size += size - before
 
     def release(self, holder: Holder) -> None:
         if (size := self._held.pop(holder, None)) is not None:

@@ -1,8 +1,11 @@
 """The connection or response on which messages reach a client."""
 
+import asyncio
 from abc import ABC, abstractmethod
 
-from trunkline.core.quotas import SMALL_FRAME, UserQuota
+from msgspec import Raw
+
+from trunkline.core.quotas import SMALL_FRAME, Claim, UserQuota
 from trunkline.front.session import Session
 from trunkline.protocol import envelope
 from trunkline.protocol.errors import INTERNAL_ERROR, LimitReached, RpcError
@@ -43,4 +46,16 @@ class ClientChannel(ABC):
     async def ask(self, method: str, params: Fields) -> Fields:
         if self.session is None:
             raise RpcError(INTERNAL_ERROR, "The client cannot be asked at this point.")
-        return await self.session.ask(method, params, self)
+        size = sum(len(value) for value in params.values() if type(value) is Raw)
+        if self.quota is None or size <= SMALL_FRAME:
+            return await self.session.ask(method, params, self)
+        # A question stays in memory until it is answered.
+        claim = Claim(lambda reason: patience.reschedule(0))
+        try:
+            async with asyncio.timeout(None) as patience:
+                self.quota.reserve(claim, size)
+                return await self.session.ask(method, params, self)
+        except TimeoutError:
+            raise LimitReached("The question gave way to other users (limits.totalMegabytes).") from None
+        finally:
+            self.quota.release(claim)

@@ -98,7 +98,8 @@ class RequestHandler:
     def _call_of(self, message: Message, meta: Fields, context: RequestContext) -> Call:
         method, params, caller = message.method or "", message.params or {}, context.caller
         params.pop("_meta", None)
-        record = CallRecord(size=message.size)
+        record = CallRecord()
+        record.size = message.size
         if context.session:
             return Call(method, params, meta, context.session.client, context.channel, caller, record)
         try:
@@ -140,9 +141,11 @@ class RequestHandler:
     async def _answer_members(self, members: list[bytes], context: RequestContext) -> Frame | None:
         """Answer all at once, counting each reply from when it is ready until the last one is."""
         replies: list[Frame | None] = [None] * len(members)
-        task, size = asyncio.current_task(), 0
+        # The members are copies of the request's parts.
+        task, size = asyncio.current_task(), sum(map(len, members))
         assert task is not None
         claim = Claim(task.cancel)
+        context.quota.hold(claim, size)
 
         async def answer(place: int, message: Message) -> None:
             nonlocal size

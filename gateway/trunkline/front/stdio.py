@@ -84,7 +84,7 @@ class StdioFront(ClientChannel):
     def _take_lines(self, lines: list[Bytes | Oversize]) -> None:
         is_burst = len(lines) > _BURST
         for line in lines:
-            if self._catching_up or is_burst or isinstance(line, Oversize) or len(line) > FEW_BYTES:
+            if self._catching_up or is_burst or type(line) is not bytes or len(line) > FEW_BYTES:
                 self._waiting.append(line)
                 if self._catching_up is None:
                     self._streams.hold_input()

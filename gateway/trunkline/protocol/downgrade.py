@@ -12,6 +12,7 @@ from trunkline.protocol.wire import Fields, encode, fields_of, is_object, items_
 _AUDIO = "2025-03-26"
 _LINKS = _STRUCTURE = _ELICITATION = "2025-06-18"
 _RICH_QUESTIONS = "2025-11-25"
+_LARGEST_SQUEEZED = 2**21
 
 
 class _LegacySchema(Struct):
@@ -69,8 +70,15 @@ def _downgrade_structure(result: Fields, source: str, target: str) -> None:
     elif texts:
         return
     as_json = encode(structure).decode()
-    if not any(_squeeze(text or "") in (_squeeze(as_json), _squeeze(as_json)[1:-1]) for text in texts):
+    if not _is_said_already(as_json, [text or "" for text in texts]):
         result["content"] = [*blocks, {"type": "text", "text": as_json}]
+
+
+def _is_said_already(as_json: str, texts: list[str]) -> bool:
+    # Ignoring white space takes too long for large texts, where a miss only repeats the value.
+    is_large = len(as_json) + sum(map(len, texts)) > _LARGEST_SQUEEZED
+    wanted, *said = (as_json, *texts) if is_large else map(_squeeze, (as_json, *texts))
+    return wanted in said or wanted[1:-1] in said
 
 
 def _squeeze(text: str) -> str:

@@ -137,7 +137,7 @@ class Connection:
         modern = self.modern or method == "server/discover"
         request = Pending(id, method, params, modern, call, timeout, clock.now(), self._loop.create_future())
         frame = envelope.large_request(id, method, params)
-        if call is not None and isinstance(frame, bytes) and len(frame) > _LARGE_COPY:
+        if call is not None and len(frame) > _LARGE_COPY and isinstance(frame, bytes):
             self._count_copy(request, len(frame))
         try:
             self.transport.send(frame, request)

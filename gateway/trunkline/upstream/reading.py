@@ -37,7 +37,7 @@ class FrameReader(Generic[Origin]):
         self._waiting: deque[tuple[FrameBuffer | Oversize, Origin, int]] = deque()
 
     def receive(self, frame: Bytes | Oversize, origin: Origin, limit: int) -> None:
-        if self.backlog is None and not isinstance(frame, Oversize) and len(frame) <= FEW_BYTES:
+        if self.backlog is None and type(frame) is bytes and len(frame) <= FEW_BYTES:
             try:
                 # A wrong byte inside a server's text should cost that character, not the call.
                 message = envelope.parse(frame, mend=True)

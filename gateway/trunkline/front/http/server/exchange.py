@@ -199,7 +199,10 @@ class Exchange(ClientChannel):
             else:
                 own = b"content-length: 0\r\n" if response.status != 204 else b""
             head = self._head(response.status, own, response.headers)
-            self.connection.send(head, *parts_of(b"" if self.request.method == "HEAD" else body))
+            if type(body) is bytes:
+                self.connection.send(head, b"" if self.request.method == "HEAD" else body)
+            else:
+                self.connection.send(head, *parts_of(body))
         self.finished = True
         self.received = b""
         self.connection.finished(self)
