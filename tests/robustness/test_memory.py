@@ -16,6 +16,7 @@ import pytest
 from tests.robustness.bulk import bulk
 from tests.robustness.raw_http import HELLO, Wire, call
 from tests.robustness.watch import config, peak_megabytes
+from tests.support.scripted import listening
 from tests.team.crew import Team
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory in /proc")
@@ -136,6 +137,16 @@ def test_a_reply_that_has_no_room_fails_its_call_alone(gateways, tmp_path):
         assert "limits.totalMegabytes" in wire.result()["content"][0]["text"]
         assert peak_megabytes(gateway) < before + 30
         assert "isError" not in wire.post(call("a__small"))[1]["result"]
+
+
+def test_a_remote_reply_is_counted_as_it_arrives(gateways):
+    with listening("http") as url:
+        gateway = gateways.http(config({"bufferMegabytes": 4}, far={"url": url}))
+        with Wire(gateway) as wire:
+            assert "result" in wire.post(call("far__big", size=MB))[1]
+            before = peak_megabytes(gateway)
+            assert "limits.bufferMegabytes" in json.dumps(wire.post(call("far__big", size=50 * MB))[1])
+            assert peak_megabytes(gateway) < before + 20
 
 
 def test_connections_that_never_sign_in_are_counted(gateways, tmp_path):

@@ -67,6 +67,10 @@ class Total:
         peak, self._peak = self._peak, self.size
         return peak
 
+    def room_for(self, weight: int) -> int:
+        """Return how many more bytes an account may take that would then weigh this much."""
+        return (self._most if weight <= _LIGHT else self._open_to_all) - self.elsewhere() - self.size
+
     def make_room(self, account: "Account", size: int) -> None:
         """Raise `LimitReached` unless `size` more bytes fit, if need be at the cost of heavier accounts."""
         if (after := self.size + size) > self._peak:
@@ -74,12 +78,11 @@ class Total:
         if after + self.elsewhere() <= self._open_to_all:
             return
         wanted = account.weight + size
-        most = (self._most if wanted <= _LIGHT else self._open_to_all) - self.elsewhere()
         reason = (
             f"The gateway buffers {self._megabytes:g} MiB for all users together (limits.totalMegabytes),"
             " and those who hold most give way. Send less at once, and read the replies."
         )
-        while self.size + size > most:
+        while size > self.room_for(wanted):
             heaviest = max(self.accounts, key=attrgetter("weight"), default=account)
             if heaviest.weight <= wanted:
                 raise LimitReached(reason)
@@ -132,8 +135,10 @@ class Account:
         """Abort the largest holder; or enough small ones that the search for them is seldom repeated."""
         goal = self.weight - min(_LIGHT, self.weight // 16)
         for holder in sorted(self._held, key=self._held.__getitem__, reverse=True):
-            self.release(holder)
-            holder.abort(reason)
+            # Aborting one may have ended another.
+            if holder in self._held:
+                self.release(holder)
+                holder.abort(reason)
             if self.weight <= goal:
                 return
 
@@ -170,6 +175,11 @@ class UserQuota(Account):
             if self.buffered + size > self.most_buffered:
                 raise LimitReached(reason)
         self._total.make_room(self, size)
+
+    def fits(self, size: int) -> bool:
+        """Tell whether `size` more bytes fit without anything having to give way."""
+        size += self.unread()
+        return self.buffered + size <= self.most_buffered and size <= self._total.room_for(self.weight + size)
 
     def admit(self, holder: Holder, size: int) -> None:
         """Reserve room for a new request. A small one needs no closer look while the limits are far."""

@@ -34,11 +34,8 @@ class ClientChannel(ABC):
         self._noticed = min(self._noticed, self.unsent())
         if self._noticed < _UNREAD_NOTICES:
             frame = envelope.notification(method, params)
-            if self.quota and len(frame) + self._noticed > SMALL_FRAME:
-                try:
-                    self.quota.make_room(len(frame))
-                except LimitReached:
-                    return
+            if self.quota and len(frame) + self._noticed > SMALL_FRAME and not self.quota.fits(len(frame)):
+                return
             self._noticed += len(frame)
             if not self.write(frame) and self.session and self.session.stream is not self:
                 self.session.notify(method, params)

@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
+from trunkline.core.quotas import Account, Claim
 from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks
@@ -17,8 +19,9 @@ _TIMEOUT = 30
 
 
 class Outbox(BackgroundTasks):
-    def __init__(self, post: Callable[[bytes], Awaitable[None]]) -> None:
+    def __init__(self, post: Callable[[bytes], Awaitable[None]], account: Account) -> None:
         super().__init__()
+        self._account = account
         self._post = post
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._size = 0
@@ -27,12 +30,15 @@ class Outbox(BackgroundTasks):
         if self._size > _BACKLOG:
             raise NotDelivered("it is not taking its messages")
         self._size += len(frame) + _OVERHEAD
-        self.start(self._deliver(frame))
+        task = self.start(self._deliver(frame))
+        self._account.hold(claim := Claim(task.cancel), len(frame))
+        task.add_done_callback(partial(self._forget, claim, len(frame) + _OVERHEAD))
+
+    def _forget(self, claim: Claim, size: int, _: object) -> None:
+        self._account.release(claim)
+        self._size -= size
 
     async def _deliver(self, frame: bytes) -> None:
-        try:
-            with suppress(ServerFailure, TimeoutError):
-                async with clock.timeout(_TIMEOUT), self._turns:
-                    await self._post(frame)
-        finally:
-            self._size -= len(frame) + _OVERHEAD
+        with suppress(ServerFailure, TimeoutError):
+            async with clock.timeout(_TIMEOUT), self._turns:
+                await self._post(frame)

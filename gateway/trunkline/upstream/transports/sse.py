@@ -31,7 +31,7 @@ class SseTransport:
         self._endpoint = http.url
         self._named: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._tasks = BackgroundTasks()
-        self._notices = Outbox(self._post)
+        self._notices = Outbox(self._post, connection.account)
         self._check = SessionCheck(connection, self._tasks)
 
     async def start(self) -> Self:

@@ -62,6 +62,8 @@ class StdioTransport(Child):
         self._backlog_size += len(frame) + _OVERHEAD
         if request is None:
             self._notices_size += len(frame) + _OVERHEAD
+            if self._full_since is not None:
+                self._count_unowned()
         if not self._connection.pending:
             self._send_backlog()
         elif len(self._backlog) == 1:
@@ -81,8 +83,12 @@ class StdioTransport(Child):
             return False
         if self._full_since is not None:
             # The half-written frame may be this one's, which its user's quota is about to let go of.
-            self._connection.account.hold(self, self._last_written)
+            self._count_unowned()
         return True
+
+    def _count_unowned(self) -> None:
+        """Count what waits for a full pipe and is in no user's quota, until the pipe has room again."""
+        self._connection.account.hold(self, self._last_written + self._notices_size)
 
     def abort(self, reason: str) -> None:
         """Half a frame cannot be taken back. Either the process reads it soon, or only its end frees it."""
@@ -104,9 +110,11 @@ class StdioTransport(Child):
     def _send_backlog(self) -> None:
         while self._backlog and self._full_since is None and not self._stdin.is_closing():
             if self._backlog_size > _ONE_WRITE:
-                frame = self._take_back(next(iter(self._backlog)))
+                frame = self._take_back(key := next(iter(self._backlog)))
                 self._stdin.writelines((*parts_of(frame), b"\n"))
                 self._last_written = len(frame)
+                if self._full_since is not None and not isinstance(key, Pending):
+                    self._count_unowned()
             else:
                 frames = b"\n".join((*map(bytes, self._backlog.values()), b""))
                 self._backlog.clear()

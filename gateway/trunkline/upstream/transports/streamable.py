@@ -52,7 +52,7 @@ class StreamableTransport:
         self._session: str | None = None
         self._exchanges: dict[Pending, asyncio.Task[None]] = {}
         self._tasks = BackgroundTasks()
-        self._notices = Outbox(self._deliver)
+        self._notices = Outbox(self._deliver, connection.account)
         self._check = SessionCheck(connection, self._tasks)
         self._listener = Listener(connection, self._open_stream, self._check, self._tasks)
         self.standing = StandingStream(

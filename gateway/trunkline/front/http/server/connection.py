@@ -44,6 +44,7 @@ _PROXY_HEADERS = (b"x-forwarded-for", b"x-forwarded-proto", b"forwarded")
 _SLICE, _TURN = 2**13, 0.001
 # What a parsed header, and a request that waits in line, take besides their bytes.
 _HEADER, _PIPELINED = 128, 2048
+_USUAL_HEADERS = 64
 _BAD_REQUEST, _HEAD_TOO_LARGE = 400, 431
 _ABSOLUTE_FORM = re.compile(rb"https?://([^/]*)(.*)", re.IGNORECASE)
 _RESPONSE_START = b"HTTP/1.1 "
@@ -72,6 +73,8 @@ class HttpConnection(asyncio.Protocol):
         self._tasks = tasks
         self._account = account
         self._unclaimed = 0
+        # Whether a request has signed in on it. From then on it does not give way along with strangers.
+        self._is_known = False
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpRequestParser(self)
         self._unparsed: bytes | memoryview = b""
@@ -130,6 +133,11 @@ class HttpConnection(asyncio.Protocol):
         size = self._head_size + len(self._headers) * _HEADER + len(self._unparsed)
         for exchange in self.exchanges:
             headers = exchange.request.headers
+            if exchange.caller and len(headers) < _USUAL_HEADERS:
+                # Its user's quota allows for a head like this.
+                size += 0 if exchange.is_uploading else len(exchange.received)
+                self._is_known = True
+                continue
             size += _PIPELINED + len(headers) * _HEADER + sum(map(len, chain(*headers.items())))
             size += 0 if exchange.is_uploading else len(exchange.received)
         try:
@@ -138,8 +146,10 @@ class HttpConnection(asyncio.Protocol):
         except LimitReached as limit:
             # The connections that hold most give way, which a newcomer is unlikely to be among.
             self._account.shed(str(limit))
-        if not self._transport.is_closing():
-            self._unclaimed = size
+        self._unclaimed = size
+        if self._is_known and not size:
+            self._account.release(self)
+        elif not self._transport.is_closing():
             self._account.hold(self, size)
 
     def _take_turn(self) -> None:
@@ -320,7 +330,8 @@ class HttpConnection(asyncio.Protocol):
     def finished(self, exchange: Exchange) -> None:
         self.exchanges.popleft()
         self._deadline = clock.now() + (_PATIENCE if exchange.complete else _LINGER)
-        if self._unclaimed:
+        if self._unclaimed or (exchange.caller and not self._is_known):
+            self._is_known |= exchange.caller is not None
             self.count_unclaimed()
         if self._full:
             self.count_unsent(exchange.quota)
@@ -392,6 +403,8 @@ class HttpConnection(asyncio.Protocol):
 
     def sweep(self, now: float) -> None:
         """Drop a client that has stopped sending or reading."""
+        if self.exchanges and (self._unclaimed or not self._is_known):
+            self.count_unclaimed()
         if self._full:
             self.count_unsent(self.exchanges[0].quota if self.exchanges else None)
             if self.unsent() < self._last_unsent or not self._last_unsent:
