@@ -63,8 +63,8 @@ def edit(path, change):
     path.write_text(json.dumps(document))
 
 
-def install(path, url=None):
-    plan = plan_install(Target(path), url)
+def install(path, url=None, shared=None):
+    plan = plan_install(Target(path), url, shared)
     plan.apply()
     return plan
 

@@ -4,14 +4,53 @@ import json
 
 import pytest
 
-from tests.install.stand_in import save, servers_in
+from tests.install.stand_in import edit, install, launched, save, scripted, servers_in, uninstall
 from tests.support.gateway import trunkline
 from tests.support.programs import free_port
 from tests.support.scripted import entry
+from trunkline.config.load import load_config
 
 pytestmark = pytest.mark.anyio
 
 X, Y = {"command": "x"}, {"command": "y"}
+
+
+@pytest.mark.parametrize("leaves_first", ["cursor", "zed"])
+def test_two_clients_share_a_list_and_each_gets_its_own_back(leaves_first):
+    paths = {"cursor": save("cursor", {"a": X, "both": X}), "zed": save("zed", {"b": Y, "both": X, "a": Y})}
+    before = {path: path.read_bytes() for path in paths.values()}
+    config = install(paths["cursor"]).config
+    assert list(install(paths["zed"], shared=config).stays) == ["a"]
+    assert list(load_config("cursor").servers) == ["a", "both", "b"]
+    assert not install(paths["zed"]).writes and not install(paths["zed"], shared=config).writes
+    uninstall(paths.pop(leaves_first))
+    assert (
+        list(load_config(str(config)).servers) == ["a", "both", "b"][: 3 if leaves_first == "cursor" else 2]
+    )
+    uninstall(*paths.values())
+    assert not config.exists()
+    assert {path: path.read_bytes() for path in before} == before
+
+
+async def test_each_client_keeps_its_own_rules_and_name_length(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    claude = save("claude-code", {"a": scripted("claude-code")})
+    edit(install(claude).config, lambda d: d["mcpServers"]["a"].update(rename={"inspect": "x" * 60}))
+    gemini = save("gemini", {}, tools={"exclude": ["mcp_a_echo"]})
+    assert trunkline("install", "gemini", "--config", "claude-code", "--yes").returncode == 0
+    async with launched("claude-code", claude) as one, launched("gemini", gemini) as other:
+        assert {"a__echo", "a__" + "x" * 60} <= set(await one.names())
+        assert "a__echo" not in await other.names() and max(map(len, await other.names())) == 49
+
+
+def test_a_config_that_was_written_by_hand_outlasts_its_clients(tmp_path):
+    config = tmp_path / "mine.json"
+    config.write_text('{\n  // mine\n  "mcpServers": {\n    "a": {"command": "x"}\n  }\n}\n')
+    before, path = config.read_bytes(), save("cursor", {"b": Y})
+    install(path, shared=config)
+    assert list(load_config(str(config)).servers) == ["a", "b"]
+    uninstall(path)
+    assert (config.read_bytes(), servers_in("cursor", path)) == (before, {"b": Y})
 
 
 def test_a_teams_gateway_and_its_key_are_tried_first(gateways):
@@ -38,6 +77,8 @@ def test_a_teams_gateway_and_its_key_are_tried_first(gateways):
     [
         (["--url", "http://127.0.0.1:1"], "--url: needs a client"),
         (["--config", "cursor"], "--config: needs a client"),
+        (["zed", "--config", "cursor", "--url", "http://127.0.0.1:1"], "Give one"),
+        (["zed", "--config", "nobody"], "no such file"),
     ],
 )
 def test_no_option_is_ignored(words, message):

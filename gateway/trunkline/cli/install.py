@@ -11,6 +11,7 @@ from trunkline.cli.changes import confirm_and_apply, show_entry, show_rules, sho
 from trunkline.cli.output import count
 from trunkline.config.clients.formats import CLIENTS
 from trunkline.config.errors import ConfigError
+from trunkline.config.load import find_config
 from trunkline.config.places import client_config
 from trunkline.config.remedies import command_line
 from trunkline.install.choosing import candidates_in
@@ -30,11 +31,14 @@ def run(args: argparse.Namespace) -> int:
             raise ConfigError(f"{option}: needs a client or its file. `trunkline install` alone shows them.")
         _show_clients()
         return 0
-    if args.config:
-        raise ConfigError("--config: is not for `install`, which gives each client a config of its own.")
+    if args.url is not None and args.config:
+        raise ConfigError(
+            "--url and --config: the entry serves either a team's gateway or a config. Give one."
+        )
+    shared = find_config(args.config) if args.config else None
     note = try_gateway(args.url) if args.url is not None else None
     for target in resolve(args.target):
-        plan = plan_install(target, args.url)
+        plan = plan_install(target, args.url, shared)
         plan.warnings += filter(None, [note])
         print(f"{target.client.title}: {target.path}")
         show_servers(plan, f"These servers move to {plan.config}:", "These stay where they are:")

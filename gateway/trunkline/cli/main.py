@@ -20,7 +20,7 @@ _CONFIG = (
     " (default: $TRUNKLINE_CONFIG, then config.json in your config folder, then the bundled servers)"
 )
 # These accept `--config`, so that an alias may always pass it, but read none.
-_WITHOUT_CONFIG = ("install", "uninstall", "cache", "clear", "backend")
+_WITHOUT_CONFIG = ("uninstall", "cache", "clear", "backend")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,6 +39,8 @@ def _parser() -> argparse.ArgumentParser:
     ) -> argparse.ArgumentParser:
         parser = under.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
         told = argparse.SUPPRESS if name in _WITHOUT_CONFIG else _CONFIG
+        if name == "install":
+            told = "share this config, or that of this installed client, in place of one of the client's own"
         parser.add_argument("--config", metavar="FILE", help=told, default=argparse.SUPPRESS)
         return parser
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
@@ -29,6 +30,7 @@ from trunkline.install.remote import remote_entry
 from trunkline.install.rendering import render
 from trunkline.install.rule_files import RuleFiles
 from trunkline.install.rule_translation import translate_rules
+from trunkline.install.sharing import join, warn_other_clients
 from trunkline.install.targets import Target
 
 _EMPTY = json.dumps({"configVersion": CONFIG_VERSION, "mcpServers": {}}, indent=2).encode() + b"\n"
@@ -37,6 +39,7 @@ _EMPTY = json.dumps({"configVersion": CONFIG_VERSION, "mcpServers": {}}, indent=
 def plan_install(
     target: Target,
     url: str | None = None,
+    shared: Path | None = None,
     *,
     tools: Mapping[str, Collection[str]] = {},
     eager: Collection[str] = (),
@@ -44,6 +47,8 @@ def plan_install(
     """`tools` and `eager` are what starting the servers showed: their tools, and which must not be lazy."""
     record, existing = find_record(target)
     installed = bool(existing or record.is_saved)
+    if shared:
+        record, existing = join(target, record, shared, installed), shared
     plan = Plan(target, record.name, config=record.config)
     _refuse_conflicts(target, record, url, installed)
     has_entry = installed and record.entry in target.source.entries
@@ -99,7 +104,7 @@ def _serve_own_servers(
     entry = gateway_entry(client, record.config, served.servers.values())
     if record.shared:
         entry["env"][CLIENT_VARIABLE] = record.name
-    plan.warnings += general_warnings(source, entry)
+    plan.warnings += general_warnings(source, entry) + warn_other_clients(record, served, plan.arrivals)
     return record, render(client, entry) | blanket | approvals_by_tool(client, record.moved, served, limit)
 
 

@@ -13,6 +13,7 @@ from trunkline.config.clients.source import Source, identify
 from trunkline.config.clients.translation import translate
 from trunkline.config.documents import Document, dig, members, read_document
 from trunkline.config.load import build_config
+from trunkline.config.places import client_config
 from trunkline.config.servers import SERVER_KEYS, with_defaults
 from trunkline.config.variables import references
 from trunkline.install.approvals import approvals_by_tool
@@ -23,6 +24,7 @@ from trunkline.install.plans import Plan
 from trunkline.install.rendering import render, why_inexpressible
 from trunkline.install.rule_files import RuleFiles
 from trunkline.install.rule_translation import translate_rules
+from trunkline.install.sharing import belongs_to_others, leave
 from trunkline.install.targets import Target
 
 
@@ -39,7 +41,11 @@ def plan_uninstall(target: Target) -> Plan:
     rule_files.undo(record.edits, own_is_restored=unchanged)
     servers = {name: moved.translated for name, moved in record.moved.items()}
     if config and not record.url:
-        servers = _servers_in(config)
+        theirs = belongs_to_others(record)
+        servers = {name: entry for name, entry in _servers_in(config).items() if name not in theirs}
+        # A config that someone wrote by hand keeps what the client did not bring.
+        if config != client_config(config.stem):
+            servers = {name: entry for name, entry in servers.items() if name in record.moved}
         _translate_back(plan, record, config, servers, rule_files)
     for name in dict.fromkeys([*record.moved, *servers]):
         _give_back(plan, file, name, record.moved.get(name), servers.get(name))
@@ -47,7 +53,7 @@ def plan_uninstall(target: Target) -> Plan:
         target.path, record.before if unchanged and not file.edited else file.finish(), is_clients=True
     )
     rule_files.write()
-    plan.write(record.config, None)
+    leave(plan, record)
     plan.write(record.path, None)
     return plan
 
