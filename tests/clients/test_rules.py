@@ -191,3 +191,37 @@ def test_opencode(tmp_path):
     (opencode.project / "opencode.json").unlink()
     opencode.trunkline("uninstall", opencode.name, "--yes")
     assert files_of(opencode) == before
+
+
+def test_claude_codes_commands_and_a_server_that_is_added_again(tmp_path):
+    claude = Claude(tmp_path)
+    claude.configure({"notes": claude.server("old", "get", "put"), "git": claude.server("git", "get")})
+    claude.write(claude.config_folder / "commands/look.md", "---\nallowed-tools: mcp__notes\n---\nLook.\n")
+    claude.prompt = ("-p", "/look", "--permission-mode", "default")
+    assert claude.run().ran == {"old.get", "old.put"}
+    claude.install()
+    assert not left_in(claude) and claude.run().ran == {"old.get", "old.put"}
+
+    new = claude.server("new", "get", "put")
+    claude.command("mcp", "add", "--scope", "user", "notes", "--", new["command"], *new["args"])
+    assert claude.run().ran == {"new.get", "new.put"}
+    assert "replaces" in claude.install()
+    again = claude.run()
+    assert (again.ran, own_names(again)) == ({"new.get", "new.put"}, ["git_get", "notes_get", "notes_put"])
+
+
+def test_geminis_subagent_keeps_its_tools(tmp_path):
+    gemini = Gemini(tmp_path)
+    gemini.configure({"notes": gemini.server("notes", "get", "put") | {"trust": True}})
+    agent = "---\nname: reader\ndescription: Reads.\ntools:\n  - mcp_notes_get\n---\nYou only read.\n"
+    gemini.write(gemini.user_file.with_name("agents") / "reader.md", agent)
+
+    def tools_of_the_subagent():
+        run = gemini.run("--yolo", calls=[("invoke_agent", {"agent_name": "reader", "prompt": "hi"})])
+        request = next(each for each in run.requests if "You only read." in json.dumps(each))
+        names = [each["name"] for tool in request["tools"] for each in tool["functionDeclarations"]]
+        return [name for name in names if name.startswith("mcp_")]
+
+    assert tools_of_the_subagent() == ["mcp_notes_get"]
+    gemini.install()
+    assert tools_of_the_subagent() == ["mcp_trunkline_notes__get"]

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.clients import named_tools
 from tests.install.stand_in import (
     behind,
     edit,
@@ -210,10 +212,11 @@ def test_a_server_that_is_added_again_keeps_what_was_set_for_it():
 
 
 def test_servers_are_lazy_unless_that_is_worse():
-    nothing = scripted("codex") | {"enabled_tools": []}
+    silent = json.dumps({"label": "c", "tools": []})
+    nothing = {"command": sys.executable, "args": [named_tools.__file__, silent]}
     path = save("codex", {"a": scripted("codex"), "b": scripted("codex") | {"required": True}, "c": nothing})
     assert trunkline("install", "codex", "--yes").returncode == 0
-    assert [server.lazy for server in load_config("codex").servers.values()][:2] == [True, False]
+    assert [server.lazy for server in load_config("codex").servers.values()] == [True, False, False]
     assert servers_in("codex", path)["trunkline"]["required"] is True
 
 
@@ -239,6 +242,25 @@ def test_a_record_of_the_first_release_opens_and_uninstalls(home):
     assert list(load_config("claude-code").servers["a"].hidden_tools) == ["mcp__a__rm"]
     uninstall(path)
     assert servers_in("claude-code", path) == {"a": X}
+
+
+def test_an_entry_is_found_after_the_clients_files_have_moved(tmp_path):
+    install(path := save("claude-code", {"a": X}))
+    trunkline("uninstall", "claude-code", "--yes", env={"CLAUDE_CONFIG_DIR": str(tmp_path / "elsewhere")})
+    assert servers_in("claude-code", path) == {"a": X}
+
+
+def test_a_damaged_record_neither_stops_the_gateway_nor_drops_a_rule(home):
+    plan = install(save("claude-code", {"a": X}))
+    write(state_dir() / "installs/claude-code.json", "{")
+    write(home / ".claude/settings.json", hook("mcp__a__rm"))
+    assert behind(plan)["a"].client_rules.lapsed("rm")
+
+
+def test_a_projects_server_that_overrides_the_users_stays(project):
+    install(save("gemini", {"a": X}))
+    plan = install(save("gemini", {"a": X, "b": X}, project / ".gemini/settings.json"))
+    assert list(plan.stays) == ["a"] and load_config("gemini").servers["a"].disabled
 
 
 GLOBS = st.text("ab_*", min_size=1, max_size=5)

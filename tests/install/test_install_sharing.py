@@ -43,6 +43,13 @@ async def test_each_client_keeps_its_own_rules_and_name_length(tmp_path, monkeyp
         assert "a__echo" not in await other.names() and max(map(len, await other.names())) == 49
 
 
+def test_joining_approves_no_server_that_gemini_had_not_allowed():
+    config = install(save("cursor", {"a": X, "b": X})).config
+    install(save("gemini", {"c": X}, mcp={"allowed": ["b", "c"]}), shared=config)
+    done = trunkline("check", "--no-start", "--json", "--config", config, env={"TRUNKLINE_CLIENT": "gemini"})
+    assert [name for name, facts in json.loads(done.stdout)["servers"].items() if facts["disabled"]] == ["a"]
+
+
 def test_a_config_that_was_written_by_hand_outlasts_its_clients(tmp_path):
     config = tmp_path / "mine.json"
     config.write_text('{\n  // mine\n  "mcpServers": {\n    "a": {"command": "x"}\n  }\n}\n')

@@ -124,8 +124,10 @@ def _denials(source: Source) -> Callable[[str, Document], tuple[Document, str | 
     from trunkline.config.clients.permissions import read_rules, why_off, with_denials
 
     reader = read_rules(source)
-    if reader.problems:
-        raise ConfigError(reader.problems[0])
+    for path, problem in reader.problems.items():
+        # A broken plugin denies nothing.
+        if not {"plugins", "extensions"} & set(path.parts):
+            raise ConfigError(problem)
     return lambda name, entry: (
         with_denials(reader, name, entry, reader.rules),
         why_off(reader, name, reader.rules),

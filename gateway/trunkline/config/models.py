@@ -61,8 +61,11 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     disabled_reason: str | None = None
     # What the client that the gateway is installed in says about its tools.
     client_rules: ServerRules | None = None
-    # The client's rules that hide some of its tools, each with the reason in words.
-    hidden_tools: dict[str, str] = {}
+
+    @property
+    def hidden_tools(self) -> dict[str, str]:
+        """The client's rules that hide some of its tools, each with the reason in words."""
+        return self.client_rules.reasons() if self.client_rules else {}
 
 
 class CacheConfig(Section, frozen=True, kw_only=True):

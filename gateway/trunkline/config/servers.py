@@ -11,7 +11,7 @@ from trunkline.config.models import ServerConfig
 from trunkline.config.typos import RESTRICTING, refuse_restrictions, unknown_keys
 from trunkline.config.variables import caller_inputs, names_caller
 
-CLIENT_FACTS = {"disabledReason", "clientRules", "hiddenTools"}
+CLIENT_FACTS = {"disabledReason", "clientRules"}
 SERVER_KEYS = (
     keys_of(ServerConfig) - {"name", "folder", "workspace", "unsupported", "provided"} - CLIENT_FACTS
 )

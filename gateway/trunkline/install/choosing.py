@@ -10,7 +10,7 @@ from trunkline.config.clients.formats import KeyPath
 from trunkline.config.clients.permissions import why_off
 from trunkline.config.clients.projects import project_of
 from trunkline.config.clients.readers.base import RuleReader
-from trunkline.config.clients.records import InstallRecord, Moved
+from trunkline.config.clients.records import InstallRecord, Moved, all_records
 from trunkline.config.clients.rules import Rule, ToolNames
 from trunkline.config.clients.source import Source, identify
 from trunkline.config.documents import Document, dig, members, texts
@@ -94,6 +94,7 @@ class ServerMover:
         needed = references_needed(self._behind.values())
         self._carried = {reference.carrier: reference.name for reference in needed}
         self._candidates = candidates_in(self._source)
+        self._users_own = _users_servers(self._source, reader) if self._source.project else set()
 
     def move_all(self, file: Draft, has_entry: bool) -> tuple[InstallRecord, Document]:
         """Return the record, and the key by which the entry approves all tools, if it is to."""
@@ -162,9 +163,14 @@ class ServerMover:
         )
         if project and has_namesake:
             raise Stays(f'it takes the place of your own "{name}" in that project')
+        if name in self._users_own and name not in self._moved:
+            raise Stays(f'it takes the place of your own "{name}" in this project')
         rules = rules_in(reader, project)
         own_project = str(self._source.project or "")
         denials = [rule for rule in rules if rule.final and rule.project in ("", own_project)]
+        if self._record.shared:
+            # The config is the other clients' too. This client's gateway hides what it denies.
+            denials = []
         entry, candidate.remarks = move(
             self._source, reader, denials, name, candidate.original, self._carried
         )
@@ -247,6 +253,16 @@ class ServerMover:
         """Servers of different projects never run together, so their tools can keep the same prefix."""
         namesake = dig(self._config.document, "mcpServers", candidate.name, "onlyInProject")
         return bool(candidate.project and namesake)
+
+
+def _users_servers(source: Source, reader: RuleReader) -> set[str]:
+    """Return the names of the user's own servers, whether or not they have moved."""
+    document = reader.document(reader.user_file)
+    records = (each for each in all_records() if each.client == source.client.name and not each.in_project)
+    return {
+        *(name for key in source.client.keys for name in members(dig(document, *key))),
+        *(moved.name for record in records for moved in record.moved.values() if not moved.project),
+    }
 
 
 def _replaced(old: Document, new: Document) -> Document:

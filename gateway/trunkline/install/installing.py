@@ -94,7 +94,9 @@ def _serve_own_servers(
     """Move the servers and translate their rules. Return the record and the entry, if there is to be one."""
     source, client = plan.target.source, plan.target.client
     reader = read_rules(source, every_project=True)
-    plan.warnings += [f"Any server that this file names stays: {problem}" for problem in reader.problems]
+    plan.warnings += [
+        f"Any server that this file names stays: {problem}" for problem in reader.problems.values()
+    ]
     limit = record.name_limit(_config_in(record, config).max_name_length)
     record, blanket = ServerMover(plan, record, reader, config, limit).move_all(file, has_entry)
     served = _config_in(record, config)

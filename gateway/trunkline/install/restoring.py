@@ -68,9 +68,11 @@ def _translate_back(
 ) -> None:
     """Rules that were written for the new names since `install` must hold for the old ones."""
     reader = read_rules(plan.target.source, every_project=True)
-    ours = [item for edit in record.edits.values() for _, item in edit.added]
+    ours = {(file, item) for file, edit in record.edits.items() for _, item in edit.added}
     own_policies = {file for file in record.edits if file.endswith(".toml")}
-    rules = [rule for rule in reader.rules if rule.text not in ours and rule.file not in own_policies]
+    rules = [
+        rule for rule in reader.rules if (rule.file, rule.text) not in ours and rule.file not in own_policies
+    ]
     config = build_config(identify(path, read_document(path)))
     for server in (server for server in config.servers.values() if server.name in names):
         old, new = names_of(reader, record, server, record.name_limit(config.max_name_length))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from trunkline.config.clients.rules import ANY_TOOL, Rule, ToolNames, deciding, scopes
+from trunkline.config.clients.rules import ANY_TOOL, Rule, ToolNames, deciding, is_wild, scopes
 
 # A twin comes right after its original, which matters where the last rule wins.
 _JUST_AFTER = 1e-6
@@ -51,7 +51,7 @@ def translate_rules(
     )
     result = Translation()
     for scope in scopes(rules):
-        named = {glob for rule in scope for glob in rule.globs(old) if not _is_wild(glob)}
+        named = {glob for rule in scope for glob in rule.globs(old) if not is_wild(glob)}
         samples = {ANY_TOOL, *tools, *(tool for rule in scope for tool in rule.samples(old))}
         samples |= {tool for rule in scope for tool in rule.samples(new)}
         added: list[Rule] = []
@@ -61,7 +61,7 @@ def translate_rules(
                 continue
             missed = sorted(t for t in samples if rule.matches(old, t) and not rule.matches(new, t))
             globs = (
-                [g for g in rule.globs(old) if _is_wild(g)] if missed and rule.wildcards and is_alone else []
+                [g for g in rule.globs(old) if is_wild(g)] if missed and rule.wildcards and is_alone else []
             )
             own = [_twin(rule, new, glob) for glob in globs]
             own += [
@@ -84,16 +84,12 @@ def translate_rules(
     return result
 
 
-def _is_wild(glob: str) -> bool:
-    return "*" in glob or "?" in glob
-
-
 def _is_read_only(rule: Rule) -> bool:
     return not os.access(rule.file, os.W_OK)
 
 
 def _twin(rule: Rule, new: ToolNames, glob: str) -> Twin:
-    name = new.start + glob if _is_wild(glob) else new.full(new.listed(glob))
+    name = new.start + glob if is_wild(glob) else new.full(new.listed(glob))
     return Twin(rule, new.entry, name, name.removeprefix(new.full("")))
 
 

@@ -47,6 +47,15 @@ def resolve(argument: str) -> list[Target]:
     return [Target(path)]
 
 
+def resolve_installed(argument: str) -> list[Target]:
+    """As `resolve`, but a client's name also finds its entry when its files are elsewhere by now."""
+    targets = resolve(argument)
+    if any(target.record for target in targets) or os.path.isfile(argument):
+        return targets
+    earlier = (Path(record.file) for record in all_records() if record.name == targets[0].client.name)
+    return [*targets, *(Target(path) for path in earlier if os.path.isfile(path))]
+
+
 def files_found() -> list[tuple[ClientFormat, Path, str]]:
     """Return the clients' files here: the user's, then the working directory's, each with its argument."""
     found = [(client, path, client.name) for client in CLIENTS.values() for path in user_files(client)]

@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from trunkline.config.clients.formats import CLIENTS
-from trunkline.config.clients.permissions import denial_of_all, reader_for
+from trunkline.config.clients.permissions import denial_of_all, reader_for, why_off
 from trunkline.config.clients.readers.base import RuleReader
 from trunkline.config.clients.records import InstallRecord
-from trunkline.config.clients.rules import ANY_TOOL, Rule, ServerRules, ToolNames
+from trunkline.config.clients.rules import ANY_TOOL, Rule, ServerRules, ToolNames, is_wild
 from trunkline.config.documents import Document, dig, members, texts
 from trunkline.config.models import Config, ServerConfig
 
@@ -36,9 +36,11 @@ def with_client_rules(config: Config, record: InstallRecord) -> Config:
             if reason := _why_hidden(reader, record, server, rules, in_file):
                 server = replace(server, disabled=True, disabled_reason=reason)
             elif rules.rules:
-                server = replace(server, client_rules=rules, hidden_tools=_hidden_tools(rules))
+                server = replace(server, client_rules=rules)
         servers[name] = server
-    problems = (f"every tool that this file names is hidden: {problem}" for problem in reader.problems)
+    problems = (
+        f"every tool that this file names is hidden: {problem}" for problem in reader.problems.values()
+    )
     watched = (str(record.path), *map(str, reader.watched))
     return replace(config, servers=servers, notes=(*config.notes, *problems), watched=watched)
 
@@ -58,18 +60,21 @@ def _rules_for(
     """Return the rules that concern a server, under its old names or its new ones."""
     old, new = names_of(reader, record, server, limit)
     gateway = ToolNames(reader.naming, record.entry)
+    starts = (old.start, gateway.start)
     rules = [
         rule
         for rule in reader.rules
-        if rule.globs(old) or rule.globs(new) or rule.matches(gateway, "call_tool")
+        if rule.glob.startswith(starts)
+        or "..." in rule.glob
+        or (is_wild(rule.glob) and (rule.globs(old) or rule.globs(gateway)))
     ]
     # What an entry says about single tools. Whatever the gateway's says about one is the user's last word.
-    moved = record.moved.get(server.name)
+    moved, plain = record.moved.get(server.name), reader.naming.plain
     tables = members(moved.original.get("tools")) if moved else {}
     asked = [tool for tool, table in tables.items() if dig(table, "approval_mode") in ("prompt", "writes")]
     named = [*members(entry.get("tools")), *(tool for key in _TOOL_LISTS for tool in texts(entry.get(key)))]
     rules += [
-        Rule(verdict="ask", file=record.file, text=tool, tool=tool, servers=(name,), scope="entry")
+        Rule(verdict="ask", file=record.file, text=tool, tool=tool, servers=(plain(name),), scope="entry")
         for name, tools in ((old.entry, asked), (record.entry, named))
         for tool in tools
     ]
@@ -95,18 +100,8 @@ def _why_hidden(
                 f'never granted to this server; remove "{record.trusted}" from that entry'
             )
     final = [rule for rule in rules.rules if rule.final and not rule.matches(rules.new, ANY_TOOL)]
+    if record.shared:
+        # A list of allowed servers also approves their tools, which must not extend to the others' servers.
+        return why_off(reader, name, final)
     denial = denial_of_all(rules.old, final)
     return denial.explain() if denial else None
-
-
-def _hidden_tools(rules: ServerRules) -> dict[str, str]:
-    hidden = {}
-    for rule in rules.rules:
-        if rule.verdict in ("ask", "deny", "hook") and any(
-            rules.lapsed(tool) is rule for tool in set(rule.samples(rules.old))
-        ):
-            remedy = (
-                "" if rule.verdict == "deny" else f'; write the same for "{rules.new.start}…" to get it back'
-            )
-            hidden[rule.text] = f"{rule.explain()}, by a name that it no longer has{remedy}"
-    return hidden

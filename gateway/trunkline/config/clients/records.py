@@ -11,7 +11,7 @@ from msgspec import Struct
 from trunkline.config.clients.formats import CLIENTS, TRUNKLINE
 from trunkline.config.documents import read_bytes
 from trunkline.config.errors import ConfigError
-from trunkline.config.places import client_config, state_dir
+from trunkline.config.places import client_config, state_dir, user_files
 
 VERSION = 1
 # The entry of a client that shares a config names its record in this variable.
@@ -101,7 +101,14 @@ def record_served_by(config: Path) -> InstallRecord | None:
     path = state_dir() / "installs" / f"{joined or config.stem}.json"
     if not (joined or config.parent.name == "clients") or not os.path.isfile(path):
         return None
-    record = _read(path)
+    try:
+        record = _read(path)
+    except ConfigError:
+        # The entry has to start all the same, and the config's name still tells whose it is.
+        if joined or config.stem not in CLIENTS:
+            return None
+        name, file = config.stem, str(user_files(CLIENTS[config.stem])[0])
+        return InstallRecord(name=name, file=file, client=name, in_project=False, entry="trunkline")
     return record if record.shared == (str(config) if joined else None) else None
 
 

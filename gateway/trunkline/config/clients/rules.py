@@ -13,6 +13,7 @@ arguments each make a scope of their own, so two tools with the same verdict in 
 import re
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from itertools import product
 from typing import Literal
 
@@ -30,6 +31,11 @@ ANY_TOOL = "x"
 _MOST_WORDS = 24
 
 
+@lru_cache(maxsize=4096)
+def _replace(foreign: str, name: str) -> str:
+    return re.sub(foreign, "_", name)
+
+
 class Naming(Struct, frozen=True):
     """How a client builds a tool's full name."""
 
@@ -41,7 +47,7 @@ class Naming(Struct, frozen=True):
     elides_above: int | None = None
 
     def plain(self, name: str) -> str:
-        return re.sub(self.foreign, "_", name)
+        return _replace(self.foreign, name)
 
 
 class ToolNames(Struct, frozen=True):
@@ -95,8 +101,7 @@ class Rule(Struct, frozen=True, kw_only=True):
     wildcards: bool = False
 
     def matches(self, names: ToolNames, tool: str) -> bool:
-        plain = names.naming.plain
-        if self.servers is not None and plain(names.entry) not in map(plain, self.servers):
+        if not self._is_for(names):
             return False
         listed = names.listed(tool)
         if self.tool not in (None, listed):
@@ -106,15 +111,16 @@ class Rule(Struct, frozen=True, kw_only=True):
             spellings.append(f"{full[:30]}...{full[-30:]}")
         return any(self._matches_name(name) for name in spellings)
 
+    def _is_for(self, names: ToolNames) -> bool:
+        return self.servers is None or names.naming.plain(names.entry) in self.servers
+
     def _matches_name(self, name: str) -> bool:
-        is_glob = "*" in self.glob or "?" in self.glob
-        fits = fnmatchcase(name, self.glob) if is_glob else name == self.glob
+        fits = fnmatchcase(name, self.glob) if is_wild(self.glob) else name == self.glob
         return fits and (not self.regex or re.search(self.regex, name) is not None)
 
     def globs(self, names: ToolNames) -> list[str]:
         """Return globs over a server's own tool names that cover what the rule matches."""
-        plain = names.naming.plain
-        if self.servers is not None and plain(names.entry) not in map(plain, self.servers):
+        if not self._is_for(names):
             return []
         return [self.tool] if self.tool else tools_matched(self.glob, names.start)
 
@@ -143,6 +149,8 @@ class ServerRules(Struct, frozen=True):
 
     def lapsed(self, tool: str) -> Rule | None:
         """Return a restriction on a tool's old name that nothing upholds for its new one."""
+        if not any(rule.verdict in _STRICTNESS and rule.matches(self.old, tool) for rule in self.rules):
+            return None
         for rules in scopes(self.rules):
             rule = deciding(rules, self.old, tool)
             if rule is None or rule.verdict not in _STRICTNESS:
@@ -155,6 +163,16 @@ class ServerRules(Struct, frozen=True):
             ):
                 return rule
         return None
+
+    def reasons(self) -> dict[str, str]:
+        """Return the rules that hide tools, as they are written, each with the reason in words."""
+        remedy = f'; write the same for "{self.new.start}…" to get it back'
+        return {
+            rule.text: f"{rule.explain()}, by a name that it no longer has{remedy * (rule.verdict != 'deny')}"
+            for rule in self.rules
+            if rule.verdict in _STRICTNESS
+            and any(self.lapsed(tool) is rule for tool in set(rule.samples(self.old)))
+        }
 
     def has_own_rule(self, tool: str) -> bool:
         """Tell whether the client treats a tool otherwise than it would the gateway's `call_tool`."""
@@ -179,10 +197,17 @@ def deciding(rules: Iterable[Rule], names: ToolNames, tool: str) -> Rule | None:
     return max(matching, key=lambda rule: rule.rank, default=None)
 
 
+def is_wild(glob: str) -> bool:
+    return "*" in glob or "?" in glob
+
+
 def tools_matched(rule: str, start: str) -> list[str]:
     """Return globs over a server's own tool names for a rule over names that begin with `start`."""
-    if "*" not in rule and "?" not in rule:
+    if not is_wild(rule):
         return [rule.removeprefix(start)] if rule.startswith(start) and rule != start else []
+    fixed = re.split(r"[*?]", rule, maxsplit=1)[0]
+    if not (start.startswith(fixed) or fixed.startswith(start)):
+        return []
     globs = {rule}
     for letter in start:
         # A star may take this letter, or take nothing.

@@ -30,7 +30,7 @@ class RuleReader:
         self.rules: list[Rule] = []
         # Every file and folder that was looked for, so that a change can be noticed.
         self.watched: dict[Path, None] = {}
-        self.problems: list[str] = []
+        self.problems: dict[Path, str] = {}
         # The only servers that the client starts, and the file that says so.
         self.allowed: tuple[list[str], Path] | None = None
         # Why no server can move: a policy that would not see them behind the gateway.
@@ -84,6 +84,8 @@ class RuleReader:
         return is_new
 
     def add(self, verdict: Verdict, path: Path, text: str, **fields: Any) -> None:
+        if fields.get("servers"):
+            fields["servers"] = tuple(map(self.naming.plain, fields["servers"]))
         self.rules.append(Rule(verdict=verdict, file=str(path), text=text, project=self.project, **fields))
 
     def switch_off(self, path: Path, names: list[str]) -> None:
@@ -100,7 +102,7 @@ class RuleReader:
         try:
             return read_bytes(path).decode("utf-8-sig", "replace") if os.path.isfile(path) else ""
         except ConfigError as error:
-            self.problems.append(str(error))
+            self.problems[path] = str(error)
             return ""
 
     def document(self, path: Path) -> Document:
@@ -111,7 +113,7 @@ class RuleReader:
                 if os.path.isfile(path) and (data := read_bytes(path)).strip():
                     self._documents[path] = parse(path, data)
             except ConfigError as error:
-                self.problems.append(str(error))
+                self.problems[path] = str(error)
                 # The client may make sense of it, so any tool that it names counts as restricted.
                 self.script(path, self.text(path))
         return self._documents[path]

@@ -34,6 +34,8 @@ class CodexReader(RuleReader):
 
     def read_project(self, project: Path) -> None:
         folders = folders_up_to_root(project)
+        if not os.path.exists(folders[-1] / ".git"):
+            folders = [project]
         known = self.document(self.folder / "config.toml").get("projects")
         levels = (dig(known, str(folder), "trust_level") for folder in (*folders, project_of(project)))
         is_trusted = next(filter(None, levels), None) == "trusted"

@@ -60,7 +60,8 @@ class GeminiReader(RuleReader):
         file = project / ".gemini" / "settings.json"
         if file != self.folder / "settings.json":
             self.settings(file)
-            self.override(file, self.document(file).get("mcpServers"), in_force=self._trusts(project))
+            # It starts no server, and so no gateway, in a folder that it does not trust.
+            self.override(file, self.document(file).get("mcpServers"))
         self._agents(project / ".gemini", editable=False)
 
     def read_settings(self, path: Path, *, editable: bool) -> None:
@@ -136,15 +137,3 @@ class GeminiReader(RuleReader):
     def _trust(self) -> dict[str, Any]:
         moved = os.environ.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH")
         return self.document(Path(moved) if moved else self.folder / "trustedFolders.json")
-
-    def _trusts(self, project: Path) -> bool:
-        if (forced := os.environ.get("GEMINI_CLI_TRUST_WORKSPACE")) in ("true", "false"):
-            return forced == "true"
-        if dig(self.document(self.folder / "settings.json"), "security", "folderTrust", "enabled") is False:
-            return True
-        levels = {
-            Path(folder).parent if level == "TRUST_PARENT" else Path(folder): level
-            for folder, level in self._trust().items()
-        }
-        nearest = next((levels[folder] for folder in (project, *project.parents) if folder in levels), None)
-        return nearest in ("TRUST_FOLDER", "TRUST_PARENT")
