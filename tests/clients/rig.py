@@ -23,7 +23,7 @@ from pathlib import Path
 import tomlkit
 
 from tests.clients.model_api import PORT
-from tests.support.programs import need, tools_path
+from tests.support.programs import missing, need, tools_path
 
 HERE = Path(__file__).parent
 MODEL = f"http://127.0.0.1:{PORT}"
@@ -57,6 +57,8 @@ class RealClient:
         self.env = {"PATH": tools_path(), "HOME": str(self.home), "TMPDIR": str(folder), **self.variables}
         self.env |= {key: str(value) for key, value in env.items()}
         self._path = need(self.program)
+        if subprocess.run([need("unshare"), "-rn", "true"], capture_output=True, check=False).returncode:
+            missing("this system lets `unshare -rn` make no network namespace")
         self._calls = folder / "calls.log"
 
     def server(self, label, *tools, **options):
