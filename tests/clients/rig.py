@@ -58,7 +58,7 @@ class RealClient:
         self.env |= {key: str(value) for key, value in env.items()}
         self._path = need(self.program)
         if subprocess.run([need("unshare"), "-rn", "true"], capture_output=True, check=False).returncode:
-            missing("this system lets `unshare -rn` make no network namespace")
+            missing("An `unshare` that may make user and network namespaces")
         self._calls = folder / "calls.log"
 
     def server(self, label, *tools, **options):

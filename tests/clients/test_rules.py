@@ -105,6 +105,7 @@ def test_gemini(tmp_path):
         {"mcpName": "denied", "toolName": "*", "decision": "deny", "priority": 500},
         {"mcpName": "denied", "toolName": "get", "decision": "allow", "priority": 600},
         {"mcpName": "asked", "toolName": "*", "decision": "ask_user", "priority": 500},
+        {"mcpName": "*", "toolName": "get", "decision": "deny", "priority": 900},
         {"toolName": ["mcp_notes_wipe"], "decision": "deny", "priority": 500, "modes": ["default"]},
     ]
     gemini.write(gemini.user_file.with_name("policies") / "mine.toml", {"rule": rules})

@@ -85,7 +85,7 @@ class Rule(Struct, frozen=True, kw_only=True):
     file: str
     # As it is written there.
     text: str
-    # A rule matches a tool that meets all four: its full name, twice, its server's name and its own.
+    # A rule matches a tool that meets all four: two on its full name, its server's name, and its own.
     glob: str = "*"
     regex: str = ""
     servers: tuple[str, ...] | None = None
@@ -106,17 +106,14 @@ class Rule(Struct, frozen=True, kw_only=True):
         listed = names.listed(tool)
         if self.tool not in (None, listed):
             return False
-        spellings = [full := names.full(listed)]
-        if len(full) > (names.naming.elides_above or len(full)):
-            spellings.append(f"{full[:30]}...{full[-30:]}")
-        return any(self._matches_name(name) for name in spellings)
+        name = names.full(listed)
+        if len(name) > (names.naming.elides_above or len(name)):
+            name = f"{name[:30]}...{name[-30:]}"
+        fits = fnmatchcase(name, self.glob) if is_wild(self.glob) else name == self.glob
+        return fits and (not self.regex or re.search(self.regex, name) is not None)
 
     def _is_for(self, names: ToolNames) -> bool:
         return self.servers is None or names.naming.plain(names.entry) in self.servers
-
-    def _matches_name(self, name: str) -> bool:
-        fits = fnmatchcase(name, self.glob) if is_wild(self.glob) else name == self.glob
-        return fits and (not self.regex or re.search(self.regex, name) is not None)
 
     def globs(self, names: ToolNames) -> list[str]:
         """Return globs over a server's own tool names that cover what the rule matches."""

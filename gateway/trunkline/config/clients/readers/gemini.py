@@ -123,9 +123,10 @@ class GeminiReader(RuleReader):
             assert verdict
             if not isinstance(server, str):
                 self._name(verdict, path, tool, **fields)
-            elif server == "*":
-                self.add(verdict, path, tool, tool=None if tool == "*" else tool, **fields)
-            else:
+            elif server == tool == "*":
+                self.add(verdict, path, tool, **fields)
+            # One tool of every server can be written, and matches nothing.
+            elif server != "*":
                 self._name(verdict, path, f"mcp_{server}_{tool}", servers=(server,), **fields)
 
     def _agents(self, folder: Path, *, editable: bool) -> None:
