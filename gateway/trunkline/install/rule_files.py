@@ -31,7 +31,8 @@ class RuleFiles:
         for twin in reversed(list(twins)):
             rule, keys = twin.original, twin.original.keys or ()
             path, item = Path(rule.file), twin.name + "".join(rule.text.partition("(")[1:])
-            self._plan.rules.setdefault(rule.file, []).insert(0, f"{rule.verdict} {item}")
+            shown = self._plan.rules.setdefault(rule.file, [])
+            shown[:] = sorted([*shown, f"{rule.verdict} {item}"])
             if path.suffix == ".toml":
                 # A policy holds in any file of its folder, and the user's own are left alone.
                 path, item = path.with_name("trunkline.toml"), _policy(twin)
