@@ -25,6 +25,8 @@ from trunkline.util.tasks import first_of
 
 _LOOK_EVERY = 0.25
 _RETRY_EVERY = 1.0
+# A client that is waiting for the start has had its handshake and its lists by then.
+_AFTER_FIRST_REPLIES = 0.05
 _REMIND_EVERY = 60.0
 _URGENT = (signal.SIGINT, signal.SIGTERM)
 # These would otherwise end the process on the spot.
@@ -60,6 +62,7 @@ async def serve(config: Config, address: tuple[str, int] | None) -> None:
                 tasks.start_soon(_follow, config.path, config.watched, partial(_apply, gateway, front))
             if address:
                 tasks.start_soon(_watch_descriptors)
+            tasks.start_soon(_answer_commands, gateway, address)
             tasks.start_soon(manage_memory, gateway.quotas.total)
             assert gateway.running is not None
             await first_of(signals.get(), asyncio.shield(front.ended), asyncio.wait([gateway.running]))
@@ -78,6 +81,13 @@ def _front(handler: RequestHandler, address: tuple[str, int] | None) -> Front:
     from trunkline.front.http.front import HttpFront
 
     return HttpFront(handler, *address)
+
+
+async def _answer_commands(gateway: Gateway, address: tuple[str, int] | None) -> None:
+    await asyncio.sleep(_AFTER_FIRST_REPLIES)
+    from trunkline.app.control import answer_commands
+
+    await answer_commands(gateway, address)
 
 
 def _listen_for_signals() -> asyncio.Queue[int]:

@@ -64,7 +64,7 @@ def build_server_catalog(
             built.problems.append(f"left out one of its {kind}, which has over {MOST_VALUES:,} JSON values")
             continue
         original = text_of(fields_of(raw).get(key)) or ""
-        if kind == "tools" and _is_hidden(config, original):
+        if kind == "tools" and why_hidden(config, original):
             continue
         try:
             item, checked, lost = conform(raw, shape)
@@ -93,12 +93,12 @@ def build_server_catalog(
     return built
 
 
-def _is_hidden(config: ServerConfig, name: str) -> bool:
-    if config.client_rules and config.client_rules.lapsed(name):
-        return True
-    if config.include is not None and not any(fnmatchcase(name, glob) for glob in config.include):
-        return True
-    return any(fnmatchcase(name, glob) for glob in config.exclude)
+def why_hidden(config: ServerConfig, tool: str) -> str | None:
+    if config.client_rules and (rule := config.client_rules.lapsed(tool)):
+        return config.hidden_tools.get(rule.text) or rule.explain()
+    if config.include is not None and not any(fnmatchcase(tool, glob) for glob in config.include):
+        return '"include" does not name it'
+    return next((f'"exclude" has {glob}' for glob in config.exclude if fnmatchcase(tool, glob)), None)
 
 
 def _mend_schema(item: Fields, tool: Tool) -> None:

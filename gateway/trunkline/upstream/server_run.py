@@ -54,6 +54,10 @@ class ServerRun:
         self.probed = False
         self.closed = asyncio.Event()
 
+    @property
+    def pid(self) -> int | None:
+        return self.child.pid if self.child else None
+
     def follow_limits(self) -> None:
         self.connection.limit = self._runtime.config.limits.message_bytes
         if isinstance(self.child, StdioTransport):

@@ -80,6 +80,10 @@ class Child(asyncio.SubprocessProtocol):
         self._tail = self._unfinished = b""
         self._allowance = Allowance(100)
 
+    @property
+    def pid(self) -> int | None:
+        return self._tree.process.pid if self._tree else None
+
     async def start(self) -> Self:
         async with self._reaper.starting:
             if self._closing:

@@ -1,0 +1,68 @@
+"""What a running gateway answers on its control channel."""
+
+import os
+from functools import partial
+from typing import Any
+
+import anyio
+
+from trunkline.catalog.server_catalog import why_hidden
+from trunkline.catalog.status import ServerStatus
+from trunkline.core.control import Command, serving
+from trunkline.gateway import Gateway
+from trunkline.observe.log import logger
+from trunkline.protocol.wire import fields_of, text_of
+from trunkline.upstream.backend import McpBackend
+from trunkline.version import __version__
+
+
+def commands_of(gateway: Gateway, address: tuple[str, int] | None) -> dict[str, Command]:
+    return {"status": partial(_status, gateway, address)}
+
+
+async def answer_commands(gateway: Gateway, address: tuple[str, int] | None) -> None:
+    try:
+        async with serving(commands_of(gateway, address), gateway.config.path):
+            await anyio.sleep_forever()
+    except OSError as error:
+        logger.info(
+            "`status` will not find this gateway: %s. Set TRUNKLINE_HOME to a writable folder.", error
+        )
+
+
+async def _status(gateway: Gateway, address: tuple[str, int] | None, _: dict[str, Any]) -> dict[str, Any]:
+    client = gateway.runtime.client_profile.client
+    return {
+        "config": gateway.config.path,
+        "version": __version__,
+        "transport": "http" if address else "stdio",
+        "client": text_of(fields_of(client.info).get("name")) if client else None,
+        "folder": _folder(),
+        "servers": {server.name: _server(gateway, server) for server in gateway.status()},
+    }
+
+
+def _folder() -> str | None:
+    try:
+        return os.fsencode(os.getcwd()).decode(errors="replace")
+    except OSError:
+        return None
+
+
+def _server(gateway: Gateway, status: ServerStatus) -> dict[str, Any]:
+    config, backend = gateway.config.servers[status.name], gateway.catalog.backends.get(status.name)
+    runs = (
+        [each.lifecycle.run for each in backend.pool.instances()] if isinstance(backend, McpBackend) else []
+    )
+    listing = backend.status().listing if backend else None
+    tools = listing.items["tools"].raws if listing and "tools" in listing.items else []
+    names = [text_of(fields_of(tool).get("name")) or "" for tool in tools]
+    return {
+        "state": status.state,
+        "error": status.error,
+        "failedAt": status.failed_at,
+        "reason": config.disabled_reason,
+        "tools": len(status.tools),
+        "hiddenTools": {name: why for name in names if (why := why_hidden(config, name))},
+        "pids": [run.pid for run in runs if run and run.pid and not run.closed.is_set()],
+    }

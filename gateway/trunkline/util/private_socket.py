@@ -1,0 +1,81 @@
+"""Streams between processes of one account: a Unix socket in a private folder, or a named pipe on Windows."""
+
+import asyncio
+import errno
+import os
+import stat
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+# macOS takes no longer path for a socket, and Linux only four bytes more.
+_LONGEST_PATH = 103
+
+
+@asynccontextmanager
+async def listening(
+    folder: Path, on_stream: Callable[[asyncio.StreamReader, asyncio.StreamWriter], None]
+) -> AsyncIterator[str]:
+    """Accept streams at a new address, which is in `folder` if its path allows. Raises `OSError`."""
+    loop, name = asyncio.get_running_loop(), os.urandom(8).hex()
+
+    def protocol() -> asyncio.Protocol:
+        return asyncio.StreamReaderProtocol(asyncio.StreamReader(), on_stream)
+
+    make_private(folder)
+    if sys.platform == "win32":
+        # Windows lets only a pipe's owner and the administrators write to it.
+        address = rf"\\.\pipe\trunkline-{name}"
+        assert isinstance(loop, asyncio.ProactorEventLoop)
+        (server,) = await loop.start_serving_pipe(protocol, address)  # type: ignore[attr-defined]
+    else:
+        address = str(folder / f"{name}.sock")
+        if len(os.fsencode(address)) > _LONGEST_PATH:
+            os.mkdir(spare := f"/tmp/trunkline-{name}", 0o700)
+            address = f"{spare}/socket"
+        server = await loop.create_unix_server(protocol, address, backlog=1024)
+        os.chmod(address, 0o600)
+    try:
+        yield address
+    finally:
+        server.close()
+        remove_address(address)
+
+
+async def connect(address: str, limit: int) -> Stream:
+    """`limit` bounds the length of a line. Raises `OSError`."""
+    if sys.platform == "win32":
+        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(limit)
+        pipe, protocol = await loop.create_pipe_connection(  # type: ignore[attr-defined]
+            lambda: asyncio.StreamReaderProtocol(reader), address
+        )
+        return reader, asyncio.StreamWriter(pipe, protocol, reader, loop)
+    else:  # noqa: RET505 (so that mypy skips it on Windows)
+        # Once a folder in /tmp has been cleared away, anyone can make another of that name.
+        if os.lstat(os.path.dirname(address)).st_uid != os.geteuid():
+            raise PermissionError(errno.EACCES, "it belongs to another account", address)
+        return await asyncio.open_unix_connection(address, limit=limit)
+
+
+def remove_address(address: str) -> None:
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.unlink(address)
+        if os.path.basename(address) == "socket":
+            with suppress(OSError):
+                os.rmdir(os.path.dirname(address))
+
+
+def make_private(folder: Path) -> None:
+    """Make a folder that only this account can enter. On Windows it has the rights of the user's profile."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if sys.platform != "win32":
+        status = folder.stat()
+        if status.st_uid != os.geteuid():
+            raise PermissionError(errno.EACCES, "it belongs to another account", str(folder))
+        if stat.S_IMODE(status.st_mode) != 0o700:
+            folder.chmod(0o700)
