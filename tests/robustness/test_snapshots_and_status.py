@@ -8,9 +8,11 @@ import weakref
 import pytest
 
 import trunkline
+from tests.robustness.remote import remote
 from tests.robustness.watch import ended
 from tests.support.polling import eventually
 from tests.support.scripted import LEGACY, entry, listening
+from tests.team.crew import Team
 from trunkline.core.caller import local_caller
 from trunkline.protocol.errors import RpcError
 
@@ -130,3 +132,27 @@ async def test_a_restart_replaces_the_process_and_frees_the_old_instance_without
             await eventually(lambda: [part() for part in parts] == [None] * len(parts), 10)
         finally:
             gc.enable()
+
+
+@pytest.mark.parametrize(("code", "cause"), [(500, "500"), (401, "login")])
+async def test_a_remote_server_that_answers_with_errors_is_failing_until_a_call_works(code, cause):
+    with remote() as server:
+        async with gateway_of({"url": server.url}) as gateway, gateway.connect() as session:
+            await session.call_tool("a__work", {})
+            server.faults.extend([lambda handler: handler.answer(code)] * 3)
+            assert (await session.call_tool("a__work", {}))["isError"]
+            (status,) = gateway.status()
+            assert status.state == "failing" and cause in status.error
+            server.faults.clear()
+            assert not (await session.call_tool("a__work", {})).get("isError")
+            assert gateway.status()[0].state == "ready"
+
+
+async def test_a_personal_server_that_crashes_at_each_start_is_failing_after_its_user_has_gone(tmp_path):
+    team = Team(tmp_path, {"a": behind("echo no licence >&2; exit 3", env={"NAME": "${user}"})})
+    async with trunkline.Gateway.from_file(team.path) as gateway:
+        async with gateway.connect(user="ada", roles=["dev"]) as session:
+            assert await names(session) == []
+        gateway.end_user("ada")
+        (status,) = gateway.status()
+        assert status.state == "failing" and "no licence" in status.error
