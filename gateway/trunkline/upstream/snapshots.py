@@ -44,6 +44,7 @@ def load_snapshot(key: str, *, personal: bool = False) -> Snapshot | None:
     """A snapshot is only a copy, so a damaged one counts as none."""
     with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
         return decode(_snapshot, _path(key, personal).read_bytes())
+    # The first release kept both kinds in one folder.
     return load_snapshot(key) if personal else None
 
 
