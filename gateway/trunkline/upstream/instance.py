@@ -347,7 +347,8 @@ class Instance:
         )
         if snapshot != self._saved:
             self._saved, key = snapshot, self._with_login(self._snapshot_key)
-            await asyncio.to_thread(save_snapshot, key, snapshot, personal=self._is_personal)
+            # It counts as saved by now, so the end of the run must not cancel the write.
+            await asyncio.shield(asyncio.to_thread(save_snapshot, key, snapshot, personal=self._is_personal))
 
 
 def _missed_notices(runtime: Runtime, server: str, lists: ListSync, families: list[str]) -> None:
