@@ -131,6 +131,20 @@ def test_approvals_in_a_servers_entry_go_to_the_gateways():
     assert servers_in("cline", path)["trunkline"]["autoApprove"] == ["a__get", "b_c__put"]
 
 
+@pytest.mark.parametrize(
+    ("client", "file", "content", "stays"),
+    [
+        ("vscode", ".github/agents/r.agent.md", "---\ntools: ['search', 'a/*']\n---\n", ["a"]),
+        ("cursor", ".cursor/hooks.json", {"hooks": {"beforeMCPExecution": [{"command": "x"}]}}, ["a", "b"]),
+        ("cursor", ".cursor/permissions.json", {"mcpAllowlist": ["b:get"]}, ["b"]),
+        ("windsurf", ".windsurf/hooks.json", {"hooks": {"pre_mcp_tool_use": [{"command": "x"}]}}, ["a", "b"]),
+    ],
+)
+def test_an_editors_project_holds_a_server_back(project, client, file, content, stays):
+    write(project / file, content)
+    assert list(install(save(client, {"a": X, "b": X})).stays) == stays
+
+
 def test_zeds_question_is_asked_under_the_new_name():
     path = save("zed", {"a": X}, agent={"tool_permissions": {"tools": {"mcp:a:t": {"default": "confirm"}}}})
     install(path)

@@ -7,7 +7,7 @@ from trunkline.config.clients.formats import ClientFormat
 from trunkline.config.clients.readers.base import RuleReader
 from trunkline.config.clients.readers.claude import ClaudeReader
 from trunkline.config.clients.readers.codex import CodexReader
-from trunkline.config.clients.readers.editors import CursorReader, WindsurfReader, ZedReader
+from trunkline.config.clients.readers.editors import CursorReader, VsCodeReader, WindsurfReader, ZedReader
 from trunkline.config.clients.readers.gemini import GeminiReader
 from trunkline.config.clients.readers.opencode import OpenCodeReader
 from trunkline.config.clients.rules import Rule, ToolNames
@@ -21,6 +21,7 @@ _READERS: dict[str, type[RuleReader]] = {
     "cursor": CursorReader,
     "gemini": GeminiReader,
     "opencode": OpenCodeReader,
+    "vscode": VsCodeReader,
     "windsurf": WindsurfReader,
     "zed": ZedReader,
 }

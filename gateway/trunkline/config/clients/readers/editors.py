@@ -1,7 +1,8 @@
-"""The rules that Zed, Cursor and Windsurf keep in files."""
+"""The rules that Zed, Cursor, VS Code and Windsurf keep in files."""
 
 from pathlib import Path
 
+from trunkline.config.clients import frontmatter
 from trunkline.config.clients.readers.base import RuleReader
 from trunkline.config.clients.rules import Naming, Verdict
 from trunkline.config.documents import dig, members, texts
@@ -67,6 +68,25 @@ class CursorReader(RuleReader):
                     self.add(verdict, path, text, glob=text[4:-1], scope="command line", rank=rank)
         if dig(settings, "hooks", "beforeMCPExecution"):
             self.add("use", path, _SEES_NAMES)
+
+
+class VsCodeReader(RuleReader):
+    """Reads the tool lists of agents and prompts, which say `SERVER/TOOL`."""
+
+    naming = Naming("", "/", _NOTHING)
+
+    def read_user(self) -> None:
+        self._lists(self.folder / "prompts")
+
+    def read_project(self, project: Path) -> None:
+        for kind in ("agents", "chatmodes", "prompts"):
+            self._lists(project / ".github" / kind)
+
+    def _lists(self, folder: Path) -> None:
+        for path in self.files(folder, "*.md"):
+            tools = frontmatter.names_in(frontmatter.value_of(self.text(path), "tools"))
+            if names := tuple(tool.rpartition("/")[0] for tool in tools if "/" in tool):
+                self.add("use", path, "lists its tools by its name", servers=names)
 
 
 class WindsurfReader(RuleReader):
