@@ -107,10 +107,11 @@ class Plain:
             to.answer(405)
 
     def stream(self, to, opening):
+        outbox = self.outbox
         to.hang_up(opening)
-        while (message := self.outbox.get()) is not None:
+        while (message := outbox.get()) is not None:
             to.wfile.write(event(message))
-        self.outbox.put(None)
+        outbox.put(None)
 
 
 SERVERS["Plain"] = Plain
@@ -347,6 +348,32 @@ forgets("ForgottenAsInTheExamples", 400, error("Bad Request: No valid session ID
 for status in (400, 403, 409, 410, 422, 500, 503):
     forgets(f"ForgottenIs{status}", status, b"Who are you?", is_resent=False)
 forgets("ForgottenIs200", 200, error("Session not found"), is_resent=False)
+
+
+class _SseForgets(_OldSse):
+    """After the first call it knows only a new stream, though the old one stays open."""
+
+    is_known = False
+
+    def get(self, to):
+        self.is_known, self.outbox, old = True, queue.Queue(), self.outbox
+        old.put(None)
+        super().get(to)
+
+    def misplaced(self, to):
+        to.answer(405)
+
+    def post(self, to, message):
+        if "/messages" in to.path and not self.is_known:
+            return to.answer(self.status, b"Who are you?")
+        self.is_known &= not (message.get("method") == "tools/call" and self.runs == 0)
+        return super().post(to, message)
+
+
+for status in (401, 404, 400, 500):
+    variant(
+        f"SseForgottenIs{status}", _SseForgets, status=status, succeeds=(True, status in (401, 404), True)
+    )
 
 
 class FailsAfterRunning(Plain):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -54,6 +55,17 @@ async def test_an_error_for_the_call_is_relayed_unless_it_quotes_a_secret(gatewa
                 await client.call("far__work")
             assert relayed.value.error == {"code": 7, "message": "No access"}
             assert "No access for ***" in await failure(client, "far__work")
+
+
+def test_an_error_without_an_id_on_stdio_is_shown(gateways):
+    refusal = json.dumps(
+        {"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": "Licence expired"}}
+    )
+    path = gateways.write(
+        config(odd={"command": sys.executable, "args": ["-c", f"input(); print({refusal!r})"]})
+    )
+    report = json.loads(trunkline("check", "--config", path, "--json").stdout)["servers"]["odd"]
+    assert report["stderr"] == ["Licence expired"]
 
 
 @pytest.mark.parametrize(

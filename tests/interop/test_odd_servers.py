@@ -22,8 +22,8 @@ CHILDREN = {
 }
 NAMES = [*SERVERS, *CHILDREN]
 MODES = {"python": ("legacy", "auto"), "typescript": ("legacy", "auto", "v1")}
-# An SDK waits for ever on some of these servers.
-SDK_SECONDS = 12
+# An SDK waits for ever on some of these servers. It is stopped when nothing has finished for this long.
+SDK_SECONDS = 5
 
 
 @pytest.fixture(scope="module")

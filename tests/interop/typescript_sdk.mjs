@@ -1,5 +1,5 @@
 // Calls each server three times with the TypeScript SDK. Takes entries as JSON, and prints what each call gave.
-// Arguments: the seconds that a server gets, and the folder that holds node_modules.
+// Arguments: the seconds without any outcome after which the rest are given up, and the folder that holds node_modules.
 import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -10,6 +10,12 @@ const merged = (...names) => Object.assign({}, ...names.map(load));
 const v1 = merged(...["index", "sse", "streamableHttp", "stdio"].map((name) => `sdk/client/${name}.js`));
 const v2 = merged("client", "client/stdio");
 const textOf = (error) => `${error.message} ${JSON.stringify(error.data)}`;
+
+let progress = 0;
+const stalled = (async () => {
+  for (let seen = -1; seen < progress || !progress; await sleep(seconds * 1000)) seen = progress;
+  return "timed out";
+})();
 
 async function outcomesOf({ command, args, url, headers, transport, mode }) {
   const outcomes = [];
@@ -23,9 +29,10 @@ async function outcomesOf({ command, args, url, headers, transport, mode }) {
     await client.listTools();
     while (outcomes.length < 3) {
       outcomes.push(await client.callTool({ name: "work" }).then(({ content }) => content[0].text, textOf));
+      progress++;
     }
   };
-  const rest = await Promise.race([work().catch(textOf), sleep(seconds * 1000, "timed out")]);
+  const rest = await Promise.race([work().catch(textOf), stalled]);
   const found = [...outcomes, rest, rest, rest].slice(0, 3);
   await client.close();
   return found;

@@ -13,7 +13,7 @@ def remedy(error: str) -> str | None:
     """Most causes name their own remedy. These cannot."""
     if error.startswith("its process"):
         return "Run its command in a terminal. If it works there, it may need `env` or `inheritEnv`."
-    if error.startswith(("cannot connect", "it answered HTTP 5", "the HTTP request")):
+    if error.startswith(("cannot connect", "it answered HTTP 5", "it closed the connection")):
         return "Check its `url`, that the server is up, and any proxy variables."
     return None
 

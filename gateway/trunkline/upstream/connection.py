@@ -20,7 +20,7 @@ from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import INTERNAL_ERROR, LIMIT_REACHED, NotDelivered, RpcError, ServerFailure
 from trunkline.protocol.framing import Oversize
 from trunkline.protocol.revisions import MODERN
-from trunkline.protocol.wire import Fields, Frame, fields_of, value_of
+from trunkline.protocol.wire import Fields, Frame, encode, fields_of, value_of
 from trunkline.upstream.failure_text import words_of_body
 from trunkline.upstream.reading import FrameReader
 from trunkline.util import clock
@@ -238,7 +238,7 @@ class Connection:
             self._listener.hear(self, message, origin)
         elif (request := self.pending.pop(message.id, None) or self._stray(message, origin)) is None:
             self._abandoned.pop(message.id, None)
-            logger.debug("%s: dropped a reply that no call waits for", self.name)
+            self._note_unclaimed(message)
         elif request.reply.done():
             pass
         elif message.error is not None:
@@ -270,6 +270,14 @@ class Connection:
         elif isinstance(token, int) and (abandoned := self._abandoned.get(token)):
             self._abandoned[token] = abandoned[0], clock.now() + _LINGERS
         return request is not None
+
+    def _note_unclaimed(self, message: Message) -> None:
+        """An error without an id may be about a notification, so it fails no request. Its words are shown."""
+        if message.error is not None and not message.id and self._junk.take():
+            self.last_junk = words_of_body(encode(message.error), self.secrets)
+            logger.warning("%s: reported an error for no particular request: %s", self.name, self.last_junk)
+        else:
+            logger.debug("%s: dropped a reply that no call waits for", self.name)
 
     def _skip(self, data: Bytes) -> None:
         if data and not data.isspace() and self._junk.take():

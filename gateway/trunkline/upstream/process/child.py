@@ -19,7 +19,6 @@ from trunkline.util.descriptors import shortage
 from trunkline.util.tasks import wait_for_all
 
 _TAIL_BYTES = 8192
-_TAIL_LINES = 10
 # How long a process gets to exit after its input closes, and again after SIGTERM.
 _GRACE = 1.0
 # Its last words may still be in the pipes when its exit is seen.
