@@ -177,7 +177,7 @@ class Gateway:
                 for stop in list(self._stop_events.values()):
                     stop.set()
         finally:
-            await asyncio.gather(self.cache.close(), self._rates.close())
+            await asyncio.gather(self.cache.close(), self._rates.close(), self.runtime.close_store())
             if self.observer.audit:
                 await asyncio.to_thread(self.observer.audit.close)
             await asyncio.to_thread(self.runtime.reaper.close)
@@ -225,6 +225,8 @@ class Gateway:
         self.suspended.drop_all(user)
         for backend in (*self.catalog.all_backends, *self.catalog.retired):
             backend.end_user(user)
+        for forget in self.runtime.on_user_ended:
+            forget(user)
 
     # Reloading
 

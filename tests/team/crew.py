@@ -3,6 +3,8 @@
 import json
 
 from tests.support.polling import eventually
+from trunkline import Gateway
+from trunkline.access.authenticator import Authenticator
 from trunkline.access.key_admin import add_key, revoke_keys
 from trunkline.config.load import load_config
 
@@ -32,6 +34,9 @@ class Team:
         draft.write_text(json.dumps(self.settings))
         draft.replace(self.path)
         self.config = load_config(str(self.path))
+
+    def authenticator(self):
+        return Authenticator(Gateway(self.config).runtime, audit=lambda *_: None)
 
     def key(self, user, *roles):
         return add_key(self.config, user, list(roles or ["dev"]))

@@ -8,7 +8,6 @@ import pytest
 from tests.support.gateway import trunkline
 from tests.support.polling import eventually
 from tests.team.crew import Team
-from trunkline.access.authenticator import Authenticator
 from trunkline.access.keys import read_keys
 from trunkline.config.errors import ConfigError
 from trunkline.core.http import HTTPError
@@ -28,7 +27,7 @@ def header(key):
 def test_a_key_is_printed_once_and_stored_as_a_hash(team):
     added = trunkline("key", "add", "ada", "--role", "dev", "--role", "ops", "--config", team.path)
     [key] = added.stdout.splitlines()
-    assert Authenticator(team.config).current(header(key)).admin
+    assert team.authenticator().current(header(key)).admin
 
     listed = trunkline("key", "list", "--config", team.path)
     assert listed.stdout.splitlines()[1].split()[:2] == ["ada", "dev,ops"]
@@ -37,7 +36,7 @@ def test_a_key_is_printed_once_and_stored_as_a_hash(team):
     assert os.name == "nt" or stat.S_IMODE(team.keys_path.stat().st_mode) == 0o600
 
     assert trunkline("key", "revoke", "ada", "--config", team.path).returncode == 0
-    assert Authenticator(team.config).current(header(key)) is None
+    assert team.authenticator().current(header(key)) is None
 
 
 @pytest.mark.parametrize(
@@ -78,7 +77,7 @@ def test_changes_made_at_once_are_all_kept(team):
 
 
 async def test_a_new_key_works_at_once_and_revoking_ends_all_of_a_users_keys(team):
-    gate = Authenticator(team.config)
+    gate = team.authenticator()
     bob, *adas = [header(team.key(user)) for user in ("bob", "ada", "ada")]
     assert [gate.current(key).name for key in (bob, *adas)] == ["bob", "ada", "ada"]
     team.revoke("ada")
@@ -101,7 +100,7 @@ async def test_a_new_key_works_at_once_and_revoking_ends_all_of_a_users_keys(tea
 )
 async def test_a_missing_or_damaged_file_lets_no_one_in_until_it_is_back(team, damage):
     key = header(team.key("ada"))
-    gate, good = Authenticator(team.config), team.keys_path.read_bytes()
+    gate, good = team.authenticator(), team.keys_path.read_bytes()
     assert gate.current(key)
     team.keys_path.unlink()
     if (bad := damage(good)) is not None:
@@ -110,7 +109,7 @@ async def test_a_missing_or_damaged_file_lets_no_one_in_until_it_is_back(team, d
             team.key("bob")
         assert team.keys_path.read_bytes() == bad
     await eventually(lambda: gate.current(key) is None, 2)
-    assert Authenticator(team.config).current(key) is None
+    assert team.authenticator().current(key) is None
 
     # As Notepad saves it.
     team.keys_path.write_bytes(b"\xef\xbb\xbf" + good.replace(b"\n", b"\r\n"))
@@ -119,7 +118,7 @@ async def test_a_missing_or_damaged_file_lets_no_one_in_until_it_is_back(team, d
 
 async def test_only_the_key_itself_as_a_bearer_is_taken(team):
     key = team.key("ada")
-    gate = Authenticator(team.config)
+    gate = team.authenticator()
     assert (await gate.authenticate(f"bearer  {key} ".encode(), "http://x")).name == "ada"
     [stored] = read_keys(team.keys_path)
     for wrong in (
@@ -139,7 +138,7 @@ async def test_only_the_key_itself_as_a_bearer_is_taken(team):
 
 def test_a_reload_changes_what_a_known_key_may_do(team):
     key = header(team.key("ada", "ops"))
-    gate = Authenticator(team.config)
+    gate = team.authenticator()
     assert gate.current(key).admin
     team.change(roles={"dev": {"allow": ["*"]}})
     gate.reconfigure(team.config)

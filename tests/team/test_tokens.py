@@ -15,7 +15,6 @@ from tests.team.balancer import certify
 from tests.team.crew import Team, bearer
 from tests.team.provider import Provider
 from trunkline.access import jwks
-from trunkline.access.authenticator import Authenticator
 from trunkline.core.http import HTTPError
 from trunkline.util import clock
 
@@ -30,7 +29,7 @@ def team(tmp_path, provider):
 @pytest.fixture
 async def gate(team, monkeypatch):
     monkeypatch.setattr(jwks, "SPACING_SECONDS", 0)
-    gate = Authenticator(team.config)
+    gate = team.authenticator()
     yield gate
     await gate.close()
 

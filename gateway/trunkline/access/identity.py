@@ -11,10 +11,18 @@ class Identity(NamedTuple):
     roles: tuple[str, ...]
     # In seconds since the epoch.
     expires: float = math.inf
+    # When a provider's token was issued. One that does not say counts as older than any revocation.
+    issued: float = 0
+    # The URL of the endpoint, or of the whole gateway, for which the gateway has issued a token.
+    resource: str | None = None
 
 
 class InvalidCredential(Exception):
     """A credential is not good. The text says why, and quotes nothing that the caller sent."""
+
+
+class CheckNeeded(InvalidCredential):
+    """Only the store and the provider can tell whether a credential is still good."""
 
 
 class UnknownKey(InvalidCredential):

@@ -9,7 +9,7 @@ import httpx
 import jwt
 
 from trunkline.util import clock
-from trunkline.util.network import system_certificates
+from trunkline.util.network import is_protected, system_certificates
 
 log = logging.getLogger("trunkline")
 
@@ -24,17 +24,22 @@ TIMEOUT_SECONDS = 5
 class SigningKeys:
     """Fetches the provider's keys, and keeps the last ones while the provider is unreachable."""
 
-    def __init__(self, url: str, changed: Callable[[], None]) -> None:
+    def __init__(self, url: str, changed: Callable[[], None], allow_http: bool) -> None:
         self.keys: list[jwt.PyJWK] = []
         self.reachable = True
-        self._url = url
+        self.url = url
+        self.allow_http = allow_http
         self._changed = changed
         self._published = b""
         self._fetched_at = -math.inf
         self._fetch: asyncio.Task[None] | None = None
 
+    @property
+    def are_old(self) -> bool:
+        return clock.now() - self._fetched_at > (REFRESH_SECONDS if self.reachable else RETRY_SECONDS)
+
     def refresh_if_old(self) -> None:
-        if clock.now() - self._fetched_at > (REFRESH_SECONDS if self.reachable else RETRY_SECONDS):
+        if self.are_old:
             self._start()
 
     async def refresh(self) -> None:
@@ -70,16 +75,21 @@ class SigningKeys:
 
     async def _download(self) -> bytes:
         async with httpx.AsyncClient(
-            verify=system_certificates(), follow_redirects=True, event_hooks={"response": [_keep_to_https]}
+            verify=system_certificates(),
+            follow_redirects=True,
+            event_hooks={"response": [self._keep_to_https]},
         ) as client:
-            return (await client.get(self._url)).raise_for_status().content
+            return (await client.get(self.url)).raise_for_status().content
 
-
-async def _keep_to_https(response: httpx.Response) -> None:
-    """Whoever could change the keys on their way could sign in as anyone."""
-    target = response.url.join(response.headers["location"]) if response.has_redirect_location else None
-    if target and response.url.scheme == "https" and target.scheme != "https":
-        raise ValueError("it redirects from HTTPS to plain HTTP. Give an address that stays on HTTPS.")
+    async def _keep_to_https(self, response: httpx.Response) -> None:
+        """Whoever could change the keys on their way could sign in as anyone."""
+        if not response.has_redirect_location:
+            return
+        target = response.url.join(response.headers["location"])
+        if response.url.scheme == "https" and target.scheme != "https":
+            raise ValueError("it redirects from HTTPS to plain HTTP. Give an address that stays on HTTPS.")
+        if not (self.allow_http or is_protected(str(target))):
+            raise ValueError('it redirects to plain HTTP. Give an HTTPS address, or set "auth.allowHttp".')
 
 
 def _reason(error: Exception) -> str:

@@ -49,11 +49,19 @@ def add_key(config: Config, user: str, roles: list[str]) -> str:
 
 
 def revoke_keys(config: Config, user: str) -> int:
+    """Like `remove_keys`, but a name without a key is an error."""
+    if count := remove_keys(config, user):
+        return count
+    raise ConfigError(f"{user!r} has no key. `trunkline key list` shows who has.")
+
+
+def remove_keys(config: Config, user: str) -> int:
     """Remove all of a user's keys, and return how many there were."""
+    # The gateway may have no right to write the file, and needs none for a user without a key.
+    if not any(key["user"] == user for key in read_key_file(key_file(config))["keys"]):
+        return 0
     with _editing(key_file(config)) as keys:
         count = [key["user"] for key in keys].count(user)
-        if not count:
-            raise ConfigError(f"{user!r} has no key. `trunkline key list` shows who has.")
         keys[:] = [key for key in keys if key["user"] != user]
     return count
 

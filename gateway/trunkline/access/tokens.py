@@ -33,63 +33,80 @@ _REASONS: dict[type[Exception], str] = {
 class JwtVerifier:
     """Turns a JWT into the user and roles that it names, if it is genuine and meant for this gateway."""
 
-    def __init__(self, config: JwtConfig, keys_changed: Callable[[], None]) -> None:
+    def __init__(self, config: JwtConfig, keys_changed: Callable[[], None], allow_http: bool) -> None:
         self.config = config
-        self.signing = SigningKeys(config.jwks_url, keys_changed)
+        self.signing = SigningKeys(config.jwks_url, keys_changed, allow_http)
 
     def verify(self, token: bytes) -> Identity:
         """Check a token against the signing keys in hand. Raises `InvalidCredential`."""
-        try:
-            claims = self._claims(token)
-            expires = float(claims["exp"])
-        except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
-            # The library's own texts can quote the token.
-            raise InvalidCredential(_REASONS.get(type(error), "The token is not valid.")) from None
-        if expires <= time.time():
-            raise InvalidCredential(_EXPIRED)
-        audiences = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
-        if not any(isinstance(each, str) and _is_ours(each, self.config.audience) for each in audiences):
+        claims = verified_claims(token, self.signing, [self.config.issuer])
+        if not any(_is_ours(each, self.config.audience) for each in audiences_of(claims)):
             raise InvalidCredential("The token is meant for another audience.")
-        user = _claim(claims, self.config.user_claim)
-        if type(user) is int:
-            user = str(user)
-        if not isinstance(user, str) or not is_user_name(user):
-            raise InvalidCredential("The token names no usable user.")
-        if self.config.user_claim == "email" and claims.get("email_verified") in (False, "false"):
-            raise InvalidCredential("The token's email address is not verified.")
-        return Identity(user, self._roles(claims), expires)
+        user, roles = user_in(claims, self.config.user_claim), roles_in(claims, self.config.roles_claim)
+        return Identity(user, roles, float(claims["exp"]), float(claims.get("iat", 0)))
 
-    def _claims(self, token: bytes) -> dict[str, Any]:
-        key_id = jwt.get_unverified_header(token).get("kid")
-        for key in self.signing.keys:
-            if key_id not in (None, key.key_id):
-                continue
-            try:
-                return jwt.decode(
-                    token,
-                    key.key,
-                    algorithms=_ALGORITHMS.get(key.key_type or "", []),
-                    issuer=self.config.issuer,
-                    leeway=CLOCK_SKEW_SECONDS,
-                    # `verify` checks the audience and the user. The library would refuse numeric ids.
-                    options={
-                        "require": ["exp", "aud"],
-                        "verify_aud": False,
-                        "verify_sub": False,
-                        "verify_jti": False,
-                    },
-                )
-            except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError, jwt.InvalidKeyError):
-                continue
-        # A bad signature under a known id counts too: some providers rotate a key and keep its id.
-        raise UnknownKey("The token is not signed by the identity provider.")
 
-    def _roles(self, claims: dict[str, Any]) -> tuple[str, ...]:
-        roles = _claim(claims, self.config.roles_claim)
-        if isinstance(roles, str):
-            # Only scopes are a spaced list. The group "Former admins" is not the role "admins".
-            return tuple(roles.split()) if self.config.roles_claim in ("scope", "scp") else (roles,)
-        return tuple(role for role in roles if isinstance(role, str)) if isinstance(roles, list) else ()
+def verified_claims(token: bytes, signing: SigningKeys, issuers: list[str]) -> dict[str, Any]:
+    """Check a token's signature, issuer and times. Raises `InvalidCredential`."""
+    try:
+        claims = _decode(token, signing, issuers)
+        expires = float(claims["exp"])
+    except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+        # The library's own texts can quote the token.
+        raise InvalidCredential(_REASONS.get(type(error), "The token is not valid.")) from None
+    if expires <= time.time():
+        raise InvalidCredential(_EXPIRED)
+    return claims
+
+
+def _decode(token: bytes, signing: SigningKeys, issuers: list[str]) -> dict[str, Any]:
+    key_id = jwt.get_unverified_header(token).get("kid")
+    for key in signing.keys:
+        if key_id not in (None, key.key_id):
+            continue
+        try:
+            return jwt.decode(
+                token,
+                key.key,
+                algorithms=_ALGORITHMS.get(key.key_type or "", []),
+                issuer=issuers,
+                leeway=CLOCK_SKEW_SECONDS,
+                # The caller checks the audience and the user. The library would refuse numeric ids.
+                options={
+                    "require": ["exp", "aud"],
+                    "verify_aud": False,
+                    "verify_sub": False,
+                    "verify_jti": False,
+                },
+            )
+        except (jwt.InvalidSignatureError, jwt.InvalidAlgorithmError, jwt.InvalidKeyError):
+            continue
+    # A bad signature under a known id counts too: some providers rotate a key and keep its id.
+    raise UnknownKey("The token is not signed by the identity provider.")
+
+
+def audiences_of(claims: dict[str, Any]) -> list[str]:
+    named = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
+    return [each for each in named if isinstance(each, str)]
+
+
+def user_in(claims: dict[str, Any], claim: str) -> str:
+    user = claim_of(claims, claim)
+    if type(user) is int:
+        user = str(user)
+    if not isinstance(user, str) or not is_user_name(user):
+        raise InvalidCredential("The token names no usable user.")
+    if claim == "email" and claims.get("email_verified") in (False, "false"):
+        raise InvalidCredential("The token's email address is not verified.")
+    return user
+
+
+def roles_in(claims: dict[str, Any], claim: str) -> tuple[str, ...]:
+    roles = claim_of(claims, claim)
+    if isinstance(roles, str):
+        # Only scopes are a spaced list. The group "Former admins" is not the role "admins".
+        return tuple(roles.split()) if claim in ("scope", "scp") else (roles,)
+    return tuple(role for role in roles if isinstance(role, str)) if isinstance(roles, list) else ()
 
 
 def _is_ours(named: str, audience: str) -> bool:
@@ -104,9 +121,9 @@ def _is_ours(named: str, audience: str) -> bool:
     )
 
 
-def _claim(claims: dict[str, Any], name: str) -> Any:
+def claim_of(claims: dict[str, Any], name: str) -> Any:
     """Return the claim of that name, or else follow a dotted path such as `realm_access.roles`."""
     if name in claims:
         return claims[name]
     first, _, rest = name.partition(".")
-    return _claim(claims[first], rest) if isinstance(claims.get(first), dict) else None
+    return claim_of(claims[first], rest) if isinstance(claims.get(first), dict) else None

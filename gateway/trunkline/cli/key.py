@@ -1,13 +1,20 @@
 """`trunkline key`: add, list and revoke the team's API keys."""
 
 import argparse
+import asyncio
 import math
 import sys
 from datetime import UTC, datetime, timedelta
 
-from trunkline.access.key_admin import add_key, key_file, revoke_keys
+from trunkline.access.key_admin import add_key, key_file, remove_keys, revoke_keys
 from trunkline.access.keys import Key, read_keys
+from trunkline.access.revocation import revoke_user
+from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
+from trunkline.config.models import AuthConfig, Config
+from trunkline.core.sealing import Sealer
+from trunkline.core.store.database import StoreUnavailable
+from trunkline.core.store.store import Store, user_key
 
 
 def run(args: argparse.Namespace) -> int:
@@ -15,9 +22,10 @@ def run(args: argparse.Namespace) -> int:
     if args.action == "add":
         print(add_key(config, args.user, args.role))
         print(f"Give this key to {args.user} now: only its hash is kept.", file=sys.stderr)
+    elif args.action == "revoke" and config.stores_users:
+        print(asyncio.run(_revoke_everywhere(config, args.user)), file=sys.stderr)
     elif args.action == "revoke":
-        count = revoke_keys(config, args.user)
-        print(f"Revoked {count} {'key' if count == 1 else 'keys'} of {args.user}.", file=sys.stderr)
+        print(f"Revoked {_keys(revoke_keys(config, args.user))} of {args.user}.", file=sys.stderr)
     else:
         rows = [
             (key.user, ",".join(key.roles), f"{key.created:%Y-%m-%d %H:%M}  {_validity(key)}".rstrip())
@@ -25,6 +33,29 @@ def run(args: argparse.Namespace) -> int:
         ]
         _print_table([("USER", "ROLES", "CREATED (UTC)"), *sorted(rows)])
     return 0
+
+
+async def _revoke_everywhere(config: Config, user: str) -> str:
+    assert isinstance(config.auth, AuthConfig)
+    count = remove_keys(config, user) if config.auth.keys else 0
+    store = Store(config.redis, Sealer())
+    try:
+        # A slip in the name, or another account's state folder, must not look like success.
+        if not (count or config.auth.jwt or await store.keys(user_key(config, user))):
+            raise ConfigError(
+                f"{user!r} has no key, and no sign-in in {store.place}. Check the name in the audit trail, "
+                "and run this with the gateway's TRUNKLINE_HOME and TRUNKLINE_SECRET."
+            )
+        await revoke_user(store, config, user)
+        return f"Revoked {_keys(count)} of {user}, and their tokens and sign-ins in {store.place}."
+    except StoreUnavailable as error:
+        raise ConfigError(f"Revoked {_keys(count)} of {user}, but no token or sign-in. {error}") from None
+    finally:
+        await store.close()
+
+
+def _keys(count: int) -> str:
+    return f"{count} {'key' if count == 1 else 'keys'}"
 
 
 def _validity(key: Key) -> str:

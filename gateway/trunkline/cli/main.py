@@ -85,7 +85,9 @@ def _parser() -> argparse.ArgumentParser:
     add.add_argument("user", metavar="USER")
     add.add_argument("--role", action="append", required=True, help="a role from the config; may be repeated")
     command("list", "show who has keys", keys)
-    command("revoke", "revoke all of a user's keys", keys).add_argument("user", metavar="USER")
+    command("revoke", "end all of a user's keys, sign-ins and connections", keys).add_argument(
+        "user", metavar="USER"
+    )
 
     cache = command("cache", "manage a running gateway's cache").add_subparsers(
         dest="action", metavar="ACTION", required=True

@@ -85,11 +85,30 @@ class JwtConfig(Section, frozen=True, kw_only=True):
     scopes: tuple[str, ...] = ()
 
 
+class SignInConfig(Section, frozen=True, kw_only=True):
+    """`auth.signIn`: the identity provider at which the gateway signs people in."""
+
+    provider: Literal["openid", "github"] = "openid"
+    issuer: str | None = None
+    client_id: str
+    client_secret: str | None = None
+    require: dict[str, str | int | bool | tuple[str | int, ...]] = {}
+    roles_claim: str = "roles"
+    default_roles: tuple[str, ...] = ()
+    user_claim: str | None = None
+    scopes: tuple[str, ...] = ()
+    max_age: Amount = 30 * 86400
+    client_documents: bool = True
+    private_client_hosts: tuple[str, ...] = ()
+
+
 class AuthConfig(Section, frozen=True, kw_only=True):
     """`auth`: how callers sign in."""
 
     keys: str | None = None
     jwt: JwtConfig | None = None
+    sign_in: SignInConfig | None = None
+    allow_http: bool = False
 
 
 class RoleConfig(Section, frozen=True, kw_only=True):
@@ -167,3 +186,8 @@ class Config(Section, frozen=True, kw_only=True):
     @property
     def authenticates(self) -> bool:
         return isinstance(self.auth, AuthConfig)
+
+    @property
+    def stores_users(self) -> bool:
+        """Whether revoking a user takes the lasting store, and not the key file alone."""
+        return isinstance(self.auth, AuthConfig) and bool(self.auth.sign_in or self.auth.jwt)

@@ -20,6 +20,7 @@ _SECTIONS: dict[str, type[models.Section]] = {
     "cache": models.CacheConfig,
     "auth": models.AuthConfig,
     "auth.jwt": models.JwtConfig,
+    "auth.signIn": models.SignInConfig,
     "audit": models.AuditConfig,
     "tls": models.TlsConfig,
     "limits": models.Limits,
@@ -108,8 +109,10 @@ def _check_role(where: str, written: Any, notes: list[str]) -> None:
 
 
 def _check(config: models.Config, notes: list[str]) -> None:
-    if config.auth == models.AuthConfig():
-        raise ConfigError('auth: names no way to sign in. Add "keys" or "jwt", or write "auth": "none".')
+    if isinstance(config.auth, models.AuthConfig):
+        from trunkline.config.sign_in import check_auth
+
+        check_auth(config, config.auth)
     if config.roles and not config.authenticates:
         notes.append('roles: have no effect without "auth", since every caller is then the same user')
     if config.authenticates and not config.roles:

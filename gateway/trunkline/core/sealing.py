@@ -33,20 +33,24 @@ class Sealer:
         self._own_secret = secrets.token_hex(32).encode()
         self._stand_in: AESSIV | None = None
 
-    def _cipher(self) -> "AESSIV":
+    def lasting_cipher(self) -> "AESSIV":
+        """Return the cipher of the secret that outlasts this process. Raises `OSError`."""
         if self._lasting is None:
-            try:
-                secret = os.environ.get("TRUNKLINE_SECRET", "").encode() or _stored_secret(self._own_secret)
-                self._lasting = _cipher_of(secret)
-            except OSError as error:
-                if self._stand_in is None:
-                    logger.warning(
-                        "Task ids may not outlive this process: %s. Set TRUNKLINE_SECRET or TRUNKLINE_HOME.",
-                        error,
-                    )
-                    self._stand_in = _cipher_of(self._own_secret)
-                return self._stand_in
+            secret = os.environ.get("TRUNKLINE_SECRET", "").encode() or _stored_secret(self._own_secret)
+            self._lasting = _cipher_of(secret)
         return self._lasting
+
+    def _cipher(self) -> "AESSIV":
+        try:
+            return self.lasting_cipher()
+        except OSError as error:
+            if self._stand_in is None:
+                logger.warning(
+                    "Task ids may not outlive this process: %s. Set TRUNKLINE_SECRET or TRUNKLINE_HOME.",
+                    error,
+                )
+                self._stand_in = _cipher_of(self._own_secret)
+            return self._stand_in
 
     def seal(self, contents: list[Any], *bound_to: Any) -> str:
         return _token(self._cipher().encrypt(encode(contents), [encode(bound_to)]))

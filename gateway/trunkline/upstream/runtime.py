@@ -1,8 +1,9 @@
 """What all instances of one gateway have in common."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
 
 from trunkline.config.models import Config
 from trunkline.core.caller import Caller
@@ -13,6 +14,10 @@ from trunkline.observe.metrics import Metrics
 from trunkline.upstream.client_profile import ClientProfile
 from trunkline.upstream.process.reaper import Reaper
 from trunkline.util.turns import Turns
+
+if TYPE_CHECKING:
+    from trunkline.core.provider_tokens import ProviderTokens
+    from trunkline.core.store.store import Store
 
 
 class InstanceEvents(Protocol):
@@ -42,12 +47,26 @@ class Runtime:
     reaper: Reaper = field(default_factory=Reaper)
     sealer: Sealer = field(default_factory=Sealer)
     turns: Turns = field(default_factory=Turns)
+    # Set with `auth.signIn`. Gives a user's fresh tokens, or None if they have to sign in at the provider.
+    provider_tokens: "Callable[[str], Awaitable[ProviderTokens | None]] | None" = None
+    # Each is called with a user who has lost their access, on every replica.
+    on_user_ended: list[Callable[[str], None]] = field(default_factory=list)
     loops: LoopDetector = field(init=False)
     quotas: UserQuotas = field(init=False)
 
     def __post_init__(self) -> None:
         self.loops = LoopDetector(self.config.path, listens=not self.client_profile.single)
         self.quotas = UserQuotas(self.config.limits)
+
+    @cached_property
+    def store(self) -> "Store":
+        from trunkline.core.store.store import Store
+
+        return Store(self.config.redis, self.sealer)
+
+    async def close_store(self) -> None:
+        if "store" in vars(self):
+            await self.store.close()
 
     @property
     def has_users(self) -> bool:

@@ -4,6 +4,7 @@ import ipaddress
 import ssl
 import sys
 from functools import cache
+from urllib.parse import urlsplit
 
 from trunkline.util.descriptors import require_descriptors
 
@@ -18,6 +19,17 @@ def address_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
 def is_loopback(host: str) -> bool:
     address = address_of(host)
     return address.is_loopback if address else host == "localhost"
+
+
+def is_protected(url: str) -> bool:
+    """Tell whether nobody on the way can read or change what goes to a URL."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return False
+    return bool(parts.hostname) and (
+        parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
+    )
 
 
 @cache

@@ -68,7 +68,7 @@ class Status:
         """Return what is large and seldom changes."""
         auth = self._gateway.config.auth
         # With an identity provider, a client finds the login by itself.
-        needs_key = isinstance(auth, AuthConfig) and auth.jwt is None
+        needs_key = isinstance(auth, AuthConfig) and not (auth.jwt or auth.sign_in)
         url = f"{base_url}/mcp"
         return {
             "url": url,

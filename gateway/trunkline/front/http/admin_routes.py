@@ -8,6 +8,7 @@ from urllib.parse import parse_qs
 
 from trunkline.access.authenticator import Authenticator
 from trunkline.access.challenges import METADATA_PATH, metadata
+from trunkline.access.roles import is_user_name
 from trunkline.config.models import AuthConfig
 from trunkline.core.http import ENDPOINT_PATH, HTTPError, Request, Response
 from trunkline.front.console.status import Status, assets
@@ -54,6 +55,7 @@ class AdminRoutes:
             "/status.json": _Route(_READ, True, self._totals),
             "/catalog.json": _Route(_READ, True, self._catalog),
             "/cache/clear": _Route(("POST",), True, self._clear_cache),
+            "/users/revoke": _Route(("POST",), True, self._revoke_user),
         }
 
     async def handle(self, request: Request) -> Response:
@@ -95,7 +97,7 @@ class AdminRoutes:
         """Give a load balancer one value for each user, which stays the same when their token changes."""
         try:
             caller = await self._authenticator.authenticate(
-                request.headers.get(b"authorization"), request.base_url
+                request.headers.get(b"authorization"), request.base_url, None
             )
         except HTTPError:
             # The request itself is refused next, with the challenge for its own path.
@@ -121,10 +123,19 @@ class AdminRoutes:
 
     async def _metadata(self, request: Request) -> Response:
         auth = self._gateway.config.auth
-        if not isinstance(auth, AuthConfig) or auth.jwt is None:
+        if not isinstance(auth, AuthConfig) or not (auth.jwt or auth.sign_in):
             return _error(404, "This gateway has no identity provider.")
         path = request.path.removeprefix(METADATA_PATH)
-        return _json(200, metadata(auth.jwt, request.base_url, path))
+        return _json(200, metadata(auth, request.base_url, path))
+
+    async def _revoke_user(self, request: Request) -> Response:
+        [user, *_] = parse_qs(request.query.decode(errors="replace")).get("user", [""])
+        if not is_user_name(user) or not self._gateway.config.authenticates:
+            return _error(400, "Name a user of `auth`, as in /users/revoke?user=alice.")
+        try:
+            return _json(200, {"revoked": user, "keys": await self._authenticator.revoke(user)})
+        except HTTPError as failure:
+            return _error(failure.status, str(failure))
 
     async def _clear_cache(self, request: Request) -> Response:
         query = parse_qs(request.query.decode(errors="replace"), keep_blank_values=True)

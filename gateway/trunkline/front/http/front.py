@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Collection
 from contextlib import suppress
 from http import HTTPStatus
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -22,12 +23,16 @@ from trunkline.front.http.server.exchange import Exchange
 from trunkline.front.http.session_table import SessionTable
 from trunkline.front.http.sse import SseEndpoint
 from trunkline.front.http.streamable import StreamableEndpoint
+from trunkline.front.http.web import is_web_path
 from trunkline.observe.log import logger
 from trunkline.protocol import envelope
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LimitReached, RpcError
 from trunkline.upstream.subscriptions import FAMILIES
 from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
+
+if TYPE_CHECKING:
+    from trunkline.front.http.web.routes import WebRoutes
 
 # Load balancers probe by address, whatever name the gateway goes by.
 _PROBES = ("/healthz", "/readyz")
@@ -48,7 +53,8 @@ class HttpFront:
         self._host = host
         self._port = port
         self._host_check = HostOriginCheck(gateway.config, host)
-        self._authenticator = Authenticator(gateway.config)
+        self._authenticator = Authenticator(gateway.runtime, self._audit)
+        self._web: WebRoutes | None = None
         self._sessions = SessionTable(handler)
         self._streamable = StreamableEndpoint(handler, self._sessions)
         self._sse = SseEndpoint(handler, self._sessions)
@@ -61,6 +67,7 @@ class HttpFront:
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def start(self) -> None:
+        await self._authenticator.start()
         try:
             self._server = await asyncio.get_running_loop().create_server(
                 self._connect,
@@ -91,6 +98,7 @@ class HttpFront:
     def reconfigure(self, config: Config) -> None:
         self._host_check = HostOriginCheck(config, self._host)
         self._authenticator.reconfigure(config)
+        self._web = None
 
     async def _handle(self, exchange: Exchange) -> None:
         try:
@@ -123,21 +131,24 @@ class HttpFront:
 
     async def _route(self, exchange: Exchange, request: Request) -> Response:
         path, headers = request.path, request.headers
+        is_web = path != "/mcp" and is_web_path(path, self._gateway.config)
         if path not in _PROBES:
-            request.base_url = self._host_check.admit(headers)
+            request.base_url = self._host_check.admit(headers, is_form=is_web)
             if b"origin" in headers and self._host_check.shares_with(headers[b"origin"]):
                 exchange.extra_headers = _sharing(headers)
                 if request.method == "OPTIONS":
                     return Response(204)
         endpoint, transport = MERGED, "mcp"
         if path != "/mcp":
+            if is_web:
+                return await self._web_routes().handle(exchange)
             if (found := ENDPOINT_PATH.fullmatch(path)) is None:
                 return await self._admin_routes.handle(request)
             endpoint, transport = Endpoint(found[1], "list") if found[1] else MERGED, found[2]
         credential = headers.get(b"authorization")
-        principal = self._authenticator.remembered(credential) or await self._authenticator.authenticate(
+        principal = self._authenticator.remembered(
             credential, request.base_url, path
-        )
+        ) or await self._authenticator.authenticate(credential, request.base_url, path)
         catalog, named = self._gateway.catalog, {}
         for header in catalog.header_names:
             if header in headers:
@@ -150,10 +161,21 @@ class HttpFront:
             self._gateway.runtime.loops.admit(headers[_VIA], caller)
         return await (self._sse if transport == "sse" else self._streamable).handle(exchange, caller)
 
+    def _web_routes(self) -> "WebRoutes":
+        if self._web is None:
+            from trunkline.front.http.web.routes import WebRoutes
+
+            self._web = WebRoutes(self._gateway, self._authenticator)
+        return self._web
+
+    def _audit(self, user: str, method: str, name: str, outcome: str) -> None:
+        if audit := self._gateway.observer.audit:
+            audit.record(user, method, name, None, outcome, 0, False)
+
     def _record(self, exchange: Exchange, outcome: str) -> None:
         """Audit a user's request that is turned away before its body is read."""
-        if (audit := self._gateway.observer.audit) and (caller := exchange.caller):
-            audit.record(caller.user, exchange.request.method, exchange.request.path, None, outcome, 0, False)
+        if caller := exchange.caller:
+            self._audit(caller.user, exchange.request.method, exchange.request.path, outcome)
 
     def _announce_to(self, users: Collection[str]) -> None:
         if users:
@@ -169,6 +191,7 @@ class HttpFront:
             self._announce_to(self._authenticator.take_changed_users())
             for user in self._authenticator.take_revoked_users():
                 self._gateway.end_user(user)
+                self._audit(user, "revoked", "", "ok")
             now = clock.now()
             for connection in list(self._connections):
                 connection.sweep(now)

@@ -41,12 +41,15 @@ class HostOriginCheck:
         self._scheme = "https" if config.tls else "http"
         self._base_urls: dict[bytes, str] = {}
 
-    def admit(self, headers: dict[bytes, bytes]) -> str:
+    def admit(self, headers: dict[bytes, bytes], *, is_form: bool = False) -> str:
         """Return the URL at which the caller knows the gateway, or raise `HTTPError`."""
         if self._local_only and not _PROXY_HEADERS.isdisjoint(headers):
             raise HTTPError(403, f"The request came through a proxy, and `auth` is not set. {_ADD_AUTH}")
         host = headers.get(b"host", b"")
         base_url = self._base_urls.get(host) or self._admit_host(host)
+        # The gateway's pages send no referrer, so their forms name no origin. Those carry a token.
+        if is_form and headers.get(b"origin") == b"null":
+            return base_url
         if b"origin" in headers and not self._is_friendly(headers[b"origin"].decode("latin-1").lower(), host):
             raise HTTPError(
                 403, "Pages from this origin may not call the gateway. Add it to `origins` in the config."

@@ -102,6 +102,9 @@ class HttpConnection(asyncio.Protocol):
         self._connections.add(self)
         self._account.hold(self, 0)
 
+    def peer(self) -> str:
+        return str((self._transport.get_extra_info("peername") or [""])[0])
+
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
         self._account.release(self)

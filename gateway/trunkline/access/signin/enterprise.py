@@ -1,0 +1,85 @@
+"""Enterprise-managed authorization: a client signs in with the provider's assertion, an ID-JAG."""
+
+import secrets
+from collections.abc import Callable, Iterable
+
+import jwt
+
+from trunkline.access.challenges import own_resource
+from trunkline.access.identity import InvalidCredential
+from trunkline.access.revocation import Revocations
+from trunkline.access.signin.claims import groups_of, name_of, subject_of
+from trunkline.access.signin.credentials import TRUST_SECONDS, AccessToken
+from trunkline.access.signin.errors import OAuthRefusal
+from trunkline.access.signin.openid import OpenIdProvider
+from trunkline.access.signin.people import People
+from trunkline.access.signin.records import UserRecords
+from trunkline.access.signin.seals import s256
+from trunkline.access.tokens import audiences_of, claim_of
+from trunkline.util import clock
+
+GRANT_TYPE = "urn:ietf:params:oauth:grant-type:jwt-bearer"
+PROFILE = "urn:ietf:params:oauth:grant-profile:id-jag"
+_TYPE = "oauth-id-jag+jwt"
+
+
+class EnterpriseGrant:
+    """Trades an assertion for an access token. There is no refresh token: the provider is asked each time."""
+
+    def __init__(
+        self,
+        provider: OpenIdProvider,
+        records: UserRecords,
+        people: People,
+        revocations: Revocations,
+        roles_of: Callable[[Iterable[str]], tuple[str, ...]],
+    ) -> None:
+        self._provider = provider
+        self._records = records
+        self._people = people
+        self._revocations = revocations
+        self._roles_of = roles_of
+
+    async def redeem(self, assertion: str, client_id: str, asked: str | None, base_url: str) -> AccessToken:
+        """Raises `OAuthRefusal`."""
+        try:
+            # An ID token has the same signature, and must not pass for a grant.
+            if (
+                str(jwt.get_unverified_header(assertion).get("typ")).lower().removeprefix("application/")
+                != _TYPE
+            ):
+                raise _refusal(f"does not have the type {_TYPE}")
+            claims = await self._provider.verify(assertion)
+        except (InvalidCredential, jwt.PyJWTError):
+            raise _refusal("has expired, or is not the identity provider's") from None
+        config = self._provider.config
+        user = name_of(claims, config)
+        if [each.rstrip("/") for each in audiences_of(claims)] != [base_url]:
+            raise _refusal("is meant for another authorization server", user)
+        if claims.get("client_id") != client_id:
+            raise _refusal("was issued to another client", user)
+        named = claims.get("resource") or asked or base_url
+        allowed = [
+            own_resource(str(each), base_url) for each in (named if isinstance(named, list) else [named])
+        ]
+        resource = asked or next(filter(None, allowed), None)
+        if resource is None or not (resource in allowed or base_url in allowed):
+            raise OAuthRefusal("invalid_target", "The assertion is for another resource.", user)
+        groups = groups_of(claims, config, user)
+        if person := await self._people.find(user):
+            if person.subject != subject_of(claims):
+                raise _refusal("is for another account of the same name", user)
+            if claim_of(claims, config.roles_claim) is None:
+                # Providers put few claims in an assertion.
+                groups = (await self._people.confirm(user, person.id, clock.wall() - TRUST_SECONDS)).groups
+        if self._revocations.was_revoked_since(user, float(claims.get("iat", 0))):
+            raise _refusal("is older than its user's revocation", user)
+        life = float(claims["exp"]) - clock.wall() + 60
+        if not claims.get("jti") or not await self._records.is_first_use(s256(str(claims["jti"])), life):
+            raise _refusal("has no jti, or has been used already", user)
+        expires = clock.wall() + TRUST_SECONDS
+        return AccessToken(user, "", secrets.token_hex(8), expires, self._roles_of(groups), resource)
+
+
+def _refusal(cause: str, user: str = "") -> OAuthRefusal:
+    return OAuthRefusal("invalid_grant", f"The assertion {cause}.", user)

@@ -1,0 +1,90 @@
+"""Keys that a person makes for themselves. They have the person's roles, and end with their sign-in."""
+
+import secrets
+from collections.abc import Callable
+
+import msgspec
+
+from trunkline.access.revocation import Revocations
+from trunkline.access.signin.credentials import CredentialRecord, StandingKey, record_name
+from trunkline.access.signin.errors import OAuthRefusal, UserRefused
+from trunkline.access.signin.people import People
+from trunkline.access.signin.records import UserRecords
+from trunkline.access.signin.seals import Seals
+from trunkline.util import clock
+
+MAX_KEYS = 50
+MAX_NAME_LENGTH = 100
+_LIST = "credential/keys"
+
+
+class OwnKey(msgspec.Struct, frozen=True):
+    """What is kept of a key. Times are in seconds since the epoch."""
+
+    id: str
+    name: str
+    created: float
+    expires: float | None
+
+
+class _KeyList(msgspec.Struct, frozen=True):
+    """One user's keys."""
+
+    keys: tuple[OwnKey, ...] = ()
+
+
+class OwnKeys:
+    """Makes, lists and revokes them. Methods raise `OAuthRefusal` or `StoreUnavailable`."""
+
+    def __init__(
+        self,
+        seals: Seals,
+        records: UserRecords,
+        people: People,
+        revocations: Revocations,
+        audit: Callable[[str, str, str, str], None],
+    ) -> None:
+        self._seals = seals
+        self._records = records
+        self._people = people
+        self._revocations = revocations
+        self._audit = audit
+
+    async def add(self, user: str, name: str, seconds: float | None = None) -> tuple[OwnKey, str]:
+        """Return a new key's entry and its secret, which is not kept."""
+        if (person := await self._people.find(user)) is None:
+            raise UserRefused("Sign in at the identity provider first.", user)
+        if len(name) > MAX_NAME_LENGTH or not name.isprintable():
+            raise OAuthRefusal("invalid_request", f"A name has up to {MAX_NAME_LENGTH} printable characters.")
+        now = clock.wall()
+        key = OwnKey(secrets.token_hex(8), name, now, now + seconds if seconds else None)
+
+        def with_key(old: _KeyList | None) -> _KeyList:
+            if len(keys := _unexpired(old)) >= MAX_KEYS:
+                raise OAuthRefusal("invalid_request", f"You have {MAX_KEYS} keys. Revoke one first.", user)
+            return _KeyList((*keys, key))
+
+        await self._records.update(user, _LIST, _KeyList, with_key)
+        await self._records.set(user, record_name(key.id), CredentialRecord(), seconds or 0)
+        self._audit(user, "key/add", key.id, "ok")
+        return key, self._seals.seal(StandingKey(user, person.id, key.id, key.expires))
+
+    async def list(self, user: str) -> tuple[OwnKey, ...]:
+        return _unexpired(await self._records.get(user, _LIST, _KeyList))
+
+    async def revoke(self, user: str, id: str) -> bool:
+        """Return whether the user had such a key."""
+        if not any(key.id == id for key in await self.list(user)):
+            return False
+        await self._revocations.end("credential", user, id)
+        await self._records.delete(user, record_name(id))
+        await self._records.update(
+            user, _LIST, _KeyList, lambda old: _KeyList(tuple(key for key in _unexpired(old) if key.id != id))
+        )
+        self._audit(user, "key/revoke", id, "ok")
+        return True
+
+
+def _unexpired(stored: _KeyList | None) -> tuple[OwnKey, ...]:
+    keys = stored.keys if stored else ()
+    return tuple(key for key in keys if key.expires is None or key.expires > clock.wall())

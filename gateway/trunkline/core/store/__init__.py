@@ -1,0 +1,1 @@
+"""What must outlast the gateway and be shared by its replicas: grants, accounts, pins and quotas."""

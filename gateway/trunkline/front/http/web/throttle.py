@@ -1,0 +1,60 @@
+"""Bounds on what someone without a credential can make the gateway do, and write."""
+
+import logging
+from collections.abc import Callable
+from ipaddress import IPv6Address, ip_network
+
+from trunkline.util import clock
+from trunkline.util.bounded import BoundedDict
+from trunkline.util.network import address_of
+
+log = logging.getLogger("trunkline")
+
+_MAX_BUCKETS = 10_000
+
+
+class TokenBuckets:
+    """Lets each key have `burst` turns at once, and `per_second` more from then on."""
+
+    def __init__(self, burst: int, per_second: float) -> None:
+        self._burst = burst
+        self._per_second = per_second
+        self._buckets: BoundedDict[object, tuple[float, float]] = BoundedDict(_MAX_BUCKETS)
+
+    def take(self, key: object) -> bool:
+        now = clock.now()
+        left, since = self._buckets.get(key, (self._burst, now))
+        left = min(self._burst, left + (now - since) * self._per_second)
+        self._buckets[key] = left - 1 if left >= 1 else left, now
+        return left >= 1
+
+
+def client_address(peer: str, forwarded_for: bytes) -> str:
+    """Believe a proxy only if it is inside, and only the last address that it names, which it saw itself."""
+    address = address_of(peer)
+    if address is None or not address.is_global:
+        address = address_of(forwarded_for.decode("latin-1").rpartition(",")[2].strip()) or address
+    if isinstance(address, IPv6Address):
+        # One subscriber has a whole network of this size.
+        return str(address.ipv4_mapped or ip_network((int(address), 64), strict=False))
+    return str(address)
+
+
+class RefusalLog:
+    """Writes refusals to the audit trail and the log. Of a flood it keeps one a second, and a count."""
+
+    def __init__(self, audit: Callable[[str, str, str, str], None]) -> None:
+        self._audit = audit
+        self._buckets = TokenBuckets(60, 1)
+        self._left_out: BoundedDict[str, int] = BoundedDict(_MAX_BUCKETS)
+
+    def record(self, user: str, method: str, reason: str, outcome: str = "refused") -> None:
+        """Strangers, whose `user` is empty, share one allowance, so they crowd out nobody's lines."""
+        if not self._buckets.take(user):
+            self._left_out[user] = self._left_out.get(user, 0) + 1
+            return
+        if count := self._left_out.pop(user, 0):
+            reason += f" ({count} more were not recorded.)"
+        self._audit(user, method, reason, outcome)
+        level = logging.WARNING if outcome == "failed" else logging.INFO
+        log.log(level, "%s%s %s: %s", method, user and f" of {user}", outcome, reason)

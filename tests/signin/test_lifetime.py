@@ -1,0 +1,238 @@
+"""Refreshing, leaving, being revoked, and outages."""
+
+import asyncio
+
+import psutil
+import pytest
+
+from tests.signin.company import Company, error_of
+from tests.support.clients import MODERN, connect
+from tests.support.polling import eventually
+from tests.support.signing_in import App, granted
+from tests.team.crew import bearer
+
+pytestmark = pytest.mark.anyio
+ENDED, LATER = (400, "invalid_grant"), (503, "temporarily_unavailable")
+
+
+def replicated(gateways, provider, redis):
+    settings = {"redis": redis.url, "publicUrl": "https://mcp.example.test"}
+    return Company(gateways, provider, auth={"keys": "keys.json"}, replicas=2, **settings)
+
+
+async def until_status(company, headers, status, replica=0):
+    async with asyncio.timeout(20):
+        while await company.status(headers, replica=replica) != status:
+            await asyncio.sleep(0.05)
+
+
+async def test_codes_tokens_and_sign_ins_expire(gateways, provider):
+    company = Company(gateways, provider, {"maxAge": 1000})
+    app = company.app()
+    tokens, code = await app.sign_in(), (await app.authorize())["code"]
+    company.advance(61)
+    assert error_of(await app.redeem(code)) == ENDED
+    assert await company.status(tokens.headers) == 200
+
+    company.advance(540)
+    assert await company.status(tokens.headers) == 401
+    tokens = granted(await app.refresh(tokens))
+    assert await company.status(tokens.headers) == 200
+
+    company.advance(400)
+    assert await company.status(tokens.headers) == 401
+    assert error_of(await app.refresh(tokens)) == ENDED
+
+
+async def test_a_repeated_refresh_gets_the_same_tokens_and_a_late_one_ends_the_grant(company):
+    app, other = company.app(), company.app()
+    first, unrelated = await app.sign_in(), await other.sign_in()
+    assert error_of(await other.refresh(first)) == ENDED
+    second = granted(await app.refresh(first))
+    company.advance(50)
+    again = granted(await app.refresh(first))
+    assert second["refresh_token"] == again["refresh_token"] != first["refresh_token"]
+    assert await company.status(second.headers) == 200
+
+    company.advance(11)
+    assert error_of(await app.refresh(first)) == ENDED
+
+    assert error_of(await app.refresh(second)) == ENDED
+    assert [await company.status(each.headers) for each in (second, unrelated)] == [401, 200]
+    assert (await other.http.send("POST", "/revoke", data={"token": unrelated["refresh_token"]})).is_success
+    assert await company.status(unrelated.headers) == 401
+
+
+async def test_each_refresh_asks_the_provider_and_takes_the_roles_it_names(company, provider):
+    app = company.app()
+    tokens = await app.sign_in()
+    assert len(await company.tools(tokens.headers)) > 1
+    provider.people["alice"] = {"roles": ["reader"]}
+    tokens = granted(await app.refresh(tokens))
+    assert await company.tools(tokens.headers) == ["a__inspect"]
+
+    del provider.people["alice"]
+    assert error_of(await app.refresh(tokens)) == ENDED
+    assert await company.status(tokens.headers) == 401
+    await company.recorded(user="alice", outcome="refused")
+
+    provider.people["alice"] = {"roles": ["dev"]}
+    assert await company.who((await app.sign_in()).headers) == "alice"
+    assert await company.status(tokens.headers) == 401
+
+
+async def test_a_stream_outlives_its_token_but_not_its_users_place_at_the_provider(company, provider):
+    tokens = await whole(company)
+    stream = asyncio.create_task(company.browser().get("/sse", headers=tokens.headers))
+    await asyncio.wait([stream], timeout=0.5)
+    company.advance(601)
+    await eventually(lambda: provider.refreshes == 1)
+    await asyncio.wait([stream], timeout=1.2)
+    assert not stream.done() and await company.status(tokens.headers) == 401
+
+    del provider.people["alice"]
+    company.advance(601)
+    assert (await asyncio.wait_for(stream, 10)).status_code == 200
+
+
+async def whole(company, person=None):
+    return await company.app().sign_in(person, resource=None)
+
+
+async def test_replicas_share_every_step_refresh_once_and_outlast_a_restart(gateways, provider, redis):
+    company = replicated(gateways, provider, redis)
+    names = [f"user{number}" for number in range(8)]
+    provider.people = {name: {"roles": ["dev"]} for name in names}
+    # Each user has two clients, which share one refresh token of the provider's.
+    apps = [(company.app(), name) for name in names for _ in range(2)]
+    held = await asyncio.gather(*(app.sign_in(name) for app, name in apps))
+
+    async def refresh_thrice(app, tokens):
+        answers = [granted(each) for each in await asyncio.gather(*(app.refresh(tokens) for _ in range(3)))]
+        assert len({each["refresh_token"] for each in answers}) == 1
+        return answers[0]
+
+    await refresh_thrice(apps[0][0], held[0])
+    assert provider.refreshes == 1
+    for _ in range(2):
+        held = await asyncio.gather(
+            *(refresh_thrice(app, each) for (app, _), each in zip(apps, held, strict=True))
+        )
+        redis.stop()
+        redis.start()
+    company.restart()
+
+    for (app, _), tokens in zip(apps, held, strict=True):
+        granted(await app.refresh(tokens))
+    assert [await company.who(held[0].headers), await company.who(held[-1].headers, 1)] == ["user0", "user7"]
+    stored = b"".join(redis.client().mget(redis.client().keys("trunkline:store:*")))
+    assert not any(token.encode() in stored for token in (*provider.refresh_tokens, *provider.access_tokens))
+
+
+async def test_revoking_a_user_ends_all_they_have_on_every_replica(gateways, provider, redis):
+    company = replicated(gateways, provider, redis)
+    provider.people["bob"] = {"roles": ["dev"]}
+    app, admin = company.app(), company.join("root", "ops")
+    for revoke in ("command", "route"):
+        alice, bob = await app.sign_in("alice", resource=None), await whole(company, "bob")
+        async with connect(company.replicas[1], MODERN, headers=alice.headers) as client:
+            process = psutil.Process((await client.report("a__inspect"))["pid"])
+        streams = [
+            asyncio.create_task(App(url).http.get("/sse", headers=alice.headers)) for url in company.urls
+        ]
+        await asyncio.wait(streams, timeout=0.3)
+
+        if revoke == "command":
+            assert company.command("key", "revoke", "alice").returncode == 0
+        else:
+            assert (await app.http.send("POST", "/users/revoke?user=alice", bob.headers)).status_code == 403
+            assert (await app.http.send("POST", "/users/revoke?user=alice", admin)).status_code == 200
+
+        assert [each.status_code for each in await asyncio.wait_for(asyncio.gather(*streams), 10)] == [
+            200,
+            200,
+        ]
+        await eventually(lambda process=process: not process.is_running())
+        assert [await company.status(alice.headers, replica=each) for each in (0, 1)] == [401, 401]
+        assert error_of(await app.refresh(alice)) == ENDED
+        assert redis.client().keys("*/user/alice/*") == []
+        assert await company.status(bob.headers) == 200
+    await company.recorded(user="alice", method="revoked")
+    assert "no sign-in" in company.command("key", "revoke", "alicia").stderr
+
+
+async def test_a_revoked_users_jwt_is_refused_and_a_later_one_is_not(gateways, provider):
+    jwt = {"issuer": provider.issuer, "audience": "mcp", "jwksUrl": f"{provider.issuer}/jwks"}
+    company, claims = Company(gateways, None, auth={"jwt": jwt}), {"aud": "mcp", "sub": "alice"}
+    old = bearer(provider.sign(claims))
+    assert await company.status(old) == 200
+
+    assert company.command("key", "revoke", "alice").returncode == 0
+
+    await until_status(company, old, 401)
+    assert await company.status(bearer(provider.sign(claims))) == 200
+
+
+async def test_a_name_that_passes_to_another_account_takes_nothing_with_it(gateways, provider):
+    company = Company(gateways, provider, {"userClaim": "email"})
+    provider.people = {name: {"email": "sam@example.test", "roles": ["dev"]} for name in ("first", "second")}
+    former = await company.app().sign_in("first")
+    assert await company.status((await company.app().sign_in("second")).headers) == 200
+    assert await company.status(former.headers) == 401
+
+
+async def test_an_outage_of_the_provider_signs_nobody_out(company, provider):
+    app = company.app()
+    tokens = await app.sign_in()
+    for outage in (
+        (503, {"error": "invalid_grant"}),
+        (429, {}),
+        (401, {"error": "invalid_client"}),
+        (200, "<p>"),
+    ):
+        provider.outage = outage
+        assert error_of(await app.refresh(tokens)) == LATER
+    assert await company.status(tokens.headers) == 200
+
+    provider.outage = None
+    company.advance(3600)
+    assert await company.status(granted(await app.refresh(tokens)).headers) == 200
+
+
+async def test_an_outage_of_the_store_signs_nobody_out_even_amid_a_refresh(gateways, provider, redis):
+    company = Company(gateways, provider, redis=redis.url)
+    app = company.app()
+    tokens = await app.sign_in()
+    # The provider has then replaced its refresh token, and the new one cannot be stored.
+    provider.before_refresh = redis.stop
+    interrupted = asyncio.create_task(app.refresh(tokens))
+    await eventually(lambda: redis.process.poll() is not None)
+    provider.before_refresh = lambda: None
+
+    assert error_of(await app.refresh(tokens)) == LATER
+    assert await company.who(tokens.headers) == "alice"
+
+    redis.start()
+    answer = await interrupted
+    while error_of(answer) == LATER:
+        await asyncio.sleep(0.1)
+        answer = await app.refresh(tokens)
+    granted(await app.refresh(granted(answer)))
+
+
+async def test_one_machine_keeps_sign_ins_encrypted_through_a_restart_and_apart_from_other_gateways(
+    company, gateways, provider, home
+):
+    app = company.app()
+    tokens = await app.sign_in()
+    company.restart()
+    assert await company.who(granted(await app.refresh(tokens)).headers) == "alice"
+
+    files = list((home / "trunkline").glob("store.sqlite*"))
+    stored = b"".join(file.read_bytes() for file in files)
+    assert b"user/alice" in stored and b"refresh-" not in stored and b"access-" not in stored
+    assert all(file.stat().st_mode & 0o077 == 0 for file in files if file.stat().st_size)
+
+    company.gateway.stop()
+    gateways.http(company.settings, company.url.removeprefix("http://"))
+    assert await company.status(tokens.headers) == 401
