@@ -21,6 +21,7 @@ PREFIXES = {
     "CacheConfig": "cache.",
     "AuthConfig": "auth.",
     "JwtConfig": "auth.jwt.",
+    "SignInConfig": "auth.signIn.",
     "RoleConfig": "roles.NAME.",
     "AuditConfig": "audit.",
     "TlsConfig": "tls.",
