@@ -64,5 +64,8 @@ def _server(gateway: Gateway, status: ServerStatus) -> dict[str, Any]:
         "reason": config.disabled_reason,
         "tools": len(status.tools),
         "hiddenTools": {name: why for name in names if (why := why_hidden(config, name))},
+        # Before a server has been listed, only the rules are known.
+        "hiddenByRules": [] if listing else list(config.hidden_tools.values()),
+        "singleton": False,
         "pids": [run.pid for run in runs if run and run.pid and not run.closed.is_set()],
     }

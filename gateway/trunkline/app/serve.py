@@ -15,8 +15,10 @@ from trunkline.app.memory import manage_memory
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
 from trunkline.config.models import Config
+from trunkline.config.places import default_config
 from trunkline.front.handler import RequestHandler
 from trunkline.gateway import Gateway
+from trunkline.observe.history import History
 from trunkline.observe.log import logger
 from trunkline.upstream.client_profile import ClientProfile
 from trunkline.util.descriptors import require_descriptors, shortage
@@ -52,14 +54,18 @@ class Front(Protocol):
 async def serve(config: Config, address: tuple[str, int] | None) -> None:
     """Serve on HTTP at `address`, or on stdio without one, until a signal or the end of the input."""
     signals = _listen_for_signals()
+    logger.addHandler(history := History())
     _log_notes(config, on_stdio=address is None)
     async with Gateway(config, client_profile=None if address else ClientProfile.of_stdio()) as gateway:
+        gateway.observer.history = history.calls
         handler = RequestHandler(gateway)
         front = _front(handler, address)
         await front.start()
         async with anyio.create_task_group() as tasks:
-            if config.path:
-                tasks.start_soon(_follow, config.path, config.watched, partial(_apply, gateway, front))
+            path = config.path or str(default_config())
+            tasks.start_soon(
+                _follow, path, config.watched, partial(_apply, gateway, front), config.path is None
+            )
             if address:
                 tasks.start_soon(_watch_descriptors)
             tasks.start_soon(_answer_commands, gateway, address)
@@ -131,10 +137,12 @@ def _log_notes(config: Config, *, on_stdio: bool, known: Collection[str] = ()) -
         )
 
 
-async def _follow(path: str, watched: Sequence[str], apply: Callable[[Config], Awaitable[None]]) -> None:
+async def _follow(
+    path: str, watched: Sequence[str], apply: Callable[[Config], Awaitable[None]], is_to_come: bool
+) -> None:
     """Polling sees every way of saving: in place, by rename, through a link, on a network disk."""
     # The file may have changed since it was read, so the first look always reads it.
-    tried: object = object()
+    tried: object = [None] if is_to_come else object()
     seen = [stamp_of(each) for each in (path, *watched)]
     # What failed may be passing, or lie in another file, so a rejected config is tried again.
     problem, retry_at, remind_at = "", math.inf, 0.0

@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     tools = sum(report.tools for report in reports.values())
     warnings = [*config.notes, *missing_files(config), *misspelled_rules(config)]
     warnings += too_many_tools(config, tools, CLIENTS.values())
-    servers = {name: _facts(server, reports.get(name)) for name, server in config.servers.items()}
+    servers = {name: facts_of(server, reports.get(name)) for name, server in config.servers.items()}
     if args.json:
         say_json({"config": config.path, "servers": servers, "warnings": warnings})
     else:
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         if not args.config and (clients := installed_clients()):
             say(printable(f"For an installed client's servers, add --config {' or '.join(clients)}"))
         for name, facts in servers.items():
-            for line in _lines(name, facts):
+            for line in lines_of(name, facts):
                 say(printable(line))
         if len(reports) > 1:
             say(f"In all: {_tools(tools, sum(report.tokens for report in reports.values()))}")
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     return int(any(report.state == "failed" for report in reports.values()))
 
 
-def _facts(server: ServerConfig, report: Report | None) -> dict[str, Any]:
+def facts_of(server: ServerConfig, report: Report | None) -> dict[str, Any]:
     facts = {"transport": server.transport, "disabled": server.disabled}
     if server.disabled:
         reason = {"warnings": [server.disabled_reason]} if server.disabled_reason else {}
@@ -61,7 +61,7 @@ def _tools(tools: int, tokens: int) -> str:
     return f"{count(tools, 'tool')} (about {count(tokens, 'token')})"
 
 
-def _lines(name: str, facts: dict[str, Any]) -> list[str]:
+def lines_of(name: str, facts: dict[str, Any]) -> list[str]:
     head = f"{name} ({facts['transport']}): {facts['state']}"
     details = [*facts.get("problems", []), *facts.get("warnings", [])]
     if facts["state"] == "ready":

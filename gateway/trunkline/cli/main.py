@@ -5,6 +5,7 @@ import importlib
 import io
 import os
 import sys
+from collections.abc import Callable
 
 from trunkline.config.errors import ConfigError
 from trunkline.version import __version__
@@ -13,6 +14,7 @@ from trunkline_backends.main import SERVERS, address
 _EXAMPLES = """examples:
   trunkline call hello__hello name=Alice    try a bundled server
   trunkline install cursor                  put a client's servers behind one entry
+  trunkline add time -- uvx mcp-server-time add a server
   trunkline serve --http 8000               serve on http://127.0.0.1:8000/mcp
 """
 _CONFIG = (
@@ -20,7 +22,7 @@ _CONFIG = (
     " (default: $TRUNKLINE_CONFIG, then config.json in your config folder, then the bundled servers)"
 )
 # These accept `--config`, so that an alias may always pass it, but read none.
-_WITHOUT_CONFIG = ("uninstall", "cache", "clear", "backend")
+_WITHOUT_CONFIG = ("uninstall", "cache", "clear", "backend", "secret", "set", "logs")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -76,6 +78,8 @@ def _parser() -> argparse.ArgumentParser:
     for each in (install, uninstall):
         each.add_argument("--yes", action="store_true", help="do not ask first")
 
+    _server_commands(command)
+
     command("login", "log in to a remote server that uses OAuth").add_argument("server", metavar="SERVER")
 
     keys = command("key", "manage a team's keys").add_subparsers(
@@ -104,9 +108,44 @@ def _parser() -> argparse.ArgumentParser:
     return root
 
 
+def _server_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
+    add = command("add", "add or replace a server, and start it once")
+    add.usage = '%(prog)s NAME [--env K=V] [--header "K: V"] [--yes] (--url URL | -- COMMAND...)'
+    add.add_argument("name", metavar="NAME")
+    add.add_argument("--url", help="the address of a remote server")
+    add.add_argument("--env", metavar="K=V", action="append", default=[], help="may be repeated")
+    add.add_argument("--header", metavar='"K: V"', action="append", default=[], help="may be repeated")
+    add.add_argument("--yes", action="store_true", help="replace a server of that name without asking")
+    command("remove", "remove a server").add_argument("name", metavar="NAME")
+    command("enable", "turn a disabled server on").add_argument("name", metavar="NAME")
+    command("disable", "turn a server off, and keep its settings").add_argument("name", metavar="NAME")
+
+    secrets = command("secret", "keep secrets in the system's keychain, for ${secret:NAME}").add_subparsers(
+        dest="action", metavar="ACTION", required=True
+    )
+    command("set", "save the secret that is on standard input", secrets).add_argument("name", metavar="NAME")
+    command("list", "show the names", secrets)
+    command("remove", "delete a secret", secrets).add_argument("name", metavar="NAME")
+
+    status = command("status", "show your running gateways, and how each server is doing")
+    status.add_argument("--json", action="store_true", help="print it as JSON")
+    logs = command("logs", "show your gateways' logs and the calls made, also after they have ended")
+    logs.add_argument("server", metavar="SERVER", nargs="?", help="default: all servers")
+    logs.add_argument("--follow", "-f", action="store_true", help="go on printing new lines")
+
+
 def _parse() -> argparse.Namespace:
-    parser = _parser()
-    args, rest = parser.parse_known_args()
+    parser, words = _parser(), sys.argv[1:]
+    # What follows `add NAME --` is a server's command line, with options of its own.
+    end = words.index("--") if "--" in words else len(words)
+    is_add = "add" in words[:end] and "key" not in words[: words.index("add")]
+    args, rest = parser.parse_known_args(words[:end] if is_add else words)
+    if args.command == "add":
+        args.words = words[end + 1 :]
+        if rest:
+            parser.error(f"unrecognized arguments: {rest[0]}. A server's command goes after --")
+    elif is_add and end < len(words):
+        args, rest = parser.parse_known_args(words)
     # argparse takes no more KEY=VALUE once it has met an option.
     if args.command == "call" and not any(word.startswith("-") for word in rest):
         args.pairs = [*args.pairs, *rest]

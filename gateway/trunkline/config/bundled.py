@@ -14,6 +14,11 @@ BUNDLED: dict[str, Document] = {
 }
 
 
+def default_document() -> Document:
+    """Return the config that is in force while there is no file."""
+    return {"mcpServers": {name: {"bundled": name} for name in DEFAULT_SERVERS}}
+
+
 def unbundle(where: str, entry: Document) -> Document:
     """Return the ordinary entry that runs a bundled server."""
     name, args = entry["bundled"], entry.get("args", [])

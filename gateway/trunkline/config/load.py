@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trunkline.config.bundled import DEFAULT_SERVERS
+from trunkline.config.bundled import default_document
 from trunkline.config.clients.formats import TRUNKLINE
 from trunkline.config.clients.projects import is_current_project
 from trunkline.config.clients.records import record_served_by
@@ -18,7 +18,7 @@ from trunkline.config.conversion import convert
 from trunkline.config.documents import Document, dig, members, read_document, texts
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config, ServerConfig
-from trunkline.config.places import client_config, config_dir, installed_clients
+from trunkline.config.places import client_config, default_config, installed_clients
 from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server, note_unknown
 from trunkline.config.settings import read_settings
 
@@ -27,8 +27,7 @@ def load_config(argument: str | None, *, provided: Collection[str] = ()) -> Conf
     """Return the config that `--config` names, or else the one in force without it."""
     path = find_config(argument)
     if path is None:
-        document = {"mcpServers": {name: {"bundled": name} for name in DEFAULT_SERVERS}}
-        return replace(build_config(identify(config_dir() / "config.json", document)), path=None)
+        return replace(build_config(identify(default_config(), default_document())), path=None)
     config = build_config(identify(path, read_document(path)), provided)
     if record := record_served_by(path):
         from trunkline.config.clients.enforcement import with_client_rules
@@ -52,8 +51,7 @@ def config_from(document: Mapping[str, Any], *, provided: Collection[str] = ()) 
 def find_config(argument: str | None) -> Path | None:
     argument = argument or os.environ.get("TRUNKLINE_CONFIG")
     if not argument:
-        default = config_dir() / "config.json"
-        return default if os.path.lexists(default) else None
+        return default_config() if os.path.lexists(default_config()) else None
     # A name comes first, so that a file called `cursor` in a cloned repository cannot stand in for it.
     if Path(argument).name == argument and os.path.isfile(client_config(argument)):
         return client_config(argument)
@@ -63,6 +61,18 @@ def find_config(argument: str | None) -> Path | None:
         installed = f", or name an installed client: {', '.join(names)}" if names else ""
         raise ConfigError(f"{path}: no such file. Check the path{installed}.")
     return path
+
+
+def chosen_config(argument: str | None) -> Path:
+    """Return the file for a command that changes a config: as `find_config`, or else the only installed one.
+
+    With none at all it is the default config, which does not exist yet.
+    """
+    if path := find_config(argument):
+        return path
+    if len(names := installed_clients()) > 1:
+        raise ConfigError(f"several clients are installed. Add --config {' or --config '.join(names)}.")
+    return client_config(names[0]) if names else default_config()
 
 
 def build_config(source: Source, provided: Collection[str] = ()) -> Config:

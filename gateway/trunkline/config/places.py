@@ -4,10 +4,15 @@ import glob
 import os
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import platformdirs
 
 from trunkline.config.clients.formats import ClientFormat
+from trunkline.util.files import make_private
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 
 def state_dir() -> Path:
@@ -16,6 +21,18 @@ def state_dir() -> Path:
 
 def config_dir() -> Path:
     return _home() or platformdirs.user_config_path("trunkline", appauthor=False)
+
+
+def default_config() -> Path:
+    return config_dir() / "config.json"
+
+
+def lock_for(job: str) -> "BaseFileLock":
+    """Return the lock by which this user's processes take turns at a short job."""
+    from filelock import FileLock
+
+    make_private(folder := state_dir() / "locks")
+    return FileLock(folder / job, timeout=60, thread_local=False)
 
 
 def client_config(name: str) -> Path:

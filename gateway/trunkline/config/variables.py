@@ -13,7 +13,7 @@ from trunkline.config.models import ServerConfig
 
 # Anything else between braces, such as a shell's `${file%.txt}`, is plain text. `$${` is a literal `${`.
 _REFERENCE = re.compile(
-    r"\$\$\{|\$\{(?:(?P<kind>env|header|input|file|config|command|workspaceFolder):(?!-)(?P<of>[^{}]+?)"
+    r"\$\$\{|\$\{(?:(?P<kind>env|header|input|file|secret|config|command|workspaceFolder):(?!-)(?P<of>[^{}]+?)"
     r"|(?P<name>[A-Za-z_]\w*|/))"
     r"(?::-(?P<default>[^{}]*))?\}"
 )
@@ -23,7 +23,7 @@ _BUILT_IN = ("user", "userHome", "workspaceFolder", "workspaceFolderBasename", "
 class Reference(Struct, frozen=True):
     """One `${…}` in a setting."""
 
-    # "env", "header", "input", "file", "built-in", or one that only an editor can answer.
+    # "env", "header", "input", "file", "secret", "built-in", or one that only an editor can answer.
     kind: str
     name: str
     default: str | None = None
@@ -106,6 +106,10 @@ def look_up(
         return root if name == "workspaceFolder" else Path(root).name
     if kind == "file":
         return read_text(Path(folder, os.path.expanduser(name)), "${file:…}").strip()
+    if kind == "secret":
+        from trunkline.config.keychain import read_secret
+
+        return read_secret(name)
     value = _carried(reference.carrier)
     if value is None and kind == "env":
         value = os.environ.get(name, own.get(name))

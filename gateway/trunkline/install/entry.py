@@ -49,7 +49,7 @@ def references_needed(servers: Iterable[ServerConfig]) -> list[Reference]:
         reference
         for server in servers
         for reference in references_of(server)
-        if (reference.is_workspace or reference.kind not in ("built-in", "file", "header"))
+        if (reference.is_workspace or reference.kind not in ("built-in", "file", "secret", "header"))
         and not (reference.name == "PORT" and server.command and server.url)
     ]
 

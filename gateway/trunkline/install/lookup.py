@@ -47,8 +47,14 @@ def _free_name(target: Target, file: str, taken: set[str]) -> str:
     return f"{name if target.client.user_files else 'file'}-{digest(os.fsencode(file))[:8]}"
 
 
+def entry_words(entry: Any) -> list[str]:
+    """Return the command line of a client's entry."""
+    command = dig(entry, "command")
+    return texts([command] if isinstance(command, str) else command) + texts(members(entry).get("args"))
+
+
 def _config_of(entry: Any) -> Path | None:
-    words = texts(dig(entry, "command")) + texts(members(entry).get("args"))
+    words = entry_words(entry)
     if "--config" not in words[:-1]:
         return None
     config = Path(words[words.index("--config") + 1])

@@ -43,7 +43,13 @@ def remove(text: str, keys: Sequence[str]) -> str:
 
 
 def put(text: str, keys: Sequence[str], value: Any, source: str = "") -> str:
-    """Set a table. `source` is how it was once written."""
+    """Set a table, or a value in one. `source` is how a table was once written."""
+    if not isinstance(value, dict) and isinstance(dig(_parse(text), *keys[:-1]), dict):
+        document = table = tomlkit.parse(text)
+        for key in keys[:-1]:
+            table = table[key]  # type: ignore[assignment]
+        table[keys[-1]] = value
+        return tomlkit.dumps(document)
     text = remove(text, keys)
     if any(s.keys == tuple(keys[:-1]) and not s.is_header for s in _statements(text)):
         text = _spell_out(text, keys[:-1], dig(_parse(text), *keys[:-1]))

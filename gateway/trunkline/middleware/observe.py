@@ -1,12 +1,14 @@
 """The outermost step: counts and audits each call, and puts a failure in the form that its caller reads."""
 
 import asyncio
+from collections import deque
 from time import monotonic
 
 from msgspec import Raw
 
 from trunkline.core.call import Call, Handler
 from trunkline.observe.audit import Audit
+from trunkline.observe.history import LONGEST_NAME, CallRow
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import (
@@ -32,6 +34,8 @@ class Observer:
 
     def __init__(self, metrics: Metrics) -> None:
         self.audit: Audit | None = None
+        # Where `trunkline logs` gets its calls from.
+        self.history: deque[CallRow] | None = None
         self._metrics = metrics
 
     def observe(self, method: str, forward: Handler) -> Handler:
@@ -67,6 +71,11 @@ class Observer:
                 seconds = monotonic() - began
                 if is_counted:
                     self._metrics.server(record.server).observe(outcome, seconds)
+                    if self.history is not None:
+                        user, name = call.caller.user, record.name[:LONGEST_NAME]
+                        self.history.append(
+                            (began, seconds, user, record.server, method, name, outcome, record.cache_hit)
+                        )
                 if self.audit:
                     self.audit.record(
                         call.caller.user,

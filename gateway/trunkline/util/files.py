@@ -50,6 +50,18 @@ def _replace(draft: Path, path: Path) -> None:
         time.sleep(0.005)
 
 
+def make_private(folder: Path) -> None:
+    """Make a folder that only this account can enter. On Windows it has the rights of the user's profile."""
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if sys.platform != "win32":
+        status = folder.stat()
+        if status.st_uid != os.geteuid():
+            raise PermissionError(errno.EACCES, "it belongs to another account", str(folder))
+        if stat.S_IMODE(status.st_mode) != 0o700:
+            folder.chmod(0o700)
+
+
 def open_movable(path: str, flags: int) -> int:
     """An `opener` that never truncates. Windows too lets the file be renamed or deleted while open."""
     if sys.platform != "win32":

@@ -3,11 +3,12 @@
 import asyncio
 import errno
 import os
-import stat
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
+
+from trunkline.util.files import make_private
 
 Stream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -67,15 +68,3 @@ def remove_address(address: str) -> None:
         if os.path.basename(address) == "socket":
             with suppress(OSError):
                 os.rmdir(os.path.dirname(address))
-
-
-def make_private(folder: Path) -> None:
-    """Make a folder that only this account can enter. On Windows it has the rights of the user's profile."""
-    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if sys.platform != "win32":
-        status = folder.stat()
-        if status.st_uid != os.geteuid():
-            raise PermissionError(errno.EACCES, "it belongs to another account", str(folder))
-        if stat.S_IMODE(status.st_mode) != 0o700:
-            folder.chmod(0o700)

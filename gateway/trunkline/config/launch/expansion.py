@@ -72,10 +72,15 @@ class Expansion:
             return str(self._port or 0)
         if reference.kind == "file":
             self.files.append(Path(server.folder, os.path.expanduser(reference.name)))
+        elif reference.kind == "secret":
+            from trunkline.config.keychain import marker_of
+
+            self.files.append(marker_of(reference.name))
         # Only what the operator wrote: a caller's value must not reach another place unchecked.
         own = {name: value for name, value in self.env.items() if not names_caller(server.env.get(name, ""))}
         value = look_up(reference, server.folder, server.workspace, own)
-        if reference.kind != "built-in" and not is_basic(reference.name) and value != reference.default:
+        is_plain = reference.kind == "built-in" or (reference.kind == "env" and is_basic(reference.name))
+        if not is_plain and value != reference.default:
             self.values.append(value)
         return value
 

@@ -1,0 +1,15 @@
+"""`trunkline remove`."""
+
+import argparse
+
+from trunkline.cli.output import say
+from trunkline.config.load import chosen_config
+from trunkline.install.server_edits import editing
+from trunkline.observe.log import printable
+
+
+def run(args: argparse.Namespace) -> int:
+    with editing(path := chosen_config(args.config)) as servers:
+        servers.remove(args.name)
+    say(printable(f"Removed {args.name} from {path}"))
+    return 0

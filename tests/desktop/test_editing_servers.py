@@ -1,0 +1,133 @@
+"""`add`, `remove`, `enable` and `disable`."""
+
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.clients import connect
+from tests.support.gateway import TRUNKLINE, trunkline
+from tests.support.polling import eventually
+from tests.support.scripted import command, entry
+from trunkline.config.documents import read_document
+from trunkline.config.places import client_config, default_config
+
+pytestmark = pytest.mark.anyio
+
+COMMENTED = """\
+// Mine.
+{
+  "mcpServers": {
+    // The first.
+    "a": {
+      "command": "old", // Why.
+      "env": {"OLD": "1"},
+      "exclude": ["crash"], /* Never this. */
+    },
+  },
+}
+"""
+
+
+def done(*words, **options):
+    result = trunkline(*words, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def serves(client, name, wanted=True):
+    async def check():
+        return (name in await client.names()) == wanted
+
+    return eventually(check)
+
+
+async def test_edits_keep_comments_and_reach_a_running_gateway(gateways, tmp_path):
+    path = tmp_path / "config.json"
+    path.write_text(COMMENTED)
+    async with connect(gateways.stdio(path)) as client:
+        refused = trunkline("add", "a", "--config", path, "--", *command(), stdin=subprocess.DEVNULL)
+        assert (refused.returncode, path.read_text()) == (1, COMMENTED)
+        assert "--yes" in refused.stderr
+        assert "a (stdio): ready" in done(
+            "add", "a", "--yes", "--env", "X=1=2", "--config", path, "--", *command()
+        )
+        await serves(client, "a__echo")
+        assert "a__crash" not in await client.names()
+        assert read_document(path)["mcpServers"]["a"]["env"] == {"X": "1=2"}
+        replaced = path.read_text()
+        assert all(note in replaced for note in ("// Mine.", "// The first.", "// Why.", "/* Never this. */"))
+        done("disable", "a", "--config", path)
+        await serves(client, "a__echo", False)
+        done("enable", "a", "--config", path)
+        assert path.read_text() == replaced
+        await serves(client, "a__echo")
+        done("remove", "a", "--config", path)
+        await serves(client, "a__echo", False)
+
+
+def test_edits_made_at_once_all_hold(gateways):
+    path = gateways.write({"mcpServers": {name: entry() for name in "abcd"}})
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda name: done("disable", name, "--config", path), "abcd"))
+    assert all(each["disabled"] for each in read_document(path)["mcpServers"].values())
+
+
+def test_the_only_installed_client_is_meant_and_several_are_named():
+    client_config("cursor").parent.mkdir(parents=True)
+    client_config("cursor").write_text(json.dumps({"mcpServers": {"a": entry()}}))
+    done("disable", "a")
+    assert read_document(client_config("cursor"))["mcpServers"]["a"]["disabled"]
+    client_config("zed").write_text("{}")
+    result = trunkline("enable", "a")
+    assert result.returncode == 2
+    assert "--config cursor or --config zed" in result.stderr
+
+
+async def test_a_first_server_joins_the_bundled_ones_in_a_running_gateway():
+    async with connect([*TRUNKLINE, "serve"]) as client:
+        done("add", "a", "--", *command())
+        await serves(client, "a__echo")
+        assert "hello__hello" in await client.names()
+    assert list(read_document(default_config())["mcpServers"]) == ["dns", "hello", "counter", "a"]
+
+
+def test_a_server_that_fails_is_reported_with_its_output_and_a_local_file_is_found_later(tmp_path):
+    (tmp_path / "server.py").write_text("raise SystemExit('set the API key')")
+    result = trunkline(
+        "add", "a", "--config", "new.json", "--", command()[0], "server.py", "--yes", cwd=tmp_path
+    )
+    assert result.returncode == 1
+    assert "set the API key" in result.stdout
+    assert read_document(tmp_path / "new.json")["mcpServers"]["a"]["args"] == [
+        str(tmp_path / "server.py"),
+        "--yes",
+    ]
+
+
+def test_a_clients_own_file_is_edited_in_its_spelling(tmp_path):
+    path = tmp_path / ".codex" / "config.toml"
+    path.parent.mkdir()
+    path.write_text('# Mine.\n[mcp_servers.a]\ncommand = "x" # Why.\n')
+    done("disable", "a", "--config", path)
+    assert path.read_text() == '# Mine.\n[mcp_servers.a]\ncommand = "x" # Why.\nenabled = false\n'
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        (["add", "b"], "either --url"),
+        (["add", "b", "npx", "server"], "goes after --"),
+        (["add", "b", "--env", "X", "--", "x"], "NAME=VALUE"),
+        (["add", "b", "--url", "example"], "web address"),
+        (["add", " ", "--", "x"], "needs a name"),
+        (["remove", "b"], "It has a."),
+    ],
+)
+def test_a_mistake_changes_nothing(tmp_path, words, remedy):
+    path = tmp_path / "config.json"
+    path.write_text(COMMENTED)
+    result = trunkline("--config", path, *words)
+    assert (result.returncode, path.read_text()) == (2, COMMENTED)
+    assert remedy in result.stderr

@@ -1,0 +1,75 @@
+"""`secret` and `${secret:NAME}`, against the system's real keychain."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.clients import connect, text_of
+from tests.support.gateway import trunkline
+from tests.support.polling import eventually
+from tests.support.programs import need
+from tests.support.scripted import entry
+
+pytestmark = pytest.mark.anyio
+
+BUS = "DBUS_SESSION_BUS_ADDRESS"
+UNLOCK = """printf password | "$0" --foreground --unlock --components=secrets >/dev/null &
+until dbus-send --session --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.GetNameOwner \
+  string:org.freedesktop.secrets >/dev/null 2>&1; do sleep 0.05; done
+echo "$DBUS_SESSION_BUS_ADDRESS"; read _; kill $!"""
+
+
+@pytest.fixture
+def keychain(home, monkeypatch):
+    """The variables that lead to a keychain: on Linux a new one, on a bus of its own."""
+    monkeypatch.delenv(BUS, raising=False)
+    if sys.platform == "win32":
+        yield {}
+        return
+    words = [need("dbus-run-session"), "--", "sh", "-c", UNLOCK, need("gnome-keyring-daemon")]
+    env = os.environ | {"XDG_RUNTIME_DIR": str(home)}
+    with subprocess.Popen(
+        words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env
+    ) as session:
+        yield {BUS: session.stdout.readline().strip()}
+
+
+async def test_a_secret_reaches_its_server_and_so_does_a_new_one(keychain, gateways, home):
+    def secret(*words, value=None):
+        result = trunkline("secret", *words, env=keychain, input=value)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    async def token():
+        result = await client.call("a__inspect", {"env": ["TOKEN"]})
+        return text_of(result) if result.get("isError") else result["structuredContent"]["env"]["TOKEN"]
+
+    secret("set", "trunkline-test", value="first-value\n")
+    # As under Codex, the gateway does not get the address of the bus.
+    gateway = gateways.stdio({"mcpServers": {"a": entry(env={"TOKEN": "${secret:trunkline-test}"})}})
+    async with connect(gateway) as client:
+        assert await token() == "first-value"
+        secret("set", "trunkline-test", value="second-value")
+        assert await token() == "second-value"
+        await client.call("a__crash", {"stderr": "rejected second-value\n"})
+        await eventually(lambda: "rejected ***" in trunkline("logs", "a").stdout)
+    assert secret("list") == "trunkline-test\n"
+    assert not [
+        path
+        for path in (home / "trunkline").rglob("*.*")
+        if path.is_file() and b"-value" in path.read_bytes()
+    ]
+    secret("remove", "trunkline-test")
+    assert secret("list") == ""
+    checked = trunkline("check", "--config", gateway.config_path, env=keychain)
+    assert "trunkline secret set trunkline-test" in checked.stdout
+
+
+def test_without_a_keychain_the_remedy_is_a_file():
+    none = {"PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring"}
+    result = trunkline("secret", "set", "a", input="value", env=none)
+    assert result.returncode == 2
+    assert "no keychain" in result.stderr
+    assert "${file:" in result.stderr
