@@ -147,6 +147,8 @@ def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: D
         remarks.append("with the changes made in Trunkline's config")
         if client.expands_nothing and any(references(json.dumps(render(client, entry)))):
             remarks.append(f"{client.title} fills in no ${{…}}, so write those values out")
+        elif any(each.kind == "secret" for each in references(json.dumps(entry))):
+            remarks.append(f"{client.title} cannot read ${{secret:…}}, so write those values out")
     for word, spelling in (("include", client.include_key), ("exclude", client.exclude_key)):
         globs = entry.get(word)
         if globs not in (None, was.get(word)) and (not spelling or set("".join(globs or ())) & set("*?[")):

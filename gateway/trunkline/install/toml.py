@@ -47,7 +47,7 @@ def put(text: str, keys: Sequence[str], value: Any, source: str = "") -> str:
     if not isinstance(value, dict) and isinstance(dig(_parse(text), *keys[:-1]), dict):
         document = table = tomlkit.parse(text)
         for key in keys[:-1]:
-            table = table[key]  # type: ignore[assignment]
+            table = table[key]
         table[keys[-1]] = value
         return tomlkit.dumps(document)
     text = remove(text, keys)
