@@ -28,6 +28,7 @@ from trunkline.middleware.mirror_headers import check_mirrored_headers
 from trunkline.middleware.observe import Observer
 from trunkline.middleware.resolve import Resolver
 from trunkline.middleware.suspend import SuspendedCalls
+from trunkline.middleware.trace import Tracing
 from trunkline.middleware.translate import translate
 from trunkline.observe.audit import Audit
 from trunkline.observe.log import logger
@@ -95,6 +96,7 @@ class Gateway:
         self.pipeline = Pipeline(
             [
                 self.observer.observe,
+                self._tracing.trace_request,
                 partial(limit_caller, self.quotas, self._rates),
             ],
             # Here a call is resolved to its route. Lists, handshakes and subscriptions are answered instead.
@@ -104,6 +106,7 @@ class Gateway:
                 lambda route, forward: self._plugins(route, forward),
                 partial(translate, self.uris),
                 partial(use_cache, self.cache),
+                self._tracing.trace_backend,
             ],
         )
         resolver = Resolver(self.catalog, self.uris, self._tasks, self.suspended, self.pipeline.build_chain)
@@ -164,6 +167,8 @@ class Gateway:
         config = self.config
         self.cache = Cache(config, self.metrics, has_siblings=self.runtime.client_profile.single)
         self._rates = Rates(config)
+        self._tracing = Tracing()
+        self.is_traced = self._tracing.is_on
         try:
             self.observer.audit = Audit(config.audit) if config.audit else None
             self._build_pipeline()
@@ -177,7 +182,9 @@ class Gateway:
                 for stop in list(self._stop_events.values()):
                     stop.set()
         finally:
-            await asyncio.gather(self.cache.close(), self._rates.close(), self.runtime.close_store())
+            await asyncio.gather(
+                self.cache.close(), self._rates.close(), self._tracing.close(), self.runtime.close_store()
+            )
             if self.observer.audit:
                 await asyncio.to_thread(self.observer.audit.close)
             await asyncio.to_thread(self.runtime.reaper.close)
@@ -252,7 +259,9 @@ class Gateway:
         for name in changed:
             self.cache.invalidate(name)
         self.subscriptions.move_subscriptions()
-        looks = [(each.discovery, each.max_name_length, each.roles) for each in (before, config)]
+        looks = [
+            (each.discovery, each.max_name_length, each.roles, each.toolsets) for each in (before, config)
+        ]
         if changed or looks[0] != looks[1]:
             self.subscriptions.announce(FAMILIES)
         logger.info("Applied the new config; servers changed: %s", ", ".join(changed) or "none")

@@ -23,6 +23,7 @@ PREFIXES = {
     "JwtConfig": "auth.jwt.",
     "SignInConfig": "auth.signIn.",
     "RoleConfig": "roles.NAME.",
+    "ToolsetConfig": "toolsets.NAME.",
     "AuditConfig": "audit.",
     "TlsConfig": "tls.",
     "Limits": "limits.",

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 from trunkline.access.rules import Rules
-from trunkline.config.models import Config
+from trunkline.config.models import Config, RoleConfig, ToolsetConfig
 from trunkline.config.rates import parse_rate
 from trunkline.core.caller import Principal
 
@@ -34,13 +34,17 @@ def principal_of(user: str, role_names: Iterable[str], config: Config) -> Princi
 def misspelled_rules(config: Config) -> Iterator[str]:
     """Describe each rule that names no server, and so most likely does not do what its author meant."""
     prefixes = [server.prefix for server in config.servers.values()]
-    for name, role in config.roles.items():
+    ruled: dict[str, RoleConfig | ToolsetConfig] = {
+        f"roles.{name}": each for name, each in config.roles.items()
+    }
+    ruled |= {f"toolsets.{name}": each for name, each in config.toolsets.items()}
+    for where, role in ruled.items():
         # Only a deny is also matched against exposed names, which a server without a prefix chooses freely.
         denies = [rule for rule in role.deny if ":" not in rule and ("__" in rule or all(prefixes))]
         for rules, known in ((role.allow, [*config.servers]), (denies, [*config.servers, *prefixes])):
             for rule in rules:
                 if not any(map(Rules([rule], (), known).reaches, known)):
-                    yield f'roles.{name}: "{rule}" names no server. Write SERVER__NAME, as in "git__*".'
+                    yield f'{where}: "{rule}" names no server. Write SERVER__NAME, as in "git__*".'
 
 
 # Users with equal rules share one object, and so one filtered catalog.

@@ -12,6 +12,7 @@ import anyio
 from msgspec.structs import replace
 
 from trunkline.app.memory import manage_memory
+from trunkline.catalog.endpoints import narrow_to_toolset
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
 from trunkline.config.models import Config
@@ -171,6 +172,7 @@ async def _follow(
 
 
 async def _apply(gateway: Gateway, front: Front, config: Config) -> None:
+    config = narrow_to_toolset(config, gateway.config.toolset)
     running, on_stdio = gateway.config, gateway.runtime.client_profile.single
     if not on_stdio:
         config = _without_what_needs_a_restart(config, running)

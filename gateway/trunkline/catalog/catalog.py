@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterable
 from functools import lru_cache
 
+from trunkline.catalog.endpoints import Endpoints
 from trunkline.catalog.server_catalog import CatalogEntry, ServerCatalog, build_server_catalog
 from trunkline.catalog.view import CatalogView
 from trunkline.config.models import Config
@@ -61,12 +62,13 @@ class Catalog:
         self._discovery: dict[str, Backend] = {}
         # Backends that have left the config, and are finishing their tasks.
         self.retired: list[Backend] = []
+        self.endpoints = Endpoints()
         self.replace(Config(), {}, {})
 
     def replace(self, config: Config, backends: dict[str, Backend], discovery: dict[str, Backend]) -> None:
         self.retired += [old for name, old in self.backends.items() if backends.get(name) is not old]
         self.backends, self._discovery = backends, discovery
-        self._default_discovery = config.discovery
+        self.endpoints.adopt(config)
         self.name_limit = config.max_name_length
         self.mcp_servers = [each for each in backends.values() if isinstance(each, McpBackend)]
         self.by_tag: dict[str, list[Backend]] = {}
@@ -97,7 +99,7 @@ class Catalog:
     def alone(self, caller: Caller, method: str) -> Backend | None:
         """A server's own methods work where it stands alone, and nothing of it is hidden from the caller."""
         backends = self.visible(caller)
-        if len(backends) != 1 or caller.endpoint.shown(backends[0].config.prefix) or caller.principal.rules:
+        if len(backends) != 1 or caller.endpoint.shown(backends[0].config.prefix) or caller.restrictions:
             return None
         return backends[0] if is_vendor_method(method) else None
 
@@ -129,7 +131,7 @@ class Catalog:
 
     def discovery_view(self, caller: Caller, kind: str) -> CatalogView | None:
         """Return what the caller's list holds in place of their view, if their endpoint has `discovery`."""
-        backend = self._discovery.get(caller.endpoint.discovery or self._default_discovery)
+        backend = self._discovery.get(self.endpoints.discovery_at(caller.endpoint))
         if backend is None or kind != "tools":
             return None
         key = (backend, caller.principal.rules, caller.endpoint)
@@ -146,7 +148,7 @@ class Catalog:
             if (listing := backend.listing(caller)) and (items := listing.items.get(kind))
         }
         untouched = caller.endpoint.server is not None
-        key, lists = (kind, caller.principal.rules, untouched, *sources), list(sources.values())
+        key, lists = (kind, caller.restrictions, untouched, *sources), list(sources.values())
         if isinstance(view := self._derived.get(key, lists), CatalogView):
             return view
         view = CatalogView(

@@ -40,7 +40,7 @@ async def _list(catalog: Catalog, kind: str, call: Call) -> Fields:
     if not call.client.modern:
         return {kind: view.legacy}
     life = min((hint.expires for hint in hints), default=0) - monotonic()
-    is_public = caller.principal.rules is None and all(hint.public for hint in hints)
+    is_public = not caller.restrictions and all(hint.public for hint in hints)
     return {
         kind: view.modern,
         "ttlMs": int(max(0, min(life, _LONGEST_HINT)) * 1000),

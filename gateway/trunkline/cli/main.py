@@ -54,6 +54,9 @@ def _parser() -> argparse.ArgumentParser:
         "--log-level", choices=["debug", "info", "warning", "error"], default="info", help="default: info"
     )
 
+    serve.add_argument("--log-format", choices=["text", "json"], default="text", help="default: text")
+    serve.add_argument("--toolset", metavar="NAME", help="serve only this one of the config's toolsets")
+
     listing = command("list", "show the tools, prompts and resources of all servers")
     listing.add_argument("--json", action="store_true", help="print the full definitions")
 

@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from trunkline.config.clients.rules import ServerRules
 
 Scope = Literal["user", "shared", "session"]
+Discovery = Literal["list", "search"]
 Transport = Literal["stdio", "http", "sse"]
 # The upper bound keeps out NaN and infinity.
 Amount = Annotated[float, Meta(gt=0, le=1e9)]
@@ -120,6 +121,14 @@ class RoleConfig(Section, frozen=True, kw_only=True):
     admin: bool = False
 
 
+class ToolsetConfig(Section, frozen=True, kw_only=True):
+    """A part of the catalog, served at a path of its own."""
+
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    discovery: Discovery | None = None
+
+
 class AuditConfig(Section, frozen=True, kw_only=True):
     """`audit`: where calls are recorded, and how much of them."""
 
@@ -165,13 +174,16 @@ class Config(Section, frozen=True, kw_only=True):
     path: str | None = None
     # In the file's order, disabled ones included.
     servers: dict[str, ServerConfig] = {}
-    discovery: Literal["list", "search"] = "list"
+    discovery: Discovery = "list"
     search_model: str | None = None
     max_name_length: Annotated[int, Meta(ge=16, le=128)] = 46
     cache: CacheConfig = field(default_factory=CacheConfig)
     redis: str | None = None
     auth: AuthConfig | Literal["none"] | None = None
     roles: dict[str, RoleConfig] = {}
+    toolsets: dict[str, ToolsetConfig] = {}
+    # The one that `serve --toolset` narrows everything to.
+    toolset: str | None = None
     audit: AuditConfig | None = None
     public_url: str | None = None
     origins: tuple[str, ...] = ()
@@ -182,6 +194,11 @@ class Config(Section, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     # The client's files that went into it, or would if they existed.
     watched: tuple[str, ...] = ()
+
+    @property
+    def discoveries(self) -> set[Discovery]:
+        """The kinds of discovery that some endpoint has."""
+        return {self.discovery, *(each.discovery or self.discovery for each in self.toolsets.values())}
 
     @property
     def authenticates(self) -> bool:

@@ -15,7 +15,7 @@ from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, 
 from trunkline.config.variables import look_up, substitute
 
 CONFIG_VERSION = 1
-SETTING_KEYS = keys_of(models.Config) - {"path", "servers", "notes", "watched"}
+SETTING_KEYS = keys_of(models.Config) - {"path", "toolset", "servers", "notes", "watched"}
 _SECTIONS: dict[str, type[models.Section]] = {
     "cache": models.CacheConfig,
     "auth": models.AuthConfig,
@@ -25,7 +25,7 @@ _SECTIONS: dict[str, type[models.Section]] = {
     "tls": models.TlsConfig,
     "limits": models.Limits,
 }
-_NO_CLIENTS_KEYS = ("arguments", "confirm", "pin", "redact", "toolsets")
+_NO_CLIENTS_KEYS = ("arguments", "confirm", "pin", "redact")
 _PATHS = ("searchModel", "auth.keys", "audit.path", "tls.cert", "tls.key")
 
 
@@ -56,6 +56,11 @@ def read_settings(source: Source, notes: list[str]) -> models.Config:
     settings = {key: value for key, value in settings.items() if value or key not in ("redis", "publicUrl")}
     for name, role in members(settings.get("roles")).items():
         _check_role(f"roles.{name}", role, notes)
+    for name, toolset in members(settings.get("toolsets")).items():
+        allowed = convert(f"toolsets.{name}.", toolset, models.ToolsetConfig).allow
+        _note_unknown(f"toolsets.{name}", toolset, models.ToolsetConfig, notes)
+        if not allowed:
+            notes.append(f'toolsets.{name}: allows nothing. For all but its denials, add "allow": ["*"]')
     config = convert("", settings, models.Config)
     _check(config, notes)
     return config

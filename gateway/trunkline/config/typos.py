@@ -9,7 +9,7 @@ from trunkline.config.errors import ConfigError
 RESTRICTING = frozenset({
     "allow", "audience", "audit", "auth", "defaults", "deny", "disabled", "disabledTools", "disabled_tools",
     "enabled", "enabled_tools", "exclude", "excludeTools", "include", "includeTools", "issuer", "limits",
-    "rate", "roles", "scope", "scopes", "tls",
+    "rate", "roles", "scope", "scopes", "tls", "toolsets",
 })  # fmt: skip
 # Clients' own keys that happen to look like one of those.
 _LOOKALIKES = frozenset({"audio", "oauth", "rules", "scopes"})
@@ -32,7 +32,7 @@ _REMARKS = frozenset(
 )
 
 # Guards that this version does not have. Whoever writes one expects it to hold.
-_ABSENT_GUARDS = ("arguments", "confirm", "pin", "plugins", "readOnly", "redact", "sandbox", "toolsets")
+_ABSENT_GUARDS = ("arguments", "confirm", "pin", "plugins", "readOnly", "redact", "sandbox")
 # A key with one of these among its words sets out to restrict something.
 _RESTRICTING_WORD = re.compile(
     r"(dis)?allow(ed|list)?|(white|black|block|deny)list(ed)?|den(y|ied)|block(ed)?|ban(ned)?|forbid(den)?"

@@ -29,6 +29,12 @@ class Principal:
     rate: tuple[int, float] | None = None
 
 
+class Toolset(Permissions, Protocol):
+    """A named part of the catalog."""
+
+    name: str
+
+
 class Endpoint(Struct, frozen=True, cache_hash=True):
     """An address at which MCP is served, and the part of the catalog that it shows."""
 
@@ -36,6 +42,8 @@ class Endpoint(Struct, frozen=True, cache_hash=True):
     server: str | None = None
     # "list", or the backend whose tools stand in for the list. None leaves it to the config.
     discovery: str | None = None
+    # Narrows what roles allow.
+    toolset: Toolset | None = None
 
     def shown(self, prefix: str) -> str:
         """Return a server's name prefix or URI tag as it appears at this endpoint."""
@@ -53,13 +61,18 @@ class Caller(Struct, eq=False):
     principal: Principal
     endpoint: Endpoint
 
+    @property
+    def restrictions(self) -> tuple[Permissions, ...]:
+        """The roles and the toolset, all of which have to allow a thing."""
+        return tuple(filter(None, (self.principal.rules, self.endpoint.toolset)))
+
     def sees(self, server: str) -> bool:
         if self.endpoint.server is not None and self.endpoint.server != server:
             return False
-        return self.principal.rules is None or self.principal.rules.reaches(server)
+        return all(rules.reaches(server) for rules in self.restrictions)
 
     def may_use(self, server: str, original: str, exposed: str) -> bool:
-        return self.principal.rules is None or self.principal.rules.allows(server, original, exposed)
+        return all(rules.allows(server, original, exposed) for rules in self.restrictions)
 
 
 # The one user of a gateway without `auth`.
@@ -69,6 +82,6 @@ MERGED = Endpoint()
 SESSION_OMITTED = ""
 
 
-def local_caller() -> Caller:
+def local_caller(endpoint: Endpoint = MERGED) -> Caller:
     """Whoever can start the gateway on stdio can read its config too, so no role applies."""
-    return Caller("", None, {}, EVERYONE, MERGED)
+    return Caller("", None, {}, EVERYONE, endpoint)

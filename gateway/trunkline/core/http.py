@@ -8,8 +8,8 @@ from msgspec import Struct
 from trunkline.protocol.wire import Frame
 
 Headers = Sequence[tuple[bytes, bytes]]
-# Where MCP is served. The groups are the server, if the endpoint shows only one, and the transport.
-ENDPOINT_PATH = re.compile(r"(?:/servers/(.+))?/(mcp|sse)/?", re.DOTALL)
+# Where MCP is served. The groups are a server or a toolset, if one is named, and the transport.
+ENDPOINT_PATH = re.compile(r"(?:/servers/(.+)|/toolsets/(.+))?/(mcp|sse)/?", re.DOTALL)
 
 
 class Request(Struct, gc=False):

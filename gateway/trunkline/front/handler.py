@@ -52,6 +52,7 @@ class RequestHandler:
 
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
+        self._is_traced = gateway.is_traced
         # Set at shutdown, which ends the listen requests in good order.
         self.closing = asyncio.Event()
         gateway.pipeline.serve(legacy.handlers(gateway) | modern.handlers(gateway, self.closing))
@@ -100,8 +101,11 @@ class RequestHandler:
         params.pop("_meta", None)
         record = CallRecord()
         record.size = message.size
+        if self._is_traced and context.headers and "traceparent" not in meta:
+            meta |= _trace_context(context.headers)
         if context.session:
-            return Call(method, params, meta, context.session.client, context.channel, caller, record)
+            client = context.session.client
+            return Call(method, params, meta, client, context.channel, caller, record, message.id)
         try:
             client = modern.client_of(method, params, meta, caller.user, context.headers)
         except RpcError:
@@ -193,6 +197,11 @@ class RequestHandler:
 
 def is_request(message: Message) -> bool:
     return message.method is not None and message.id is not UNSET
+
+
+def _trace_context(received: Mapping[bytes, bytes]) -> dict[str, str]:
+    names = (b"traceparent", b"tracestate")
+    return {name.decode(): received[name].decode("latin-1") for name in names if name in received}
 
 
 def _mirrored(received: Mapping[bytes, bytes]) -> dict[str, str]:

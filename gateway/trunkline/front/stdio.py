@@ -39,7 +39,14 @@ class StdioFront(ClientChannel):
         self._waiting: deque[Bytes | Oversize] = deque()
         self._catching_up: asyncio.Task[None] | None = None
         self._quota.unread = self.unsent
-        self._modern = RequestContext(local_caller(), self._quota, self, InFlightRequests(), None, None)
+        self._modern = RequestContext(
+            local_caller(handler.gateway.catalog.endpoints.main),
+            self._quota,
+            self,
+            InFlightRequests(),
+            None,
+            None,
+        )
         self._legacy = self._modern
         self._tasks: dict[asyncio.Task[None], Claim] = {}
         self._initializing: asyncio.Task[None] | None = None

@@ -1,6 +1,7 @@
 """The log on standard error. A reader that falls behind loses lines; it never holds up a call."""
 
 import atexit
+import json
 import logging
 import os
 import queue
@@ -9,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from datetime import UTC, datetime
 
 from trunkline.observe.masking import mask_credentials
 
@@ -40,6 +42,22 @@ class _Formatter(logging.Formatter):
         return printable(super().formatMessage(record)[:_LONGEST])
 
 
+class _JsonFormatter(logging.Formatter):
+    """Writes a record as one JSON object, without credentials."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {
+            "time": moment.replace("+00:00", "Z"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": mask_credentials(record.getMessage()[:_LONGEST]),
+        }
+        if record.exc_info:
+            line["exception"] = mask_credentials(self.formatException(record.exc_info))
+        return json.dumps(line)
+
+
 class _Writer(logging.Handler):
     """Hands lines to a thread that writes them to standard error."""
 
@@ -65,9 +83,10 @@ class _Writer(logging.Handler):
         self._thread.join(0.5)
 
 
-def start_logging(level: str) -> None:
+def start_logging(level: str, *, as_json: bool = False) -> None:
     handler = _Writer()
-    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    as_text = _Formatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%d %H:%M:%S")
+    handler.setFormatter(_JsonFormatter() if as_json else as_text)
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logger.setLevel(level.upper())
 

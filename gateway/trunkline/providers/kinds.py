@@ -28,7 +28,7 @@ def create_discovery(config: Config, catalog: Catalog, call_tool: Handler) -> di
 
     `call_tool` takes a tool call from its look-up on.
     """
-    if config.discovery == "list":
+    if config.discoveries == {"list"}:
         return {}
     from trunkline.providers.search.backend import SearchBackend
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from trunkline.access.authenticator import Authenticator
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
-from trunkline.core.caller import MERGED, Caller, Endpoint
+from trunkline.core.caller import Caller, Endpoint
 from trunkline.core.http import ENDPOINT_PATH, Headers, HTTPError, Request, Response
 from trunkline.core.loops import VIA_HEADER
 from trunkline.front.handler import SHUTTING_DOWN, RequestHandler
@@ -138,18 +138,25 @@ class HttpFront:
                 exchange.extra_headers = _sharing(headers)
                 if request.method == "OPTIONS":
                     return Response(204)
-        endpoint, transport = MERGED, "mcp"
+        catalog, named = self._gateway.catalog, {}
+        endpoint: Endpoint | None = catalog.endpoints.main
+        transport = "mcp"
         if path != "/mcp":
             if is_web:
                 return await self._web_routes().handle(exchange)
             if (found := ENDPOINT_PATH.fullmatch(path)) is None:
                 return await self._admin_routes.handle(request)
-            endpoint, transport = Endpoint(found[1], "list") if found[1] else MERGED, found[2]
+            server, toolset, transport = found.groups()
+            if server or toolset:
+                endpoint = (
+                    catalog.endpoints.of_server(server) if server else catalog.endpoints.of_toolset(toolset)
+                )
         credential = headers.get(b"authorization")
         principal = self._authenticator.remembered(
             credential, request.base_url, path
         ) or await self._authenticator.authenticate(credential, request.base_url, path)
-        catalog, named = self._gateway.catalog, {}
+        if endpoint is None:
+            raise HTTPError(404, "There is no toolset of this name.")
         for header in catalog.header_names:
             if header in headers:
                 named[header.decode()] = headers[header].decode(errors="replace")

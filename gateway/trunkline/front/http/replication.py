@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from trunkline.core.caller import Caller
+from trunkline.core.caller import Caller, Endpoint
 from trunkline.front.http.session_store import ENDED, MISSING, Opening, RedisSessionStore, SessionRecord
 from trunkline.front.session import Session
 from trunkline.gateway import Gateway
@@ -57,7 +57,7 @@ class SessionReplicator:
             # A 404 lets the client start a new session, which works without Redis.
             return None
         opening = record.opening
-        if opening is None or (opening.user, opening.server) != (caller.user, caller.endpoint.server):
+        if opening is None or (opening.user, opening.server, opening.toolset) != _place_of(caller):
             return None
         if record.home is not None or id in self.ended:
             return None
@@ -130,7 +130,12 @@ class SessionReplicator:
             here = SessionRecord(
                 known.opening
                 or Opening(
-                    session.user, session.endpoint.server, client.revision, client.capabilities, client.info
+                    session.user,
+                    session.endpoint.server,
+                    client.revision,
+                    client.capabilities,
+                    client.info,
+                    _toolset_of(session.endpoint),
                 ),
                 client.log_level,
                 frozenset(session.subscriptions),
@@ -178,6 +183,14 @@ class SessionReplicator:
     async def _restored(self, copy: _Copy) -> None:
         if copy.restoring is not None and (left := copy.awaited_until - clock.now()) > 0:
             await wait_for_all([copy.restoring], left)
+
+
+def _toolset_of(endpoint: Endpoint) -> str | None:
+    return endpoint.toolset.name if endpoint.toolset else None
+
+
+def _place_of(caller: Caller) -> tuple[str, str | None, str | None]:
+    return caller.user, caller.endpoint.server, _toolset_of(caller.endpoint)
 
 
 def _lacking(session: Session) -> set[str]:

@@ -62,6 +62,8 @@ class Opening(msgspec.Struct, frozen=True):
     revision: str
     capabilities: dict[str, Any]
     info: Any
+    # Set for a session at /toolsets/NAME/mcp.
+    toolset: str | None = None
 
 
 class SessionRecord(msgspec.Struct, frozen=True):
