@@ -22,6 +22,7 @@ from trunkline.config.load import config_from, load_config
 from trunkline.config.models import Config, ServerConfig
 from trunkline.core.call import Backend, Client, Middleware
 from trunkline.core.caller import Caller
+from trunkline.core.listing import Failure
 from trunkline.middleware.cache import use_cache
 from trunkline.middleware.caller_limits import limit_caller
 from trunkline.middleware.mirror_headers import check_mirrored_headers
@@ -73,6 +74,8 @@ class Gateway:
         self.subscriptions = SubscriptionHub(self.catalog, self.uris, self._tasks, self.quotas)
         self._stop_events: dict[Backend, asyncio.Event] = {}
         self._has_been_ready = self._draining = False
+        # Why the config file, as it is now, is not what runs.
+        self.config_problem: Failure | None = None
         # Lasts while the gateway serves. It fails if any of the gateway's long-lived tasks does.
         self.running: asyncio.Task[None] | None = None
 
@@ -265,6 +268,10 @@ class Gateway:
         if changed or looks[0] != looks[1]:
             self.subscriptions.announce(FAMILIES)
         logger.info("Applied the new config; servers changed: %s", ", ".join(changed) or "none")
+
+    def note_config_problem(self, cause: str | None) -> None:
+        if cause != (self.config_problem and self.config_problem.cause):
+            self.config_problem = Failure(cause, clock.wall()) if cause else None
 
     def _backends_for(self, config: Config, old: Mapping[str, Backend]) -> dict[str, Backend]:
         def backend_for(server: ServerConfig) -> Backend:

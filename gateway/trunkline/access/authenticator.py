@@ -162,7 +162,7 @@ class Authenticator:
                 return self._identify(authorization)
             if (known := self._under_way.get(authorization)) is None or clock.wall() >= known[1]:
                 identity = self.sign_in.credentials.under_way(_bearer_of(authorization))
-                principal = principal_of(identity.user, identity.roles, self._config)
+                principal = principal_of(identity.user, identity.roles, self._config, identity.id)
                 known = self._under_way[authorization] = principal, identity.expires
             return known[0]
         except InvalidCredential:
@@ -221,7 +221,7 @@ class Authenticator:
         identity = self._verify(_bearer_of(authorization))
         if identity.resource is not None and not _covers(identity.resource, base_url, path):
             raise InvalidCredential("The token is meant for another endpoint.")
-        principal = principal_of(identity.user, identity.roles, self._config)
+        principal = principal_of(identity.user, identity.roles, self._config, identity.id)
         self._known[authorization] = principal, identity.expires, identity.resource
         return principal
 
@@ -254,7 +254,7 @@ class Authenticator:
             raise InvalidCredential("The key is unknown or has been revoked.")
         if clock.wall() >= key.expires:
             raise InvalidCredential("The key has expired.")
-        return Identity(key.user, key.roles, key.expires)
+        return Identity(key.user, key.roles, key.expires, id=key.id)
 
     async def _fetch_signing_keys(self) -> None:
         if self._tokens is not None:

@@ -15,6 +15,8 @@ class Identity(NamedTuple):
     issued: float = 0
     # The URL of the endpoint, or of the whole gateway, for which the gateway has issued a token.
     resource: str | None = None
+    # What the audit trail calls the credential.
+    id: str = ""
 
 
 class InvalidCredential(Exception):

@@ -1,20 +1,44 @@
 """Changes to the key file."""
 
 import errno
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import msgspec
 from filelock import FileLock
 
-from trunkline.access.keys import PREFIX, KeyEntry, digest, read_key_file
+from trunkline.access.keys import ID_LENGTH, PREFIX, KeyEntry, digest, read_key_file
 from trunkline.access.roles import is_user_name
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuthConfig, Config
 from trunkline.util.files import write_atomically
+
+MAX_NAME_LENGTH = 100
+_LIFETIME = re.compile(r"(\d{1,9}) ?([smhdwy])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "y": 365 * 86400}
+
+
+def parse_expiry(text: str) -> datetime:
+    """Return the moment that a lifetime such as `90d`, a date or a time stands for."""
+    now = datetime.now(UTC)
+    try:
+        if found := _LIFETIME.fullmatch(text.strip().lower()):
+            moment = now + timedelta(seconds=int(found[1]) * _SECONDS[found[2]])
+        else:
+            moment = datetime.fromisoformat(text.strip())
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+    except (ValueError, OverflowError):
+        raise ConfigError(
+            f"{text[:80]!r} is no expiry. Write a number with s, m (minutes), h, d, w or y, as in 90d, "
+            "or a date, as in 2030-12-31."
+        ) from None
+    if moment <= now:
+        raise ConfigError(f"A key with the expiry {text!r} would never work. Choose one in the future.")
+    return moment
 
 
 def key_file(config: Config) -> str:
@@ -26,7 +50,9 @@ def key_file(config: Config) -> str:
     return config.auth.keys
 
 
-def add_key(config: Config, user: str, roles: list[str]) -> str:
+def add_key(
+    config: Config, user: str, roles: list[str], name: str = "", expires: datetime | None = None
+) -> str:
     """Store the hash of a new key, beside any that the user already has, and return the key."""
     path = key_file(config)
     if not is_user_name(user):
@@ -34,6 +60,8 @@ def add_key(config: Config, user: str, roles: list[str]) -> str:
     if unknown := [role for role in roles if role not in config.roles]:
         known = f"Choose from {', '.join(config.roles)}, or define" if config.roles else "Define"
         raise ConfigError(f'There is no role {unknown[0]!r}. {known} one under "roles" in {config.path}.')
+    if len(name) > MAX_NAME_LENGTH or not name.isprintable():
+        raise ConfigError(f"A key's name has up to {MAX_NAME_LENGTH} printable characters.")
     secret = PREFIX + secrets.token_hex(32)
     with _editing(path) as keys:
         now = datetime.now(UTC).replace(microsecond=0)
@@ -43,6 +71,8 @@ def add_key(config: Config, user: str, roles: list[str]) -> str:
                 "roles": [*dict.fromkeys(roles)],
                 "sha256": digest(secret.encode()),
                 "created": now,
+                **({"name": name} if name else {}),
+                **({"expires": expires.replace(microsecond=0)} if expires else {}),
             }
         )
     return secret
@@ -55,14 +85,18 @@ def revoke_keys(config: Config, user: str) -> int:
     raise ConfigError(f"{user!r} has no key. `trunkline key list` shows who has.")
 
 
-def remove_keys(config: Config, user: str) -> int:
-    """Remove all of a user's keys, and return how many there were."""
+def remove_keys(config: Config, user: str, id: str | None = None) -> int:
+    """Remove all of a user's keys, or the one with this id, and return how many there were."""
+
+    def is_meant(key: KeyEntry) -> bool:
+        return key["user"] == user and id in (None, key["sha256"][:ID_LENGTH])
+
     # The gateway may have no right to write the file, and needs none for a user without a key.
-    if not any(key["user"] == user for key in read_key_file(key_file(config))["keys"]):
+    if not any(map(is_meant, read_key_file(key_file(config))["keys"])):
         return 0
     with _editing(key_file(config)) as keys:
-        count = [key["user"] for key in keys].count(user)
-        keys[:] = [key for key in keys if key["user"] != user]
+        count = sum(map(is_meant, keys))
+        keys[:] = [key for key in keys if not is_meant(key)]
     return count
 
 
@@ -79,6 +113,8 @@ def _editing(path: str) -> Iterator[list[KeyEntry]]:
         remedy = "Run this as the user who owns its folder"
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             remedy = "It is unchanged; make room"
+        elif error.errno == errno.EROFS:
+            remedy = "Let the gateway write to its folder (in a systemd unit, with ReadWritePaths=)"
         elif error.errno == errno.EBUSY:
             remedy = "It is unchanged; close that program"
         raise ConfigError(f"Cannot write the key file {path}: {error.strerror}. {remedy}.") from None

@@ -22,6 +22,8 @@ log = logging.getLogger("trunkline")
 FORMAT_VERSION = 1
 # Tells a key from a JWT, and lets secret scanners find one that leaked.
 PREFIX = "tlk_"
+# An id is the beginning of the hash, so every key has one, whatever wrote its entry.
+ID_LENGTH = 12
 
 # A key's entry as it is written. The commands write it back whole, with whatever a person has added.
 KeyEntry = dict[str, Any]
@@ -38,6 +40,11 @@ class Key(msgspec.Struct, frozen=True):
     expires: float = math.inf
     # Why the key is not accepted, if its entry may restrict it in a way that cannot be honoured.
     problem: str | None = None
+    name: str = ""
+
+    @property
+    def id(self) -> str:
+        return self.sha256[:ID_LENGTH]
 
 
 class _RequiredFields(msgspec.Struct):
@@ -72,6 +79,10 @@ class UnreadableKeyFile(ConfigError):
 def digest(secret: bytes) -> str:
     # A key is 256 random bits, so a slow hash or a salt would add nothing.
     return hashlib.sha256(secret).hexdigest()
+
+
+def id_of(secret: bytes) -> str:
+    return digest(secret)[:ID_LENGTH]
 
 
 def read_key_file(path: str) -> dict[str, Any]:
@@ -121,7 +132,8 @@ def _key(entry: KeyEntry) -> Key:
             expires = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()
         except (TypeError, ValueError, OverflowError):
             problem = '"expires" is not a time. Write it as in "2030-12-31T18:00:00Z"'
-    return Key(fields.user, fields.roles, fields.sha256, fields.created, expires, problem)
+    name = str(entry.get("name") or "")
+    return Key(fields.user, fields.roles, fields.sha256, fields.created, expires, problem, name)
 
 
 class KeyRing:

@@ -9,6 +9,7 @@ from trunkline.config.rates import parse_rate
 from trunkline.core.caller import Principal
 
 MAX_USER_LENGTH = 256
+ADMINS_ONLY = 'This needs a role with "admin": true.'
 
 
 def is_user_name(name: str) -> bool:
@@ -16,9 +17,10 @@ def is_user_name(name: str) -> bool:
     return 0 < len(name) <= MAX_USER_LENGTH and name.isprintable() and name == name.strip()
 
 
-def principal_of(user: str, role_names: Iterable[str], config: Config) -> Principal:
+def principal_of(user: str, role_names: Iterable[str], config: Config, credential: str = "") -> Principal:
     """Join a user's roles. Names that the config does not define grant nothing."""
-    roles = [config.roles[name] for name in role_names if name in config.roles]
+    names = tuple(name for name in role_names if name in config.roles)
+    roles = [config.roles[name] for name in names]
     allow = frozenset(rule for role in roles for rule in role.allow)
     deny = frozenset(rule for role in roles for rule in role.deny)
     # A role that states no rate lifts none: it may be there only to deny something.
@@ -28,6 +30,8 @@ def principal_of(user: str, role_names: Iterable[str], config: Config) -> Princi
         None if "*" in allow and not deny else _rules(allow, deny, frozenset(config.servers)),
         admin=any(role.admin for role in roles),
         rate=max(rates, key=lambda rate: (rate[0] / rate[1], rate[0]), default=None),
+        roles=names,
+        credential=credential,
     )
 
 

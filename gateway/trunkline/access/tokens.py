@@ -8,6 +8,7 @@ import jwt
 
 from trunkline.access.identity import Identity, InvalidCredential, UnknownKey
 from trunkline.access.jwks import SigningKeys
+from trunkline.access.keys import id_of
 from trunkline.access.roles import is_user_name
 from trunkline.config.models import JwtConfig
 from trunkline.core.http import ENDPOINT_PATH
@@ -28,6 +29,7 @@ _REASONS: dict[type[Exception], str] = {
     jwt.InvalidIssuerError: "The token comes from another issuer.",
     jwt.MissingRequiredClaimError: "The token lacks an issuer, an audience or an expiry.",
 }
+_LONGEST_ID = 100
 
 
 class JwtVerifier:
@@ -43,7 +45,8 @@ class JwtVerifier:
         if not any(_is_ours(each, self.config.audience) for each in audiences_of(claims)):
             raise InvalidCredential("The token is meant for another audience.")
         user, roles = user_in(claims, self.config.user_claim), roles_in(claims, self.config.roles_claim)
-        return Identity(user, roles, float(claims["exp"]), float(claims.get("iat", 0)))
+        id = str(claims.get("jti") or id_of(token))[:_LONGEST_ID]
+        return Identity(user, roles, float(claims["exp"]), float(claims.get("iat", 0)), id=id)
 
 
 def verified_claims(token: bytes, signing: SigningKeys, issuers: list[str]) -> dict[str, Any]:

@@ -3,8 +3,7 @@
 import asyncio
 import math
 import signal
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 from time import monotonic
 from typing import Protocol
 
@@ -58,15 +57,13 @@ async def serve(config: Config, address: tuple[str, int] | None) -> None:
     logger.addHandler(history := History())
     _log_notes(config, on_stdio=address is None)
     async with Gateway(config, client_profile=None if address else ClientProfile.of_stdio()) as gateway:
-        gateway.observer.history = history.calls
+        history.recent = gateway.observer.recent
         handler = RequestHandler(gateway)
         front = _front(handler, address)
         await front.start()
         async with anyio.create_task_group() as tasks:
             path = config.path or str(default_config())
-            tasks.start_soon(
-                _follow, path, config.watched, partial(_apply, gateway, front), config.path is None
-            )
+            tasks.start_soon(_follow, path, config.watched, gateway, front, config.path is None)
             if address:
                 tasks.start_soon(_watch_descriptors)
             tasks.start_soon(_answer_commands, gateway, address)
@@ -139,7 +136,7 @@ def _log_notes(config: Config, *, on_stdio: bool, known: Collection[str] = ()) -
 
 
 async def _follow(
-    path: str, watched: Sequence[str], apply: Callable[[Config], Awaitable[None]], is_to_come: bool
+    path: str, watched: Sequence[str], gateway: Gateway, front: Front, is_to_come: bool
 ) -> None:
     """Polling sees every way of saving: in place, by rename, through a link, on a network disk."""
     # The file may have changed since it was read, so the first look always reads it.
@@ -157,8 +154,9 @@ async def _follow(
         try:
             config = await asyncio.to_thread(load_config, path)
             watched = config.watched
-            await apply(config)
+            await _apply(gateway, front, config)
         except (ConfigError, OSError) as error:
+            gateway.note_config_problem(str(error))
             if is_new or str(error) != problem or monotonic() >= remind_at:
                 problem, remind_at = str(error), monotonic() + _REMIND_EVERY
                 logger.error(
@@ -168,27 +166,33 @@ async def _follow(
             # A large file with comments takes a second to read.
             retry_at = monotonic() + min(max(_RETRY_EVERY, 10 * (monotonic() - began)), 30)
         except Exception:
+            gateway.note_config_problem("Internal error in the gateway; its log has the details.")
             logger.exception("Internal error in applying %s; please report it", path)
 
 
 async def _apply(gateway: Gateway, front: Front, config: Config) -> None:
     config = narrow_to_toolset(config, gateway.config.toolset)
     running, on_stdio = gateway.config, gateway.runtime.client_profile.single
+    left_out = None
     if not on_stdio:
-        config = _without_what_needs_a_restart(config, running)
+        config, left_out = _without_what_needs_a_restart(config, running)
     if config != running:
         front.check(config)
         await gateway.reconfigure(config)
         front.reconfigure(config)
         _log_notes(config, on_stdio=on_stdio, known=running.notes)
+    gateway.note_config_problem(left_out)
 
 
-def _without_what_needs_a_restart(config: Config, running: Config) -> Config:
+def _without_what_needs_a_restart(config: Config, running: Config) -> tuple[Config, str | None]:
     """The rest of an edit may restrict something, and must not wait for a restart."""
+    problem = None
     if config.redis != running.redis:
-        logger.error("Changing `redis` needs a restart. The rest of the edit is applied now.")
+        logger.error(problem := "Changing `redis` needs a restart. The rest of the edit is applied now.")
         config = replace(config, redis=running.redis)
     if bool(config.tls) != bool(running.tls):
-        logger.error("Turning `tls` on or off needs a restart. The rest of the edit is applied now.")
+        logger.error(
+            problem := "Turning `tls` on or off needs a restart. The rest of the edit is applied now."
+        )
         config = replace(config, tls=running.tls)
-    return config
+    return config, problem

@@ -192,10 +192,16 @@ class Catalog:
                 return
             async with self._preparing:
                 if unbuilt := self._unbuilt(caller, kind):
-                    backend, items = unbuilt
-                    derived = self._derived
-                    steps = build_server_catalog(backend, kind, items, self.name_limit, untouched=untouched)
-                    derived.put((backend, kind, untouched), [items], await self._turns.run(steps))
+                    await self.server_catalog_in_turns(unbuilt[0], kind, unbuilt[1], untouched=untouched)
+
+    async def server_catalog_in_turns(
+        self, backend: Backend, kind: str, items: Items, *, untouched: bool = False
+    ) -> ServerCatalog:
+        key, derived = (backend, kind, untouched), self._derived
+        if not isinstance(built := derived.get(key, [items]), ServerCatalog):
+            steps = build_server_catalog(backend, kind, items, self.name_limit, untouched=untouched)
+            derived.put(key, [items], built := await self._turns.run(steps))
+        return built
 
     async def settle(
         self, caller: Caller, kind: str, backends: Iterable[Backend], *, missed: bool = False

@@ -4,10 +4,11 @@ import argparse
 import asyncio
 import math
 import sys
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
-from trunkline.access.key_admin import add_key, key_file, remove_keys, revoke_keys
-from trunkline.access.keys import Key, read_keys
+from trunkline.access.key_admin import add_key, key_file, parse_expiry, remove_keys, revoke_keys
+from trunkline.access.keys import Key, id_of, read_keys
 from trunkline.access.revocation import revoke_user
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
@@ -15,23 +16,30 @@ from trunkline.config.models import AuthConfig, Config
 from trunkline.core.sealing import Sealer
 from trunkline.core.store.database import StoreUnavailable
 from trunkline.core.store.store import Store, user_key
+from trunkline.observe.log import printable
 
 
 def run(args: argparse.Namespace) -> int:
     config = load_config(args.config)
     if args.action == "add":
-        print(add_key(config, args.user, args.role))
-        print(f"Give this key to {args.user} now: only its hash is kept.", file=sys.stderr)
+        expires = None if args.expires is None else parse_expiry(args.expires)
+        print(secret := add_key(config, args.user, args.role, args.name, expires))
+        id = id_of(secret.encode())
+        print(f"Give this key to {args.user} now: only its hash is kept. Its id is {id}.", file=sys.stderr)
+    elif args.action == "revoke" and args.id is not None:
+        if not remove_keys(config, args.user, args.id):
+            raise ConfigError(f"{args.user!r} has no key {args.id!r}. `trunkline key list` shows the ids.")
+        print(f"Revoked the key {args.id} of {args.user}.", file=sys.stderr)
     elif args.action == "revoke" and config.stores_users:
         print(asyncio.run(_revoke_everywhere(config, args.user)), file=sys.stderr)
     elif args.action == "revoke":
         print(f"Revoked {_keys(revoke_keys(config, args.user))} of {args.user}.", file=sys.stderr)
     else:
         rows = [
-            (key.user, ",".join(key.roles), f"{key.created:%Y-%m-%d %H:%M}  {_validity(key)}".rstrip())
+            (key.user, ",".join(key.roles), f"{key.created:%Y-%m-%d %H:%M}", key.id, key.name, _validity(key))
             for key in read_keys(key_file(config))
         ]
-        _print_table([("USER", "ROLES", "CREATED (UTC)"), *sorted(rows)])
+        _print_table([("USER", "ROLES", "CREATED (UTC)", "ID", "NAME", ""), *sorted(rows)])
     return 0
 
 
@@ -67,7 +75,7 @@ def _validity(key: Key) -> str:
     return f"{'expired' if end <= datetime.now(UTC) else 'expires'} {end:%Y-%m-%d %H:%M}"
 
 
-def _print_table(rows: list[tuple[str, str, str]]) -> None:
-    user_width, roles_width = (max(len(row[column]) for row in rows) for column in (0, 1))
-    for user, roles, created in rows:
-        print(f"{user:{user_width}}  {roles:{roles_width}}  {created}")
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(printable("  ".join(map(str.ljust, row, widths)).rstrip()))

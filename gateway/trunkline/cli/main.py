@@ -91,10 +91,12 @@ def _parser() -> argparse.ArgumentParser:
     add = command("add", "make a key and print it, this once", keys)
     add.add_argument("user", metavar="USER")
     add.add_argument("--role", action="append", required=True, help="a role from the config; may be repeated")
+    add.add_argument("--expires", metavar="WHEN", help="a lifetime such as 90d or 12h, or a date")
+    add.add_argument("--name", metavar="LABEL", default="", help="what the key is for")
     command("list", "show who has keys", keys)
-    command("revoke", "end all of a user's keys, sign-ins and connections", keys).add_argument(
-        "user", metavar="USER"
-    )
+    revoke = command("revoke", "end all of a user's keys, sign-ins and connections", keys)
+    revoke.add_argument("user", metavar="USER")
+    revoke.add_argument("--id", help="end only this key; `key list` shows the ids")
 
     cache = command("cache", "manage a running gateway's cache").add_subparsers(
         dest="action", metavar="ACTION", required=True

@@ -4,6 +4,7 @@ A front turns a request into a `Call`. The call resolves to a `Route`, whose han
 `Middleware` that ends in a `Backend`. Era and transport end at the two edges, so each step is written once.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -99,6 +100,14 @@ class CallRecord(Struct, gc=False):
     suspended: bool = False
     # The bytes of the request, all of which stay in memory for as long as any of its params does.
     size: int = 0
+    _id: str = ""
+
+    @property
+    def id(self) -> str:
+        """What the audit trail, the log and a trace call it. Made when it is first asked for."""
+        if not self._id:
+            self._id = os.urandom(8).hex()
+        return self._id
 
 
 class Call(Struct, eq=False):

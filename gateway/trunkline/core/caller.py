@@ -1,7 +1,7 @@
 """Who a request is from, and which part of the catalog they asked for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from msgspec import Struct
@@ -27,6 +27,9 @@ class Principal:
     admin: bool
     # So many calls in so many seconds. None means unlimited.
     rate: tuple[int, float] | None = None
+    roles: tuple[str, ...] = field(default=(), compare=False)
+    # The id of the key or token that they came with.
+    credential: str = field(default="", compare=False)
 
 
 class Toolset(Permissions, Protocol):
@@ -60,6 +63,8 @@ class Caller(Struct, eq=False):
     headers: Mapping[str, str]
     principal: Principal
     endpoint: Endpoint
+    # Where an HTTP request came from, if the audit trail is on.
+    address: str = ""
 
     @property
     def restrictions(self) -> tuple[Permissions, ...]:

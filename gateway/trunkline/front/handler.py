@@ -108,8 +108,8 @@ class RequestHandler:
             return Call(method, params, meta, client, context.channel, caller, record, message.id)
         try:
             client = modern.client_of(method, params, meta, caller.user, context.headers)
-        except RpcError:
-            self.gateway.observer.malformed(caller.user, method, params)
+        except RpcError as error:
+            self.gateway.observer.malformed(caller, method, params, error)
             raise
         self.gateway.introduce(client)
         call = Call(method, params, meta, client, context.channel, caller, record, message.id)

@@ -1,15 +1,19 @@
 """The outermost step: counts and audits each call, and puts a failure in the form that its caller reads."""
 
 import asyncio
-from collections import deque
+import logging
 from time import monotonic
+from typing import Any
 
 from msgspec import Raw
 
 from trunkline.core.call import Call, Handler
+from trunkline.core.caller import Caller
 from trunkline.observe.audit import Audit
-from trunkline.observe.history import LONGEST_NAME, CallRow
+from trunkline.observe.log import Allowance, logger, redact
 from trunkline.observe.metrics import Metrics
+from trunkline.observe.recent import LONGEST_NAME, CallDetails, FinishedCall, RecentCalls
+from trunkline.protocol.counting import TooManyValues
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import (
     INTERNAL_ERROR,
@@ -22,82 +26,150 @@ from trunkline.protocol.errors import (
     let_go,
 )
 from trunkline.protocol.methods import MAY_NEED_INPUT, UNMETERED, subject_of
-from trunkline.protocol.wire import Fields
+from trunkline.protocol.wire import Fields, encode, fields_of, text_of
 
 _TRUE = Raw(b"true")
-# A method's name is whatever the caller sent.
-_LONGEST_METHOD = 200
+# A method's or a client's name is whatever the caller sent.
+_LONGEST_METHOD = _LONGEST_CLIENT = 200
+_LONGEST_CAUSE = 1000
+_PAYLOAD_BYTES = 1000
+_LOG_LINES_A_SECOND = 10
+# A shorter value is no credential, and blanking it would garble the words around it.
+_SHORTEST_SECRET = 4
+# What a tool says of its failure is a result, which is recorded only where the settings ask for that.
+_TOOL_ERROR = "The tool reported an error in its result."
+_INTERNAL = "Internal error in the gateway; its log has the details."
 
 
 class Observer:
-    """Keeps the metrics and the audit trail."""
+    """Keeps the metrics, the latest calls and the audit trail."""
 
     def __init__(self, metrics: Metrics) -> None:
         self.audit: Audit | None = None
-        # Where `trunkline logs` gets its calls from.
-        self.history: deque[CallRow] | None = None
+        self.recent = RecentCalls()
         self._metrics = metrics
+        self._log_allowance = Allowance(_LOG_LINES_A_SECOND)
 
     def observe(self, method: str, forward: Handler) -> Handler:
         if method in UNMETERED:
             return forward
-        is_counted = method in MAY_NEED_INPUT
+        is_counted, add_recent = method in MAY_NEED_INPUT, self.recent.add
 
         async def handle(call: Call) -> Fields:
-            began, record, outcome, result = monotonic(), call.record, "error", None
+            began, record, outcome, cause, result = monotonic(), call.record, "error", _INTERNAL, None
             record.name = subject_of(method, call.params)
             arguments = call.params.get("arguments") if is_counted else dict(call.params)
             try:
                 result = await forward(call)
-                outcome = "tool_error" if result.get("isError") in (_TRUE, True) else "ok"
+                if "isError" in result and result["isError"] in (_TRUE, True):
+                    outcome, cause = "tool_error", _TOOL_ERROR
+                else:
+                    outcome, cause = "ok", ""
                 return result
             except ServerFailure as failure:
-                outcome = "failed"
+                outcome, cause = "failed", failure_text(record.server, failure)
                 let_go(failure)
-                return _as_reply(call, RpcError(INTERNAL_ERROR, failure_text(record.server, failure)))
+                return _as_reply(call, RpcError(INTERNAL_ERROR, cause))
             except Refused as refusal:
-                outcome = "refused"
+                outcome, cause = "refused", str(refusal)
                 return _as_reply(call, refusal)
-            except NotFound:
-                outcome = "refused"
+            except RpcError as error:
+                outcome, cause = _outcome_of(error), str(error)
                 raise
-            except LimitReached:
-                outcome = "limited"
-                raise
-            except asyncio.CancelledError:
-                outcome = "cancelled"
+            except asyncio.CancelledError as cancellation:
+                outcome, cause = "cancelled", str(cancellation) or "The caller gave up."
                 raise
             finally:
-                seconds = monotonic() - began
+                ended = monotonic()
+                seconds, details = ended - began, None
+                if self.audit or outcome != "ok":
+                    details = self._report(call, outcome, cause, seconds, arguments, result)
                 if is_counted:
-                    self._metrics.server(record.server).observe(outcome, seconds)
-                    if self.history is not None:
-                        user, name = call.caller.user, record.name[:LONGEST_NAME]
-                        self.history.append(
-                            (began, seconds, user, record.server, method, name, outcome, record.cache_hit)
+                    server, name = record.server, record.name[:LONGEST_NAME]
+                    self._metrics.server(server).observe(outcome, seconds, ended)
+                    add_recent(
+                        FinishedCall(
+                            ended,
+                            seconds,
+                            call.caller.user,
+                            server,
+                            method,
+                            name,
+                            outcome,
+                            record.cache_hit,
+                            details,
                         )
-                if self.audit:
-                    self.audit.record(
-                        call.caller.user,
-                        call.method[:_LONGEST_METHOD],
-                        record.name,
-                        record.server or None,
-                        outcome,
-                        seconds,
-                        record.cache_hit,
-                        arguments,
-                        result,
                     )
 
         return handle
 
-    def malformed(self, user: str, method: str, params: Fields) -> None:
+    def _report(
+        self, call: Call, outcome: str, cause: str, seconds: float, arguments: Any, result: Any
+    ) -> CallDetails:
+        """Write a call's lines in the log and the audit trail."""
+        record, caller, method = call.record, call.caller, call.method[:_LONGEST_METHOD]
+        details = details_of(caller, cause)
+        details.id, details.client = record.id, _client_name(call.client.info)
+        level = logging.INFO if outcome in ("failed", "error") and record.server else logging.DEBUG
+        if cause and logger.isEnabledFor(level) and self._log_allowance.take():
+            what = record.name[:LONGEST_NAME] or method
+            logger.log(level, "%s: call %s to %s: %s", record.server or "-", record.id, what, details.cause)
+        if audit := self.audit:
+            server, is_hit = record.server or None, record.cache_hit
+            audit.record(
+                caller.user, method, record.name, server, outcome, seconds, is_hit, arguments, result, details
+            )
+            if audit.config.arguments and arguments is not None:
+                details.arguments = _beginning(arguments)
+            if audit.config.results and result is not None:
+                details.result = _beginning(result)
+        return details
+
+    def malformed(self, caller: Caller, method: str, params: Fields, error: RpcError) -> None:
         """Record a request that was too malformed to become a call."""
+        name, details = subject_of(method, params), details_of(caller, str(error))
         if method in MAY_NEED_INPUT:
-            self._metrics.server("").observe("error", 0)
-        if self.audit and method not in UNMETERED:
-            name = subject_of(method, params)
-            self.audit.record(user, method[:_LONGEST_METHOD], name, None, "error", 0, False)
+            self._metrics.server("").observe("error", 0, now := monotonic())
+            short = name[:LONGEST_NAME]
+            self.recent.add(FinishedCall(now, 0, caller.user, "", method, short, "error", False, details))
+        if method not in UNMETERED:
+            self.event(caller.user, method[:_LONGEST_METHOD], name, "error", details)
+
+    def event(self, user: str, method: str, name: str, outcome: str, details: CallDetails) -> None:
+        """Audit something that is no call, such as a refused credential or an admin's action."""
+        if self.audit:
+            self.audit.record(user, method, name, None, outcome, 0, False, details=details)
+
+
+def details_of(caller: Caller, cause: str = "") -> CallDetails:
+    if cause:
+        # A server's words may quote the caller's own credential for it.
+        sent = {part for value in caller.headers.values() for part in (value, value.rpartition(" ")[2])}
+        secrets = [each for each in sent if len(each) >= _SHORTEST_SECRET]
+        cause = redact(cause[: _LONGEST_CAUSE + max(map(len, secrets), default=0)], secrets)[:_LONGEST_CAUSE]
+    return CallDetails(cause or None, None, caller.principal.credential or None, None, caller.address or None)
+
+
+def _outcome_of(error: RpcError) -> str:
+    return (
+        "refused"
+        if isinstance(error, NotFound)
+        else "limited"
+        if isinstance(error, LimitReached)
+        else "error"
+    )
+
+
+def _client_name(info: Any) -> str | None:
+    try:
+        return (text_of(fields_of(info).get("name")) or "")[:_LONGEST_CLIENT] or None
+    except TooManyValues:
+        return None
+
+
+def _beginning(payload: Any) -> bytes:
+    text = encode(payload)
+    return text if len(text) <= _PAYLOAD_BYTES else text[:_PAYLOAD_BYTES] + "…".encode()
 
 
 def _as_reply(call: Call, error: RpcError) -> Fields:

@@ -11,6 +11,7 @@ from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuditConfig
 from trunkline.observe.audit_file import AuditFile, LossMarker
 from trunkline.observe.masking import mask_credentials
+from trunkline.observe.recent import CallDetails
 from trunkline.protocol import wire
 
 log = logging.getLogger("trunkline")
@@ -30,7 +31,7 @@ class Audit:
     """Takes each call's line on the event loop, and has a thread write it."""
 
     def __init__(self, config: AuditConfig) -> None:
-        self._config = config
+        self.config = config
         try:
             self._file = AuditFile(config.path)
         except OSError as error:
@@ -75,6 +76,7 @@ class Audit:
         cache_hit: bool,
         arguments: Any = None,
         result: Any = None,
+        details: CallDetails | None = None,
     ) -> None:
         if self._queued_bytes - self._taken_bytes > MAX_WAITING_BYTES:
             self._dropped += 1
@@ -92,9 +94,19 @@ class Audit:
             "ms": int(seconds * 1e6) / 1000,
             "cacheHit": cache_hit,
         }
-        if self._config.arguments:
+        if details:
+            for key, value in (
+                ("cause", details.cause),
+                ("callId", details.id),
+                ("credential", details.credential),
+                ("client", details.client),
+                ("address", details.address),
+            ):
+                if value is not None:
+                    entry[key] = value
+        if self.config.arguments:
             entry["arguments"] = arguments
-        if self._config.results:
+        if self.config.results:
             entry["result"] = result
         # A payload keeps its sender's line breaks, which are only white space to JSON.
         line = wire.encode(entry).replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"
@@ -106,8 +118,8 @@ class Audit:
         self._closing.set()
         self._writer.join(CLOSE_SECONDS)
         if self._writer.is_alive() and (lost := self._unwritten()):
-            log.error("The audit file %s takes no lines: %d are lost", self._config.path, lost)
-            marker = LossMarker(self._config.path)
+            log.error("The audit file %s takes no lines: %d are lost", self.config.path, lost)
+            marker = LossMarker(self.config.path)
             marker.set(lost - self._marked, avoid_audit_disk=True)
             marker.release()
 
@@ -120,11 +132,11 @@ class Audit:
                 self._flush()
             except OSError as error:
                 if not self._failure:
-                    log.error("Cannot write the audit file %s: %s", self._config.path, error.strerror)
+                    log.error("Cannot write the audit file %s: %s", self.config.path, error.strerror)
                 self._failure = f"The audit file cannot be written: {error.strerror}."
             else:
                 if self._failure:
-                    log.info("The audit file %s is written again", self._config.path)
+                    log.info("The audit file %s is written again", self.config.path)
                     self._inherited += self._marker.collect()
                 self._failure = None
             if self._failure or self._marked:

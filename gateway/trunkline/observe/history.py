@@ -1,7 +1,7 @@
 """The log and the calls on disk, which `trunkline logs` shows also after a gateway has ended.
 
-Each gateway appends to files of its own, so no two ever write to one. A call costs one append to a queue.
-A few times a second the queue is encoded as a single line, and nothing is formatted until someone reads it.
+Each gateway appends to files of its own, so no two ever write to one. It adds nothing to a call.
+A few times a second the latest calls are encoded as one line; nothing is formatted until someone reads it.
 Calls and log lines have a budget each, so that traffic never pushes out the reason for a failure.
 """
 
@@ -19,13 +19,13 @@ import msgspec
 
 from trunkline.config.places import state_dir
 from trunkline.observe.masking import mask_credentials
+from trunkline.observe.recent import RecentCalls
 from trunkline.util.files import make_private, open_movable
 
 Kind = Literal["log", "calls"]
 # When it began by the monotonic clock, its seconds, user, server, method, name, outcome, and if it was a hit.
 CallRow = tuple[float, float, str, str, str, str, str, bool]
 
-LONGEST_NAME = 200
 _FILE_BYTES = 2**19
 # For each kind, of all gateways together.
 _BUDGET_BYTES, _MOST_FILES = 8 * 2**20, 400
@@ -65,7 +65,8 @@ class History(logging.Handler):
 
     def __init__(self) -> None:
         super().__init__()
-        self.calls: deque[CallRow] = deque(maxlen=_CALLS_A_WRITE)
+        self.recent = RecentCalls()
+        self._last_written = 0
         self._entries: deque[Entry] = deque(maxlen=_LINES_A_WRITE)
         self._files: dict[Kind, _RotatingFile] = {
             "log": _RotatingFile("log"),
@@ -97,8 +98,12 @@ class History(logging.Handler):
     def _write(self) -> None:
         if count := len(self._entries):
             self._files["log"].append([self._entries.popleft() for _ in range(count)])
-        if self.calls:
-            rows = [self.calls.popleft() for _ in range(len(self.calls))]
+        if calls := self.recent.since(self._last_written, _CALLS_A_WRITE):
+            self._last_written = calls[-1].number
+            rows = [
+                (c.ended - c.seconds, c.seconds, c.user, c.server, c.method, c.name, c.outcome, c.cache_hit)
+                for c in calls
+            ]
             self._files["calls"].append([_Calls(time.time() - time.monotonic(), os.getpid(), rows)])
 
 

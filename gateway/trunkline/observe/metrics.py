@@ -1,7 +1,11 @@
 """Counts of what the gateway does, kept per server so that their number is bounded by the config."""
 
+from array import array
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
 
 OUTCOMES = ("ok", "tool_error", "error", "failed", "refused", "limited", "cancelled")
 # Upper bounds in seconds, from a cache hit to a call that waits for a person.
@@ -25,12 +29,30 @@ BOUNDS = (
     60,
     300,
 )
+# Recent figures come from the last five minutes, in intervals of so many seconds.
+INTERVAL, INTERVALS = 5, 60
+_SAMPLES = 32
+
+
+class Interval(Struct, gc=False):
+    """One server's calls in `INTERVAL` seconds."""
+
+    # The monotonic clock's reading, divided by `INTERVAL`.
+    index: int
+    calls: int
+    errors: int
+    # The durations of the last few.
+    samples: Sequence[float]
 
 
 class ServerMetrics:
     """Plain numbers: only the event loop touches them, so a call pays for no lock."""
 
     __slots__ = (
+        "_before",
+        "_ends",
+        "_past",
+        "_samples",
         "buckets",
         "cache_evictions",
         "cache_hits",
@@ -51,14 +73,45 @@ class ServerMetrics:
         self.cache_evictions = 0
         self.cache_seconds_saved = 0.0
         self.restarts = 0
+        # An interval is closed by the first call after it, so an idle gateway has nothing to do.
+        self._past: deque[Interval] = deque(maxlen=INTERVALS)
+        self._samples: deque[float] = deque(maxlen=_SAMPLES)
+        # When the open interval ends, and the calls and errors before it.
+        self._ends, self._before = 0, (0, 0)
 
     def count_restart(self) -> None:
         self.restarts += 1
 
-    def observe(self, outcome: str, seconds: float) -> None:
+    def observe(self, outcome: str, seconds: float, now: float) -> None:
+        if now >= self._ends:
+            self._begin_interval(now)
+        self._samples.append(seconds)
         self.outcomes[outcome] += 1
         self.buckets[bisect_left(BOUNDS, seconds)] += 1
         self.seconds += seconds
+
+    def totals(self) -> tuple[int, int]:
+        """Return the calls and the errors. A cancelled call is its caller's choice, and no error."""
+        calls = sum(self.outcomes.values())
+        return calls, calls - self.outcomes["ok"] - self.outcomes["cancelled"]
+
+    def intervals(self) -> Iterator[Interval]:
+        """Yield those that had calls, the latest first."""
+        if self._samples:
+            yield self._open_interval(self._samples)
+        yield from reversed(self._past)
+
+    def _open_interval(self, samples: Sequence[float]) -> Interval:
+        calls, errors = self.totals()
+        return Interval(
+            self._ends // INTERVAL - 1, calls - self._before[0], errors - self._before[1], samples
+        )
+
+    def _begin_interval(self, now: float) -> None:
+        if self._samples:
+            self._past.append(self._open_interval(array("f", self._samples)))
+            self._samples.clear()
+        self._ends, self._before = (int(now) // INTERVAL + 1) * INTERVAL, self.totals()
 
 
 class Metrics:

@@ -242,7 +242,10 @@ class Connection:
         elif request.reply.done():
             pass
         elif message.error is not None:
-            request.reply.set_exception(envelope.error_of(message.error))
+            error = envelope.error_of(message.error)
+            # The caller gets its fields. Its text goes to the log, the audit trail and the console.
+            error.args = (redact(str(error), self.secrets),)
+            request.reply.set_exception(error)
         else:
             request.reply.set_result(message.result or {})
 

@@ -95,7 +95,8 @@ class CredentialChecker:
         if isinstance(credential, AccessToken):
             if clock.wall() >= (expires := credential.expires or 0):
                 raise InvalidCredential("The token has expired.")
-            return Identity(credential.user, credential.roles, expires, resource=credential.resource)
+            resource = credential.resource
+            return Identity(credential.user, credential.roles, expires, resource=resource, id=credential.id)
         if (identity := self._as_checked(credential)) is None or clock.wall() >= identity.expires:
             raise CheckNeeded(_ENDED)
         return identity
@@ -143,7 +144,8 @@ class CredentialChecker:
         if (checked := self._checked.get(credential.id)) is None:
             return None
         end = credential.expires if isinstance(credential, StandingKey) else None
-        return Identity(credential.user, self._roles_of(checked[0]), min(checked[1], end or math.inf))
+        expires = min(checked[1], end or math.inf)
+        return Identity(credential.user, self._roles_of(checked[0]), expires, id=credential.id)
 
     async def _check(self, credential: Credential) -> None:
         user = credential.user

@@ -8,10 +8,12 @@ from urllib.parse import parse_qs
 
 from trunkline.access.authenticator import Authenticator
 from trunkline.access.challenges import METADATA_PATH, metadata
-from trunkline.access.roles import is_user_name
+from trunkline.access.roles import ADMINS_ONLY, is_user_name
 from trunkline.config.models import AuthConfig
+from trunkline.core.caller import Principal
 from trunkline.core.http import ENDPOINT_PATH, HTTPError, Request, Response
 from trunkline.front.console.status import Status, assets
+from trunkline.front.http.request_audit import RequestAudit
 from trunkline.gateway import Gateway
 from trunkline.protocol import wire
 from trunkline.protocol.errors import ServerFailure
@@ -38,12 +40,15 @@ class _Route(NamedTuple):
     methods: tuple[str, ...]
     admins_only: bool
     answer: Callable[[Request], Awaitable[Response]]
+    # If it changes something: its method in the audit trail, and the parameter that says what.
+    action: tuple[str, str] | None = None
 
 
 class AdminRoutes:
     """Answers probes, metrics, the status page and login metadata."""
 
-    def __init__(self, gateway: Gateway, authenticator: Authenticator) -> None:
+    def __init__(self, gateway: Gateway, authenticator: Authenticator, audit: RequestAudit) -> None:
+        self._audit = audit
         self._gateway = gateway
         self._authenticator = authenticator
         self._status = Status(gateway)
@@ -54,8 +59,8 @@ class AdminRoutes:
             "/metrics": _Route(_READ, True, self._metrics),
             "/status.json": _Route(_READ, True, self._totals),
             "/catalog.json": _Route(_READ, True, self._catalog),
-            "/cache/clear": _Route(("POST",), True, self._clear_cache),
-            "/users/revoke": _Route(("POST",), True, self._revoke_user),
+            "/cache/clear": _Route(("POST",), True, self._clear_cache, ("cache/clear", "server")),
+            "/users/revoke": _Route(("POST",), True, self._revoke_user, ("user/revoke", "user")),
         }
 
     async def handle(self, request: Request) -> Response:
@@ -67,16 +72,28 @@ class AdminRoutes:
             return _error(
                 405, f"This path takes {allowed}. MCP is served at /mcp.", (b"allow", allowed.encode())
             )
-        if route.admins_only:
-            try:
-                caller = await self._authenticator.authenticate(
-                    request.headers.get(b"authorization"), request.base_url
-                )
-            except HTTPError as refusal:
-                return _error(refusal.status, str(refusal), *refusal.headers)
-            if not caller.admin:
-                return _error(403, 'This needs a role with "admin": true.')
-        return await route.answer(request)
+        try:
+            admin = await self._admin(request) if route.admins_only else None
+            if admin is None or route.action is None:
+                return await route.answer(request)
+            method, parameter = route.action
+            with self._audit.action(admin, method, _parameter(request, parameter) or ""):
+                return await route.answer(request)
+        except HTTPError as refusal:
+            return _error(refusal.status, str(refusal), *refusal.headers)
+
+    async def _admin(self, request: Request) -> Principal:
+        credential = request.headers.get(b"authorization")
+        try:
+            principal = await self._authenticator.authenticate(credential, request.base_url)
+        except HTTPError as refusal:
+            if credential and refusal.status == 401:
+                self._audit.refused(str(refusal))
+            raise
+        if not principal.admin:
+            self._audit.refused(ADMINS_ONLY, principal.name)
+            raise HTTPError(403, ADMINS_ONLY)
+        return principal
 
     def _find(self, path: str) -> _Route | None:
         if path in self._routes:
@@ -129,25 +146,26 @@ class AdminRoutes:
         return _json(200, metadata(auth, request.base_url, path))
 
     async def _revoke_user(self, request: Request) -> Response:
-        [user, *_] = parse_qs(request.query.decode(errors="replace")).get("user", [""])
+        user = _parameter(request, "user") or ""
         if not is_user_name(user) or not self._gateway.config.authenticates:
-            return _error(400, "Name a user of `auth`, as in /users/revoke?user=alice.")
-        try:
-            return _json(200, {"revoked": user, "keys": await self._authenticator.revoke(user)})
-        except HTTPError as failure:
-            return _error(failure.status, str(failure))
+            raise HTTPError(400, "Name a user of `auth`, as in /users/revoke?user=alice.")
+        return _json(200, {"revoked": user, "keys": await self._authenticator.revoke(user)})
 
     async def _clear_cache(self, request: Request) -> Response:
-        query = parse_qs(request.query.decode(errors="replace"), keep_blank_values=True)
-        server = query["server"][0] if "server" in query else None
+        server = _parameter(request, "server")
         if server is not None and server not in self._gateway.config.servers:
             known = ", ".join(self._gateway.config.servers)
-            return _error(404, f"There is no server {server!r}. The servers are: {known}.")
+            raise HTTPError(404, f"There is no server {server!r}. The servers are: {known}.")
         try:
             await self._gateway.cache.clear(server)
         except ServerFailure as failure:
-            return _error(503, str(failure))
+            raise HTTPError(503, str(failure)) from None
         return _json(200, {"cleared": list(self._gateway.config.servers) if server is None else [server]})
+
+
+def _parameter(request: Request, name: str) -> str | None:
+    query = parse_qs(request.query.decode(errors="replace"), keep_blank_values=True)
+    return query[name][0] if name in query else None
 
 
 def _json(status: int, value: Any, *headers: tuple[bytes, bytes]) -> Response:

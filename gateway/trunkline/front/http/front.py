@@ -17,6 +17,7 @@ from trunkline.core.loops import VIA_HEADER
 from trunkline.front.handler import SHUTTING_DOWN, RequestHandler
 from trunkline.front.http.admin_routes import AdminRoutes
 from trunkline.front.http.host_check import HostOriginCheck
+from trunkline.front.http.request_audit import RequestAudit, address_of_sender
 from trunkline.front.http.server import tls
 from trunkline.front.http.server.connection import HttpConnection
 from trunkline.front.http.server.exchange import Exchange
@@ -53,16 +54,17 @@ class HttpFront:
         self._host = host
         self._port = port
         self._host_check = HostOriginCheck(gateway.config, host)
-        self._authenticator = Authenticator(gateway.runtime, self._audit)
+        # The requests under way. A legacy call outlives its connection.
+        self._tasks: dict[asyncio.Task[None], Exchange] = {}
+        self._audit = RequestAudit(gateway.observer, self._tasks)
+        self._authenticator = Authenticator(gateway.runtime, self._audit.event)
         self._web: WebRoutes | None = None
         self._sessions = SessionTable(handler)
         self._streamable = StreamableEndpoint(handler, self._sessions)
         self._sse = SseEndpoint(handler, self._sessions)
-        self._admin_routes = AdminRoutes(gateway, self._authenticator)
+        self._admin_routes = AdminRoutes(gateway, self._authenticator, self._audit)
         self._tls = tls.Certificate(gateway.config.tls) if gateway.config.tls else None
         self._connections: set[HttpConnection] = set()
-        # The requests under way. A legacy call outlives its connection.
-        self._tasks: dict[asyncio.Task[None], Exchange] = {}
         self._sweepers = BackgroundTasks()
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
@@ -105,10 +107,12 @@ class HttpFront:
             response = await self._route(exchange, exchange.request)
         except HTTPError as refusal:
             if refusal.status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-                self._record(exchange, "limited")
+                self._audit.turned_away(exchange, "limited", str(refusal))
+            elif refusal.status == HTTPStatus.UNAUTHORIZED and b"authorization" in exchange.request.headers:
+                self._audit.refused(str(refusal))
             response = _refusal(refusal.status, RpcError(INVALID_REQUEST, str(refusal)), refusal.headers)
         except LimitReached as limit:
-            self._record(exchange, "limited")
+            self._audit.turned_away(exchange, "limited", str(limit))
             response = _refusal(429, limit, ((b"retry-after", b"1"),))
         except asyncio.CancelledError as cancellation:
             response = _refusal(
@@ -161,8 +165,10 @@ class HttpFront:
             if header in headers:
                 named[header.decode()] = headers[header].decode(errors="replace")
         caller = exchange.caller = Caller(principal.name, None, named, principal, endpoint)
+        if self._gateway.observer.audit:
+            caller.address = address_of_sender(exchange)
         if (name := endpoint.server) is not None and not (name in catalog.backends and caller.sees(name)):
-            self._record(exchange, "refused")
+            self._audit.turned_away(exchange, "refused", "No such server, or the roles hide it.")
             raise HTTPError(404, "There is no server of this name.")
         if _VIA in headers:
             self._gateway.runtime.loops.admit(headers[_VIA], caller)
@@ -174,15 +180,6 @@ class HttpFront:
 
             self._web = WebRoutes(self._gateway, self._authenticator)
         return self._web
-
-    def _audit(self, user: str, method: str, name: str, outcome: str) -> None:
-        if audit := self._gateway.observer.audit:
-            audit.record(user, method, name, None, outcome, 0, False)
-
-    def _record(self, exchange: Exchange, outcome: str) -> None:
-        """Audit a user's request that is turned away before its body is read."""
-        if caller := exchange.caller:
-            self._audit(caller.user, exchange.request.method, exchange.request.path, outcome)
 
     def _announce_to(self, users: Collection[str]) -> None:
         if users:
@@ -198,7 +195,7 @@ class HttpFront:
             self._announce_to(self._authenticator.take_changed_users())
             for user in self._authenticator.take_revoked_users():
                 self._gateway.end_user(user)
-                self._audit(user, "revoked", "", "ok")
+                self._audit.event(user, "revoked", "", "ok")
             now = clock.now()
             for connection in list(self._connections):
                 connection.sweep(now)

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from functools import lru_cache
 from ipaddress import IPv6Address, ip_network
 
 from trunkline.util import clock
@@ -11,6 +12,7 @@ from trunkline.util.network import address_of
 log = logging.getLogger("trunkline")
 
 _MAX_BUCKETS = 10_000
+LONGEST_ADDRESS = 64
 
 
 class TokenBuckets:
@@ -29,14 +31,20 @@ class TokenBuckets:
         return left >= 1
 
 
-def client_address(peer: str, forwarded_for: bytes) -> str:
+@lru_cache(1024)
+def sender_address(peer: str, forwarded_for: bytes) -> str:
     """Believe a proxy only if it is inside, and only the last address that it names, which it saw itself."""
     address = address_of(peer)
     if address is None or not address.is_global:
         address = address_of(forwarded_for.decode("latin-1").rpartition(",")[2].strip()) or address
-    if isinstance(address, IPv6Address):
+    return str((isinstance(address, IPv6Address) and address.ipv4_mapped) or address or "")
+
+
+def client_address(peer: str, forwarded_for: bytes) -> str:
+    """Return what a rate is counted by."""
+    if isinstance(address := address_of(sender_address(peer, forwarded_for[-LONGEST_ADDRESS:])), IPv6Address):
         # One subscriber has a whole network of this size.
-        return str(address.ipv4_mapped or ip_network((int(address), 64), strict=False))
+        return str(ip_network((int(address), 64), strict=False))
     return str(address)
 
 

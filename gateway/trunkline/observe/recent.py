@@ -1,0 +1,82 @@
+"""The latest calls, in memory, for the console and for `trunkline logs`.
+
+A call that went well costs one small struct and one append. Readers do all the rest, when they read.
+Failures have a ring of their own and are also counted by kind, so that neither traffic nor a flood of one
+failure pushes out another.
+"""
+
+from collections import deque
+from itertools import islice
+
+from msgspec import Struct
+
+from trunkline.util.bounded import BoundedDict
+
+LONGEST_NAME = 200
+_KEPT_CALLS, _KEPT_FAILURES, _KEPT_KINDS = 5000, 1000, 500
+# Failures of one kind are counted anew after a gap of so many seconds.
+FAILURE_SECONDS = 300
+
+
+class CallDetails(Struct, gc=False):
+    """What is worked out only for a call that failed or is audited. None stands for unknown."""
+
+    cause: str | None = None
+    id: str | None = None
+    credential: str | None = None
+    client: str | None = None
+    address: str | None = None
+    # The beginning of their JSON, if the audit trail records them.
+    arguments: bytes | None = None
+    result: bytes | None = None
+
+
+class FinishedCall(Struct, gc=False):
+    """One call, read or get."""
+
+    # By the monotonic clock.
+    ended: float
+    seconds: float
+    user: str
+    server: str
+    method: str
+    name: str
+    outcome: str
+    cache_hit: bool
+    details: CallDetails | None
+    # Counts from 1 in each run of the gateway.
+    number: int = 0
+
+
+class RepeatedFailure(Struct):
+    """The calls of one user that ended alike at one server."""
+
+    latest: FinishedCall
+    count: int
+
+
+class RecentCalls:
+    """Only the event loop adds to it."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.calls: deque[FinishedCall] = deque(maxlen=_KEPT_CALLS)
+        self.failures: deque[FinishedCall] = deque(maxlen=_KEPT_FAILURES)
+        self.repeated: BoundedDict[tuple[str, str, str], RepeatedFailure] = BoundedDict(_KEPT_KINDS)
+
+    def add(self, call: FinishedCall) -> None:
+        call.number = self.count = self.count + 1
+        self.calls.append(call)
+        if call.outcome != "ok":
+            self.failures.append(call)
+            before = self.repeated.pop(kind := (call.user, call.server, call.outcome), None)
+            count = before.count if before and call.ended - before.latest.ended < FAILURE_SECONDS else 0
+            self.repeated[kind] = RepeatedFailure(call, count + 1)
+
+    def since(self, number: int, most: int) -> list[FinishedCall]:
+        """Return the newest calls after that one, the oldest first. Any thread may ask."""
+        if number >= self.count:
+            return []
+        # Copying is one step, whereas the event loop may add a call between those of an iteration.
+        newest = islice(reversed(self.calls.copy()), most)
+        return [call for call in newest if call.number > number][::-1]
