@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.robustness.test_reloads import save
+from tests.robustness.watch import logged
 from tests.support import scripted
 from tests.support.clients import LEGACY, MODERN, Failure, connect, text_of
 from tests.support.gateway import trunkline
@@ -120,3 +122,17 @@ def test_any_value_arrives_as_it_was_left(kept, put):
     assert json.loads(wire.encode(close_fields(opened))) == json.loads(
         json.dumps({"kept": kept, "changed": put})
     )
+
+
+@pytest.mark.parametrize("revision", [LEGACY, MODERN])
+async def test_a_call_that_a_plugin_asks_about_outlives_its_servers_replacement(gateways, config, revision):
+    gateway = gateways.stdio(config)
+
+    async def answer(method, params):
+        if len(client.questions) == 1:
+            await save(gateway, config | {"mcpServers": {"a": scripted.entry(label="new")}})
+            await logged(gateway, r"(?s)a: ready.*a: ready")
+        return {"action": "accept"}
+
+    async with connect(gateway, revision, answer=answer) as client:
+        assert await client.report("a__echo", do="confirm", x=1) == {"x": 1}

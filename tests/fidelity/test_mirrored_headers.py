@@ -1,12 +1,15 @@
 """The headers in which a modern request repeats its body are right on both sides of the gateway."""
 
 import json
+import time
 
 import pytest
+from msgspec import Raw
 
 from tests.fidelity.rig import CLIENTS, catalog, reachable, start, tool_named
 from tests.support.clients import Failure, connect
 from tests.support.scripted import MODERN
+from trunkline.protocol.headers import mirror
 
 pytestmark = pytest.mark.anyio
 
@@ -80,3 +83,14 @@ async def test_a_clients_headers_are_checked_and_its_unknown_ones_passed_on(gate
     assert seen["mcp-param-other"] == "kept"
     assert "own" not in json.dumps(seen)
     assert (failure.value.code, failure.value.status) == (-32020, 400)
+
+
+def test_large_arguments_are_read_once_however_many_headers_repeat_them():
+    arguments = Raw(json.dumps({"inner": {"large": "x" * 2**24, "on": True}}).encode())
+
+    def seconds(count):
+        began = time.thread_time()
+        assert len(mirror({str(each): ("inner", "on") for each in range(count)}, arguments)) == count
+        return time.thread_time() - began
+
+    assert seconds(50) < 10 * seconds(1)

@@ -213,3 +213,25 @@ async def test_a_task_that_the_client_names_reaches_the_server_under_its_own_id(
 
         own = {META + "related-task": {"taskId": "task-1"}}
         assert answered["_meta"] == seen["structuredContent"]["params"]["_meta"] == own
+
+
+@pytest.mark.parametrize("revision", [LEGACY, MODERN])
+async def test_an_old_id_does_not_reach_the_task_that_a_restarted_server_gave_it_to(gateways, revision):
+    gateway, ada, bob = with_users(gateways, {"a": entry(revision, scope="shared")})
+
+    async def start(client):
+        params = {"name": "a__job", "arguments": {"tool": "wait"}} | ({} if client.modern else {"task": {}})
+        created = await client.request("tools/call", params)
+        return {"taskId": created.get("task", created)["taskId"]}
+
+    async with (
+        connect(gateway, revision, headers=ada, capabilities=capabilities(revision)) as ada,
+        connect(gateway, revision, headers=bob, capabilities=capabilities(revision)) as bob,
+    ):
+        lost = await start(ada)
+        await ada.call("a__crash")
+        task = await start(bob)
+        for method in ("tasks/get", "tasks/cancel"):
+            with pytest.raises(Failure, match="no task with this id"):
+                await ada.request(method, lost)
+        assert (await bob.request("tasks/get", task))["status"] == "working"

@@ -174,3 +174,19 @@ async def test_a_result_in_flight_while_a_question_was_open_is_not_cached(gatewa
         after = [(await client.report("a__count"))["count"] for _ in range(2)]
 
     assert (during, after) == ([1, 2], [3, 3])
+
+
+async def test_a_series_of_abandoned_calls_keeps_no_call_waiting_for_ever(naive, tmp_path):
+    async with two_clients(naive, LEGACY) as (ada, bob):
+        await bob.call("a__ask")
+        asking = None
+        for number in range(4):
+            (tmp_path / "cancelled").unlink(missing_ok=True)
+            (await running(ada, tmp_path, "a__read", f"never {number}")).cancel()
+            await eventually((tmp_path / "cancelled").exists)
+            asking = asking or bob.spawn(bob.call("a__ask"))
+            await bob.request("ping")
+            advance(naive, 20)
+        async with asyncio.timeout(8):
+            await asking
+        assert ada.questions == []

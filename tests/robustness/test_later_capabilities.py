@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.robustness.watch import config
+from tests.robustness.watch import config, ended
 from tests.support.clients import CAPABILITIES, connect, text_of
 from tests.support.scripted import LEGACY, MODERN, entry
 
@@ -31,3 +31,13 @@ async def test_a_modern_request_that_declares_less_takes_nothing_away(gateways):
         client.capabilities = {}
         seen = await client.report("a__inspect")
         assert (seen["pid"], seen["capabilities"]) == (pid, CAPABILITIES)
+
+
+async def test_a_child_that_refuses_a_second_initialize_is_replaced(gateways):
+    server = entry(LEGACY, refuses_second_initialize=True)
+    async with connect(gateways.stdio(config(a=server)), MODERN, capabilities={}) as client:
+        old = (await client.report("a__inspect"))["pid"]
+        client.capabilities = CAPABILITIES
+        # This is the call that brings the new capabilities, so it must not overtake the refusal.
+        assert "Ada" in text_of(await client.call("a__ask"))
+        await ended(old)

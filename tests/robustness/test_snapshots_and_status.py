@@ -9,7 +9,7 @@ import pytest
 
 import trunkline
 from tests.robustness.remote import remote
-from tests.robustness.watch import ended
+from tests.robustness.watch import calls, ended
 from tests.support.polling import eventually
 from tests.support.scripted import LEGACY, entry, listening
 from tests.team.crew import Team
@@ -156,3 +156,19 @@ async def test_a_personal_server_that_crashes_at_each_start_is_failing_after_its
         gateway.end_user("ada")
         (status,) = gateway.status()
         assert status.state == "failing" and "no licence" in status.error
+
+
+async def test_a_call_is_not_sent_on_a_snapshot_while_the_live_list_fails(tmp_path):
+    broken, record = tmp_path / "broken", tmp_path / "record"
+    server = entry(LEGACY, lazy=True, lists_fail_while=str(broken), record=str(record))
+    async with gateway_of(server) as gateway, gateway.connect() as session:
+        await pid_in(session)
+    broken.touch()
+    async with gateway_of(server) as gateway, gateway.connect() as session:
+        for _ in range(2):
+            result = await session.call_tool("a__echo", {})
+            assert "The index is being rebuilt" in result["content"][0]["text"]
+        assert "messages" in await session.get_prompt("a__greet")
+        broken.unlink()
+        assert not (await session.call_tool("a__echo", {})).get("isError")
+    assert len(calls(record, "echo")) == 1

@@ -12,7 +12,7 @@ import threading
 import time
 from pathlib import Path
 
-TOOLS = ("ask", "ask_later", "read", "work")
+TOOLS = ("ask", "ask_later", "ask_and_go_on", "read", "work")
 _FORM = {"message": "Who?", "requestedSchema": {"type": "object", "properties": {"name": {"type": "string"}}}}
 _output, _worker = threading.Lock(), threading.Lock()
 _ids = itertools.count(1)
@@ -52,6 +52,13 @@ def ask_later(gate):
     threading.Thread(target=ask, args=[gate], daemon=True).start()
 
 
+def ask_and_go_on(gate, size):
+    """Ask, and reply with so many bytes once the gate opens, without waiting for the answer."""
+    threading.Thread(target=ask, daemon=True).start()
+    wait_at(gate)
+    return {"text": "x" * size}
+
+
 def read(gate=None):
     wait_at(gate)
 
@@ -69,6 +76,7 @@ def run(id, params):
         send(id=id, result={"task": {"taskId": "t", "status": "working", "ttl": None}})
     else:
         send(id=id, result={"content": [], "structuredContent": value})
+    (folder / "replied").touch()
 
 
 if __name__ == "__main__":

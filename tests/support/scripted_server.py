@@ -46,6 +46,9 @@ class Options:
     before_initialize = None
     start_delay = 0
     refuses_subscriptions = False
+    refuses_second_initialize = False
+    # `tools/list` fails for as long as this file exists.
+    lists_fail_while = None
     # Send the replies to tool calls as batches of one.
     batches = False
     # Write so many bytes at a time.
@@ -191,6 +194,8 @@ class Server:
         method = request.method
         if method not in self.handlers or method in (ONLY_LEGACY if request.modern else ONLY_MODERN):
             raise Refusal(-32601, f"Method not found: {method}")
+        if method == "tools/list" and os.path.exists(self.options.lists_fail_while or ""):
+            raise Refusal(-32603, "The index is being rebuilt")
         if request.modern:
             if request.revision != MODERN:
                 raise self._unsupported(request.revision)
@@ -228,6 +233,8 @@ class Server:
 
     def _initialize(self, request):
         peer, wanted = request.peer, request.params["protocolVersion"]
+        if peer.revision and self.options.refuses_second_initialize:
+            raise Refusal(-32600, "Already initialized")
         legacy = [revision for revision in self.revisions if revision != MODERN]
         peer.revision = wanted if wanted in legacy else legacy[-1]
         peer.capabilities = request.params["capabilities"]

@@ -79,8 +79,9 @@ def count(request, /, **_):
 
 
 @tool()
-def big(request, size, character="x"):
-    """Return so many characters."""
+def big(request, size, character="x", seconds=0):
+    """Return so many characters, after so many seconds."""
+    request.sleep(seconds)
     return text(character * size)
 
 

@@ -5,8 +5,10 @@ import asyncio
 import pytest
 
 import trunkline
-from tests.robustness.watch import config, ended, is_running, logged, pid_of
+from tests.fidelity.rig import catalog, tool_named
+from tests.robustness.watch import config, ended, is_running, logged, pid_of, starts
 from tests.support.clients import Failure, connect
+from tests.support.polling import eventually
 from tests.support.scripted import LEGACY, MODERN, entry, listening
 from tests.team.crew import Team
 from trunkline.util import clock
@@ -43,6 +45,45 @@ async def test_a_child_gives_way_only_if_its_entry_has_idle(gateways, tmp_path, 
                 await client.call("a__echo")
             await logged(gateway, r"Refused 'eve'.*limits\.instances")
     assert all(map(is_running, pids))
+
+
+async def test_a_user_who_is_refused_an_instance_is_shown_their_own_list(gateways, tmp_path):
+    record = tmp_path / "record"
+    server = entry(catalog=str(tmp_path / "NAME.json"), record=str(record))
+    server["args"][-1] = server["args"][-1].replace("NAME", "${user}")
+    team, users = Team(tmp_path, {"a": server}, limits={"instances": 1}), ("ada", "bob", "eve", "kim")
+    headers = {user: team.join(user) for user in users}
+    gateway = gateways.http(team.path)
+
+    async def own_tools(user):
+        catalog(tmp_path, user, tools=[tool_named(f"of_{user}")])
+        async with connect(gateway, headers=headers[user]) as client:
+            names = [name for name in await client.names() if "__of_" in name]
+            if user != "ada":
+                with pytest.raises(Failure, match=r"limits\.instances"):
+                    await client.call(f"a__of_{user}")
+            return names
+
+    assert await own_tools("ada") == ["a__of_ada"]
+    for _ in range(2):
+        assert await asyncio.gather(*map(own_tools, users[1:])) == [[f"a__of_{user}"] for user in users[1:]]
+    first, *others = starts(record)
+    await ended(*others)
+    assert (is_running(first), len(others)) == (True, 3)
+
+
+async def test_revoking_a_user_ends_their_suspended_call_at_a_shared_server(gateways, tmp_path):
+    with listening("http", LEGACY, record=str(record := tmp_path / "record")) as url:
+        team = Team(tmp_path, {"a": {"url": url, "scope": "shared"}})
+        ada, _ = team.join("ada"), team.join("bob")
+        async with connect(gateways.http(team.path), MODERN, headers=ada) as client:
+            asked = await client.once("tools/call", {"name": "a__ask", "arguments": {}})
+            assert asked["resultType"] == "input_required"
+            assert "notifications/cancelled" not in record.read_text().rpartition("tools/call")[2]
+            team.revoke("ada")
+            await eventually(
+                lambda: "notifications/cancelled" in record.read_text().rpartition("tools/call")[2]
+            )
 
 
 async def test_revoking_a_user_ends_their_instances_and_nobody_elses(gateways, tmp_path):

@@ -16,7 +16,7 @@ from trunkline.util.fair_queue import FairQueue
 pytestmark = pytest.mark.anyio
 
 
-@pytest.mark.parametrize(("blocking", "seconds"), [(True, 0.05), (False, 0.05), (True, 0.4)])
+@pytest.mark.parametrize(("blocking", "seconds"), [(True, 0.05), (False, 0.05), (True, 0.4), (False, 0.4)])
 async def test_a_user_is_served_in_turn_behind_anothers_burst(gateways, tmp_path, blocking, seconds):
     server = naive_server.entry(tmp_path, blocking=blocking, scope="shared", timeout=3)
     gateway, ada, bob = with_users(gateways, {"a": server})
@@ -27,6 +27,30 @@ async def test_a_user_is_served_in_turn_behind_anothers_burst(gateways, tmp_path
 
         for _ in range(2):
             assert await bob.report("a__work", seconds=seconds) == {}
+
+
+@pytest.mark.parametrize("revision", [LEGACY, MODERN])
+async def test_clients_take_turns_without_auth_too(gateways, tmp_path, revision):
+    gateway = gateways.http({"mcpServers": {"a": naive_server.entry(tmp_path, timeout=3)}})
+    async with connect(gateway, revision, name="ada") as ada, connect(gateway, revision, name="bob") as bob:
+        await bob.report("a__work", seconds=0.05)
+        burst = [ada.spawn(ada.call("a__work", {"seconds": 0.05})) for _ in range(300)]
+        await eventually(lambda: sum(call.done() for call in burst) >= 10)
+
+        assert await bob.report("a__work", seconds=0.05) == {}
+
+
+async def test_a_cached_read_does_not_join_one_that_waits_behind_anothers_burst(gateways, tmp_path):
+    server = naive_server.entry(tmp_path, blocking=True, scope="shared", cache={"work": 60})
+    gateway, ada, bob = with_users(gateways, {"a": server})
+    async with connect(gateway, MODERN, headers=ada) as ada, connect(gateway, MODERN, headers=bob) as bob:
+        await ada.list()
+        lengths = [0.05 + number / 1e6 for number in range(200)]
+        burst = [ada.spawn(ada.call("a__work", {"seconds": seconds})) for seconds in lengths]
+        await eventually(lambda: sum(call.done() for call in burst) >= 20)
+
+        assert await bob.report("a__work", seconds=lengths[-1]) == {}
+        assert sum(call.done() for call in burst) < 100
 
 
 async def test_one_users_long_waits_run_in_parallel_and_hold_up_nothing(gateways):

@@ -10,6 +10,7 @@ from trunkline.observe.metrics import Metrics
 from trunkline.protocol.errors import (
     MISSING_CAPABILITY,
     URL_ELICITATION_REQUIRED,
+    LimitReached,
     RouteOutdated,
     RpcError,
     ServerFailure,
@@ -59,7 +60,7 @@ class ReadThrough:
 
     async def _join(self, query: Query, found: Found) -> Fields | None:
         flight = self._flights.to_join(query.server, query.keys[-1], query.keys[0], found)
-        common = await flight.join() if flight else None
+        common = await flight.join() if flight and not flight.would_hold_up(query.call) else None
         if isinstance(common, Exception):
             raise common
         return self._hit(query, common, 0) if common else None
@@ -115,8 +116,8 @@ async def _request(query: Query, flight: Flight) -> Outcome:
     try:
         result = await query.forward(query.call.but(sink=flight))
     except (RpcError, ServerFailure) as error:
-        about_client = (
-            error.code in _PERSONAL_ERRORS if isinstance(error, RpcError) else isinstance(error, Unsuited)
+        about_client = isinstance(error, Unsuited | LimitReached) or (
+            isinstance(error, RpcError) and error.code in _PERSONAL_ERRORS
         )
         return Outcome(error, None if about_client or record.asked else error)
     if record.asked or not policy.is_complete(result):

@@ -41,6 +41,10 @@ class Flight:
         # A result that a question may have shaped is not going to be shared, so waiting would only add delay.
         return self._is_open and not self._record.asked
 
+    def would_hold_up(self, call: Call) -> bool:
+        """Tell whether it waits behind another user's burst, which `call` may go ahead of."""
+        return self._record.queued_as not in (None, call.client.party)
+
     def start(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
         self._task = asyncio.create_task(work)
         self._task.add_done_callback(self._land)

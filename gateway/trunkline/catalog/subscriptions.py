@@ -107,6 +107,8 @@ class SubscriptionHub:
 
         def subscriber(method: str, params: Fields) -> None:
             if kind != RESOURCES:
+                if instance.tasks.is_anothers(original, caller.user):
+                    return
                 listener.notify(
                     method, rewrite_task(instance.tasks.expose_state(params, caller.user), expose)
                 )

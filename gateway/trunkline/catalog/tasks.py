@@ -31,7 +31,7 @@ class TaskRoutes:
             if old.name == name and isinstance(old, McpBackend) and old.task_holder(caller, original, exposed)
         )
         backend = next(holders, None) or self._catalog.backends.get(name)
-        if backend is None or not caller.sees(name):
+        if backend is None or not caller.sees(name) or _is_reissued(backend, caller, original, exposed):
             raise NotFound(INVALID_PARAMS, "There is no task with this id.")
         return backend, original
 
@@ -39,6 +39,16 @@ class TaskRoutes:
         running = self._catalog.running_for(call.caller)
         lists = [_own_tasks(each, call) for each in running if each.tasks.owners and not each.modern]
         return {"tasks": [task for tasks in await asyncio.gather(*lists) for task in tasks]}
+
+
+def _is_reissued(backend: Backend, caller: Caller, original: str, exposed: str) -> bool:
+    """Tell whether the server's id has come to stand for another task than the one that `exposed` named."""
+    if not isinstance(backend, McpBackend) or backend.task_holder(caller, original, exposed):
+        return False
+    instance = backend.pool.running_for(caller)
+    if instance is None or original not in instance.tasks.owners:
+        return False
+    return not instance.tasks.issued(original, exposed, caller.user)
 
 
 def require_extension(call: Call) -> None:

@@ -19,7 +19,7 @@ from trunkline.protocol.headers import Mirrors
 from trunkline.protocol.names import tag_of
 from trunkline.protocol.plain import to_plain
 from trunkline.protocol.revisions import NEWEST_LEGACY
-from trunkline.protocol.wire import Fields
+from trunkline.protocol.wire import Fields, encode
 
 Handler = Callable[["Call"], Awaitable[Fields]]
 # Runs once for each route. A step that has nothing to do there returns the handler that it was given.
@@ -49,6 +49,11 @@ class Client(Struct, eq=False):
     log_level: str | None = None
     # Reaches the client outside any call. Modern clients have no such way.
     sink: Sink | None = None
+
+    @property
+    def party(self) -> Hashable:
+        """Who takes turns with others. Without users, modern clients of one name count as one."""
+        return self.user or (hash(encode(self.info)) if self.modern else self.identity)
 
 
 class Route(Struct, eq=False):
@@ -98,6 +103,10 @@ class CallRecord(Struct, gc=False):
     asked: bool = False
     # Whether the gateway holds it open across a modern client's rounds, so that its sink takes questions.
     suspended: bool = False
+    # Whether this round has picked up a suspended call, which uses up its `requestState`.
+    resumed: bool = False
+    # While it waits for its turn at a server: the `Client.party` whose turn that is.
+    queued_as: Hashable = None
     # The bytes of the request, all of which stay in memory for as long as any of its params does.
     size: int = 0
     _id: str = ""

@@ -20,6 +20,7 @@ from trunkline.protocol.errors import (
     ServerDown,
 )
 from trunkline.protocol.params import refuse_lookalikes, required_text
+from trunkline.protocol.questions import opening_params
 from trunkline.protocol.wire import Fields, fields_of, text_of
 
 # Each needs another reload, or another change to the server's list, while the call is on its way.
@@ -142,6 +143,9 @@ def _resolving_anew(resolve: Handler) -> Handler:
             except RouteOutdated:
                 if tries == _MOST_RESOLUTIONS:
                     raise
+            if call.record.resumed:
+                # The answers were about the old route, so its successor asks for itself.
+                params, call.record.resumed = opening_params(params), False
             call.params, call.meta, call.on_sending, tries = params.copy(), meta, None, tries + 1
 
     return handle

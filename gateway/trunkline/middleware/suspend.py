@@ -25,6 +25,7 @@ from trunkline.protocol.errors import (
     RpcError,
     ServerFailure,
     let_go,
+    unreadable_reply,
 )
 from trunkline.protocol.methods import MAY_NEED_INPUT
 from trunkline.protocol.questions import (
@@ -36,7 +37,7 @@ from trunkline.protocol.questions import (
     opening_params,
 )
 from trunkline.protocol.revisions import MODERN, NEWEST_LEGACY
-from trunkline.protocol.wire import Fields, encode, fields_of, is_object, items_of, text_of
+from trunkline.protocol.wire import Fields, Raw, encode, fields_of, is_object, items_of, text_of
 from trunkline.util import clock
 
 _ELICIT = "elicitation/create"
@@ -55,13 +56,26 @@ class _SuspendedCall:
         self.target = call.target
         self.questions: dict[str, tuple[Fields, asyncio.Future[Fields]]] = {}
         # The bytes of the first round's request, which stay in memory until the call ends.
-        self.size = call.record.size
+        self._request_size = call.record.size
+        # Set between rounds, to count what has been added to `size`. Raises `LimitReached`.
+        self.recount: Callable[[], None] | None = None
         self._record = call.record
         self._round: Call | None = call
         self._stirred = asyncio.Event()
         self._asked = 0
-        self._task = asyncio.create_task(self._run(forward, call.but(params=dict(call.params), sink=self)))
+        own = call.but(params=dict(call.params), sink=self)
+        self._task: asyncio.Future[Fields] = asyncio.create_task(self._run(forward, own))
         self._task.add_done_callback(self._finished)
+
+    @property
+    def size(self) -> int:
+        """The bytes that it keeps: its request, its questions, and its outcome once it has one."""
+        kept = [fields_of(question["params"]) for question, _ in self.questions.values()]
+        if self._task.done() and not self._task.cancelled():
+            error = self._task.exception()
+            kept.append(getattr(error, "fields", {}) if error else self._task.result())
+        values = (value for fields in kept for value in fields.values())
+        return self._request_size + sum(len(each if type(each) is Raw else encode(each)) for each in values)
 
     @staticmethod
     async def _run(forward: Handler, call: Call) -> Fields:
@@ -74,6 +88,13 @@ class _SuspendedCall:
                 let_go(error)
         except asyncio.CancelledError as cancellation:
             let_go(cancellation)
+        try:
+            if self.recount:
+                self.recount()
+        except LimitReached as limit:
+            self._task = task.get_loop().create_future()
+            self._task.set_exception(unreadable_reply(limit))
+            self._task.exception()
         self._stirred.set()
 
     def notify(self, method: str, params: Fields) -> None:
@@ -92,6 +113,8 @@ class _SuspendedCall:
         self.questions[key] = ({"method": method, "params": params}, answer)
         self._stirred.set()
         try:
+            if self.recount:
+                self.recount()
             return await answer
         finally:
             self.questions.pop(key, None)
@@ -99,7 +122,7 @@ class _SuspendedCall:
             del answer
 
     def resume(self, call: Call) -> None:
-        self._round = call
+        self._round, call.record.resumed = call, True
         for key, response in fields_of(call.params.get("inputResponses")).items():
             if key in self.questions and is_object(response):
                 answer = self.questions.pop(key)[1]
@@ -210,7 +233,6 @@ class SuspendedCalls:
 
     def _wait_for_answers(self, suspended: _SuspendedCall, seal: _StateSeal) -> Fields:
         limits, quota = self._limits(), self._quotas.of(suspended.user)
-        size = suspended.size + sum(len(encode(question)) for question, _ in suspended.questions.values())
         handle = secrets.token_hex(12)
         claim = Claim(lambda reason: self._expire(suspended.user, handle))
         try:
@@ -219,10 +241,11 @@ class SuspendedCalls:
                     f"{limits.calls_per_user} calls wait for an answer already (limits.callsPerUser)."
                 )
             # This round's request still counts, which leaves room for the next one to repeat it.
-            quota.reserve(claim, size)
+            quota.reserve(claim, suspended.size)
         except LimitReached:
             suspended.drop()
             raise
+        suspended.recount = lambda: quota.reserve(claim, suspended.size)
         timer = clock.Timer(limits.parked_for, self._expire, suspended.user, handle)
         self._waiting.setdefault(suspended.user, {})[handle] = suspended, timer, claim
         questions = {key: question for key, (question, _) in suspended.questions.items()}
@@ -236,6 +259,7 @@ class SuspendedCalls:
             )
         suspended, timer, claim = waiting.pop(handle)
         timer.cancel()
+        suspended.recount = None
         self._quotas.of(user).release(claim)
         if not waiting:
             del self._waiting[user]

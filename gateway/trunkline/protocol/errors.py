@@ -81,6 +81,16 @@ class Unsuited(ServerFailure):
     """The server cannot serve this client, though it may serve others."""
 
 
+class TurnMissed(NotDelivered, Unsuited):
+    """A call has waited too long behind its own user's other calls."""
+
+
+def unreadable_reply(problem: RpcError) -> ServerFailure:
+    """A reply for which its caller had no room may well fit another's."""
+    kind = Unsuited if problem.code == LIMIT_REACHED else ServerFailure
+    return kind(f"its reply cannot be read: {problem}")
+
+
 class ServerDown(NotDelivered):
     """The name that was asked for belongs under a server that cannot say what it has."""
 

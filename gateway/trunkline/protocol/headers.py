@@ -83,10 +83,14 @@ def find_mirrors(schema: Any) -> Mirrors:
 def mirror(mirrors: Mirrors, arguments: Any) -> dict[str, str]:
     """Return the `Mcp-Param-*` headers that go with these arguments."""
     headers = {}
+    # Opening an object reads all of its bytes, so each is opened once.
+    opened: dict[tuple[str, ...], Fields] = {}
     for header, path in mirrors.items():
         node = arguments
-        for key in path:
-            node = fields_of(node).get(key)
+        for depth, key in enumerate(path):
+            if (parent := path[:depth]) not in opened:
+                opened[parent] = fields_of(node)
+            node = opened[parent].get(key)
         value = value_of(node)
         if isinstance(value, bool):
             headers[header] = "true" if value else "false"

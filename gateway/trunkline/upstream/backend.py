@@ -95,8 +95,12 @@ class McpBackend(Backend):
 
     def expect(self, caller: Caller, kind: str, *, missed: bool = False) -> Awaitable[None] | None:
         if self.pool.is_personal:
-            with suppress(NotDelivered, LimitReached, SessionRequired):
+            try:
                 self.pool.instance_for(caller)
+            except LimitReached:
+                return self.pool.preview(caller)
+            except (NotDelivered, SessionRequired):
+                pass
         if (instance := self.pool.shown_to(caller)) is None:
             return None
         instance.lists.recheck(kind, missed=missed)

@@ -17,7 +17,14 @@ from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol import envelope
 from trunkline.protocol.counting import Bytes, TooManyValues
 from trunkline.protocol.envelope import Message, Unreadable
-from trunkline.protocol.errors import INTERNAL_ERROR, LIMIT_REACHED, NotDelivered, RpcError, ServerFailure
+from trunkline.protocol.errors import (
+    LIMIT_REACHED,
+    NotDelivered,
+    RpcError,
+    ServerFailure,
+    Unsuited,
+    unreadable_reply,
+)
 from trunkline.protocol.framing import Oversize
 from trunkline.protocol.revisions import MODERN
 from trunkline.protocol.wire import Fields, Frame, encode, fields_of, value_of
@@ -163,7 +170,7 @@ class Connection:
 
     def _give_way(self, request: Pending, reason: str) -> None:
         self.forget(request, reason)
-        self.fail(request, RpcError(INTERNAL_ERROR, reason))
+        self.fail(request, Unsuited(reason))
 
     async def wait(self, request: Pending) -> Fields:
         try:
@@ -215,7 +222,7 @@ class Connection:
     def _reject(self, problem: Unreadable, frame: Bytes, origin: Pending | None) -> None:
         if problem.is_reply and (request := self.pending.get(problem.id, origin)):
             said = self._words_of_error(frame)
-            self.fail(request, ServerFailure(said or f"its reply cannot be read: {problem}"))
+            self.fail(request, ServerFailure(said) if said else unreadable_reply(problem))
         elif (request := self.pending.get(problem.id)) and _is_bare(frame):
             self.fail(request, ServerFailure('its reply has neither "result" nor "error"'))
         elif not (problem.is_reply and problem.code == LIMIT_REACHED):
@@ -305,7 +312,8 @@ class Connection:
     def fail(self, request: Pending, failure: ServerFailure | RpcError) -> None:
         self.pending.pop(request.id, None)
         if not request.reply.done():
-            if isinstance(failure, ServerFailure) and (request.call or request.method.endswith("/list")):
+            is_servers_fault = isinstance(failure, ServerFailure) and not isinstance(failure, Unsuited)
+            if is_servers_fault and (request.call or request.method.endswith("/list")):
                 self.failure = Failure(redact(str(failure), self.secrets), time.time())
             request.reply.set_exception(failure)
             # Whoever sent it may have stopped caring; asyncio need not warn about that.

@@ -29,7 +29,7 @@ from trunkline.upstream.subscriptions import Subscriptions
 from trunkline.util import clock
 
 # How long a list waits for a server on its very first start, which may be a download, and on later ones.
-_FIRST_START, _LATER_START = 8.0, 3.0
+FIRST_START, _LATER_START = 8.0, 3.0
 # Long enough for `npx` or `uvx` to download a server.
 _START_LIMIT = 120.0
 # How long a retired instance may go on with its calls, tasks and questions.
@@ -137,7 +137,7 @@ class Instance:
     def start(self, *, only_to_list: bool = False) -> None:
         """Start the server now, and have lists wait for it unless a snapshot stands in."""
         self._only_listing = only_to_list
-        self._start_wait = _LATER_START if self._saved else _FIRST_START
+        self._start_wait = _LATER_START if self._saved else FIRST_START
         self.lists.expect(self._start_wait)
         self.lifecycle.start()
 
@@ -206,6 +206,7 @@ class Instance:
         except ServerFailure:
             return None
         connection.post(envelope.notification("notifications/initialized", {}))
+        self.sender.hold_calls_for(request.reply)
         self._told = offer, self._runtime.client_profile.prefers_legacy
         return request
 
@@ -254,7 +255,7 @@ class Instance:
         limit = max(_START_LIMIT, self.config.timeout or 0)
         # Lists have stopped waiting for it by then.
         slow = asyncio.get_running_loop().call_later(
-            min(_FIRST_START, self.timeout or _FIRST_START),
+            min(FIRST_START, self.timeout or FIRST_START),
             self.lifecycle.warn,
             "it has not answered since it was started",
         )

@@ -130,13 +130,18 @@ class ListSync:
                 raise NotDelivered(f"it timed out after {self._timeout:g} s (`timeout`) listing its {kind}")
 
     async def confirm(self, route: Route | None) -> None:
-        """Wait for a server's first list. Raises `RouteOutdated` if the route has another definition."""
+        """Wait for a server's first list. Raises `NotDelivered` without one, or `RouteOutdated`."""
         if route is None or route.source is None or (kind := _KIND_CALLED.get(route.method)) is None:
             return
         if kind in self._unconfirmed:
-            await self.read(kind)
+            await self.read(kind, anew=kind not in self._reading)
+            if kind in self._unconfirmed:
+                # Or else it has gone away, and the caller finds that out.
+                if self._connection and not self._connection.ended.done():
+                    raise NotDelivered(self.problems.get(kind, f"it has not listed its {kind}"))
+                return
         items = self.listing.items.get(kind) if self.listing else None
-        if kind not in self._unconfirmed and (items is None or route.source not in items.raws):
+        if items is None or route.source not in items.raws:
             raise RouteOutdated
 
     def read_with(self, meta: Fields) -> None:
@@ -206,12 +211,15 @@ class ListSync:
             try:
                 self._publish(kind, await self._walk(connection, kind))
                 self.problems.pop(kind, None)
+                self._unconfirmed.discard(kind)
             except (RpcError, ServerFailure) as error:
                 if connection.ended.done():
                     return
                 self.problems[kind] = redact(f"{KINDS[kind][0]} failed: {error}", connection.secrets)
                 logger.warning("%s: %s", self._name, self.problems[kind])
-            self._unconfirmed.discard(kind)
+                if not (self.listing and self.listing.items.get(kind)):
+                    # There is no old definition that a call could rest on.
+                    self._unconfirmed.discard(kind)
             self.is_confirmed = self._unconfirmed.isdisjoint(_KIND_CALLED.values())
             if kind in self._outdated:
                 # A server that announces changes without pause must not be read without pause.

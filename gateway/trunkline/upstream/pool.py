@@ -8,9 +8,9 @@ call, a list or a new instance causes here takes longer with more instances.
 import asyncio
 import weakref
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import asynccontextmanager
-from itertools import islice
+from functools import partial
 
 import anyio
 from anyio.abc import TaskGroup
@@ -19,17 +19,18 @@ from msgspec.structs import replace
 from trunkline.config.launch.prepare import caller_inputs
 from trunkline.config.models import ServerConfig
 from trunkline.core.caller import SESSION_OMITTED, Caller
-from trunkline.core.listing import Failure, Listing, ServerInfo
+from trunkline.core.listing import Failure, Listing
 from trunkline.observe.log import logger
 from trunkline.protocol.errors import LimitReached, NotDelivered, RouteOutdated, SessionRequired
 from trunkline.upstream.connection import Pending
 from trunkline.upstream.instance import Instance
 from trunkline.upstream.instance_key import NOBODY, instance_key
 from trunkline.upstream.lifecycle import State
+from trunkline.upstream.previews import Previews
 from trunkline.upstream.runtime import Runtime
+from trunkline.upstream.subscriptions import FAMILIES
 from trunkline.upstream.superseded import Superseded
 from trunkline.util import clock
-from trunkline.util.bounded import BoundedDict
 
 # Without `limits.instances`. A child costs a process, and a remote instance only some memory.
 _MOST_CHILDREN, _MOST_REMOTE = 1000, 10_000
@@ -67,7 +68,7 @@ class InstancePool:
         self._quiet_timers: dict[Slot, clock.Timer] = {}
         # The latest word on the server's health from the instances that have left.
         self._past_health: tuple[float, Failure | None] = (0, None)
-        self._refused: BoundedDict[int, None] = BoundedDict(_MOST_REMOTE)
+        self._previews: Previews[Slot] = Previews(_MOST_REMOTE, self._preview_ready)
         self._warn_at = 0.0
         self._tasks: TaskGroup | None = None
         # Set once a reload has put another pool in this one's place.
@@ -90,6 +91,7 @@ class InstancePool:
                 self._tasks = None
                 for timer in self._quiet_timers.values():
                     timer.cancel()
+                self._previews.close()
                 for instance in self.instances():
                     instance.lifecycle.dismiss()
         self._instances.clear()
@@ -107,16 +109,21 @@ class InstancePool:
         return max(words, key=lambda word: word[0])[1]
 
     def listing_for_refused(self, caller: Caller) -> Listing | None:
-        """Keep a personal server in the list of a user who got no instance, if users' tools are alike."""
-        if hash(self.slot(caller)) not in self._refused:
+        return self._previews.listing(self.slot(caller))
+
+    def preview(self, caller: Caller) -> Awaitable[None] | None:
+        """Find out what a personal server offers a caller who got no instance. Returns what to wait for."""
+        if self._tasks is None:
             return None
-        some = islice(self._instances.values(), _CANDIDATES)
-        listings = list({each.owner.user or each: each.listing for each in some if each.listing}.values())
-        tools = {listing.items.get("tools") for listing in listings}
-        if len(listings) < 2 or len(tools) > 1 or (common := tools.pop()) is None:
-            return None
-        server_info = listings[0].server_info
-        return Listing(ServerInfo(server_info.revision, server_info.capabilities), {"tools": common})
+        slot = self.slot(caller)
+        return self._previews.expect(slot, partial(self._create, self._owner(slot, caller)), self._tasks)
+
+    def _preview_ready(self, slot: Slot) -> None:
+        self._runtime.events.listing_replaced()
+        for family in FAMILIES:
+            self._runtime.events.list_changed(
+                self.config.name, family, lambda caller: self.slot(caller) == slot, slot[0]
+            )
 
     # Finding
 
@@ -170,20 +177,14 @@ class InstancePool:
         for name in self.header_names:
             if name not in caller.headers:
                 raise NotDelivered(f"the request has no {name} header, which this server's settings need")
-        headers = {name: caller.headers[name] for name in self.header_names}
-        owner = replace(NOBODY, user=user, session=session, headers=headers)
+        owner = self._owner(slot, caller)
         # Values that the settings cannot take are refused before another instance gives way to them.
         instance_key(self.config, owner)
         # Without `auth`, other values are other people's.
         if self.header_names and (user or session) and not self._superseded.is_device(slot):
             self._supersede(slot)
-        try:
-            self._make_room(user)
-        except LimitReached:
-            if hash(slot) not in self._refused:
-                self._refused[hash(slot)] = None
-                self._runtime.events.listing_replaced()
-            raise
+        self._make_room(user)
+        self._previews.forget(slot)
         self._instances[slot] = instance = self._create(owner)
         self._by_user.setdefault(user, {})[slot] = None
         if session:
@@ -194,6 +195,10 @@ class InstancePool:
             if not (self.config.lazy and instance.listing):
                 instance.start(only_to_list=self.config.lazy)
         return instance
+
+    def _owner(self, slot: Slot, caller: Caller) -> Caller:
+        headers = {name: caller.headers[name] for name in self.header_names}
+        return replace(NOBODY, user=slot[0], session=slot[1], headers=headers)
 
     def _create(self, owner: Caller) -> Instance:
         is_template = owner is NOBODY

@@ -3,15 +3,18 @@
 Calls that have been sent cannot be taken back, so the bound has to hold before a second user comes. Yet a
 server that works in parallel should get all calls at once. Nothing says which kind a server is, so each tool
 has a window of calls out, which follows the replies as TCP's does. It widens while replies come about as
-fast as the tool's fastest, and narrows while they show that they have queued. It widens too when no reply
-comes at all though the server answers a ping: those calls are long waits. The rest wait in a fair queue.
+fast as the tool's fastest, and narrows while they show that they have queued. The rest wait in a fair queue.
+
+When no reply comes at all though the server answers a ping, the calls are either long waits or a slow queue.
+Only a reply can tell which. So the window then returns at once to a width that the server has been seen to
+serve in parallel, and doubles slowly from there.
 """
 
 import math
 from collections.abc import Hashable
 from contextlib import suppress
 
-from trunkline.protocol.errors import NotDelivered, ServerFailure
+from trunkline.protocol.errors import ServerFailure, TurnMissed
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.health import send_ping
 from trunkline.util import clock
@@ -22,6 +25,8 @@ _NARROWEST = 4
 # The seconds of queueing at the server that are put up with, and of silence that call for a ping.
 _SLACK = 0.25
 _GROWTH = 4
+# The seconds of further silence in which a window doubles.
+_DOUBLING = 0.6
 # A server that ignores pings gets its wider window after this long.
 _PING_PATIENCE = 10.0
 # After this long without a call, what the replies showed may no longer hold.
@@ -37,10 +42,12 @@ class CallWindow:
         self._tasks = tasks
         self._fastest = math.inf
         self._last_reply = self._last_prompt_reply = 0.0
+        # The most calls that were out while replies showed them to run side by side.
+        self._proven = 0
         self._is_watched = False
 
     async def enter(self, user: Hashable, connection: Connection, timeout: float | None) -> None:
-        """Wait for a place, where `try_enter` gave none. Raises `NotDelivered`."""
+        """Wait for a place, where `try_enter` gave none. Raises `TurnMissed`."""
         if not self._is_watched:
             self._is_watched = True
             self._tasks.start(self._widen_in_silence(connection))
@@ -48,7 +55,7 @@ class CallWindow:
             async with clock.timeout(timeout):
                 await self._queue.enter(user)
         except TimeoutError:
-            raise NotDelivered(
+            raise TurnMissed(
                 f"it timed out after {timeout:g} s (`timeout`), waiting behind your other calls"
             ) from None
 
@@ -64,9 +71,12 @@ class CallWindow:
                 if queue.has_waiters:
                     # Two replies in less time than one call takes show that calls run side by side.
                     is_parallel = now - self._last_reply < self._fastest / 2 and took < 1.5 * self._fastest
+                    if is_parallel:
+                        self._proven = max(self._proven, queue.taken)
                     queue.resize(queue.limit + (_GROWTH if is_parallel else int(took < _SLACK)))
             elif now - self._last_prompt_reply > _SLACK:
                 queue.resize(max(_NARROWEST, queue.limit - 1))
+                self._proven = 0
             self._last_reply = now
         queue.leave(user)
 
@@ -79,13 +89,15 @@ class CallWindow:
         try:
             while True:
                 before = self._last_reply
-                has_queued = self._last_prompt_reply < before
-                await clock.sleep(_SLACK + 2 * self._fastest if has_queued else _SLACK)
+                usual = 2 * self._fastest if self._last_prompt_reply < before else 0
+                await clock.sleep(_SLACK + usual)
                 if queue.has_waiters and self._last_reply == before:
                     await _answers_ping(connection)
+                width = max(queue.limit, self._proven)
                 while queue.has_waiters and self._last_reply == before:
-                    queue.resize(queue.limit * _GROWTH)
-                    await clock.sleep(_SLACK / _GROWTH)
+                    queue.resize(width)
+                    await clock.sleep(_DOUBLING)
+                    width = 2 * queue.limit
                 if not queue.has_waiters:
                     return
         finally:

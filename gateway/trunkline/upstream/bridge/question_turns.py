@@ -26,6 +26,8 @@ from trunkline.util.bounded import BoundedDict
 _PATIENCE = 10.0
 # How long a turn holds up a call that is not expected to ask.
 _BRIEF = 2.0
+# Longer than any one abandoned call is taken to run on, so only a steady series of them lasts this long.
+_OUTWAITED = 45.0
 _HEAD_START = 0.6
 _RECHECK = 0.1
 _TOOLS_REMEMBERED = 10_000
@@ -156,7 +158,8 @@ class QuestionTurns:
             is_askable = can_ask(call) and can_be_asked(call.client.capabilities)
             if is_askable and habit in (_Habit.ASKS, _Habit.SUSPECTED):
                 is_overdue = now - max(state.active, self._moved_at) >= _PATIENCE
-                if not (asking.keys() <= own and lingering <= own):
+                is_clear = lingering <= own or now - max(state.active, self._moved_at) >= _OUTWAITED
+                if not (asking.keys() <= own and is_clear):
                     if is_first:
                         self._withdraw_overdue(asking, own)
                     is_first = False

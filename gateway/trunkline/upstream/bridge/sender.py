@@ -1,5 +1,7 @@
 """Sends calls to one instance of a server, in the era that the server speaks."""
 
+import asyncio
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -10,6 +12,7 @@ from trunkline.protocol.errors import (
     HEADER_MISMATCH,
     URL_ELICITATION_REQUIRED,
     NotDelivered,
+    RouteOutdated,
     RpcError,
     ServerFailure,
     let_go,
@@ -38,9 +41,11 @@ from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.subscriptions import Subscriptions
 from trunkline.util import clock
 from trunkline.util.bounded import BoundedDict
-from trunkline.util.tasks import BackgroundTasks
+from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 _MOST_WINDOWS = 10_000
+# Some servers ignore a second `initialize`.
+_REGREETING_PATIENCE = 2.0
 
 
 class ConnectionSource(Protocol):
@@ -69,10 +74,16 @@ class CallSender:
         self._server = server
         self._lists = lists
         self._log_level: str | None = None
+        self._regreeting: asyncio.Future[Fields] | None = None
         self._elicitations = Elicitations(tag_of(config.prefix))
         self.timeout = config.timeout or runtime.client_profile.default_timeout
-        is_shared = not runtime.client_profile.single and config.scope == "shared"
-        self._windows = BoundedDict[str, CallWindow](_MOST_WINDOWS) if is_shared else None
+        has_many = not runtime.client_profile.single
+        self._windows = (
+            BoundedDict[str, CallWindow](_MOST_WINDOWS) if has_many and config.scope == "shared" else None
+        )
+        # Without `auth` all clients are one user, with one instance. They take turns once there are two.
+        self._awaits_company = has_many and config.scope == "user" and not runtime.has_users
+        self._first_party: Hashable = None
         # Each ends by itself once no call waits.
         self._window_tasks = BackgroundTasks()
         self.calls = CallsInFlight()
@@ -88,6 +99,8 @@ class CallSender:
 
     async def request(self, call: Call) -> Fields:
         """Raises `RpcError` for the server's own errors, and `ServerFailure` when it gives no answer."""
+        if self._regreeting is not None:
+            await self._await_regreeting(self._regreeting)
         state = self.calls.begin(call)
         turns, place, answered = self.inbox.turns, None, False
         try:
@@ -98,11 +111,15 @@ class CallSender:
                 await turns.wait(call, state, connection)
             else:
                 state.start(clock.now())
+            if self._awaits_company:
+                self._notice_company(call.client.party)
             if self._windows is not None:
                 window = self._window_for(self._windows, call, state)
-                user = call.client.user or call.client.identity
+                user = call.client.party
                 if not window.try_enter(user):
+                    call.record.queued_as = user
                     await window.enter(user, connection, self.timeout)
+                    call.record.queued_as = None
                     state.start(clock.now())
                 place = window, user, state.active
             try:
@@ -131,6 +148,29 @@ class CallSender:
                 self.tasks.claimed(call.target)
             if not answered:
                 self.inbox.abandoned(call)
+
+    def hold_calls_for(self, reply: asyncio.Future[Fields]) -> None:
+        """Keep new calls back until the server has answered a second `initialize`, which it may refuse."""
+
+        def release(_: object) -> None:
+            if self._regreeting is reply:
+                self._regreeting = None
+
+        self._regreeting = reply
+        reply.add_done_callback(release)
+
+    async def _await_regreeting(self, reply: asyncio.Future[Fields]) -> None:
+        await wait_for_all([reply], _REGREETING_PATIENCE)
+        if reply.done() and not reply.cancelled() and isinstance(reply.exception(), RpcError):
+            # The pool replaces the instance in this turn of the loop.
+            await asyncio.sleep(0)
+            raise RouteOutdated
+
+    def _notice_company(self, party: Hashable) -> None:
+        if self._first_party is None:
+            self._first_party = party
+        elif party != self._first_party:
+            self._windows, self._awaits_company = BoundedDict(_MOST_WINDOWS), False
 
     def _window_for(self, windows: BoundedDict[str, CallWindow], call: Call, state: CallState) -> CallWindow:
         if (window := windows.get(tool := tool_of(call))) is None:

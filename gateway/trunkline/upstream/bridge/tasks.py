@@ -81,7 +81,11 @@ class Tasks:
 
     def issued(self, id: str, exposed: str, user: str) -> bool:
         """Tell whether this instance started the task that its user knows as `exposed`."""
-        return id in self.owners and self._exposed_id(id, user) == exposed
+        return id in self.owners and not self.is_anothers(id, user) and self._exposed_id(id, user) == exposed
+
+    def is_anothers(self, id: str, user: str) -> bool:
+        """A server that has restarted may count from one again, and give a user's old id to someone else."""
+        return (owner := self.owners.get(id)) is not None and owner.user != user
 
     def _exposed_id(self, id: str, user: str) -> str:
         return self._sealer.seal([self._server, id, *self._mark], "task", user)
@@ -124,7 +128,7 @@ class Tasks:
         """Return the `_meta` of a client's request or answer, with the server's own id for its task."""
         related = fields_of(meta.get(RELATED_TASK))
         server, id = open_task_id(self._sealer, user, text_of(related.get("taskId"))) or ("", "")
-        if server == self._server:
+        if server == self._server and not self.is_anothers(id, user):
             return {**meta, RELATED_TASK: {**related, "taskId": id}}
         # Any other id names a task of the client's own or, where there are several users, someone else's.
         return {key: value for key, value in meta.items() if key != RELATED_TASK or not user}

@@ -18,7 +18,7 @@ import httptools
 
 from trunkline.protocol import envelope
 from trunkline.protocol.counting import Bytes
-from trunkline.protocol.errors import ServerFailure
+from trunkline.protocol.errors import ServerFailure, unreadable_reply
 from trunkline.protocol.framing import FrameBuffer, Oversize, Room
 from trunkline.protocol.wire import Frame, parts_of
 from trunkline.upstream.transports.http.compression import Decompressor, decompressor_for
@@ -114,7 +114,7 @@ class ClientResponse:
             if not self.at_end or len(body) > limit:
                 body = await self._read_on(body, limit, room)
         if isinstance(body, Oversize):
-            raise ServerFailure(f"its reply cannot be read: {envelope.oversize(b'', limit, body.refusal)}")
+            raise unreadable_reply(envelope.oversize(b"", limit, body.refusal))
         return body
 
     async def _read_on(self, first: bytes, limit: int, room: Room | None) -> Bytes | Oversize:
