@@ -11,6 +11,8 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from msgspec import Raw
+
 from trunkline.cache.keys import key_of
 from trunkline.config.models import Limits
 from trunkline.core.call import Call, Handler, Route
@@ -37,7 +39,7 @@ from trunkline.protocol.questions import (
     opening_params,
 )
 from trunkline.protocol.revisions import MODERN, NEWEST_LEGACY
-from trunkline.protocol.wire import Fields, Raw, encode, fields_of, is_object, items_of, text_of
+from trunkline.protocol.wire import Fields, encode, fields_of, is_object, items_of, text_of
 from trunkline.util import clock
 
 _ELICIT = "elicitation/create"
