@@ -45,6 +45,8 @@ def trunkline_config(stage: Stage) -> str:
     config: dict[str, Any] = {}
     if setup.lazy:
         server["lazy"] = True
+    if setup.sandbox:
+        server["sandbox"] = True
     if setup.search:
         config["discovery"] = "search"
     if setup.cache:

@@ -18,6 +18,7 @@ class Setup:
     progress: bool = False
     lazy: bool = False
     search: bool = False
+    sandbox: bool = False
     cache: Literal["memory", "redis"] | None = None
     # Either comes with roles, rates and the audit log.
     auth: Literal["keys", "jwt"] | None = None

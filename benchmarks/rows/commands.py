@@ -116,6 +116,12 @@ COMMANDS = [
     _start_up("start-stdio", "Launch to a list, stdio", _STDIO),
     _start_up("start-remote", "Launch to a list, stdio → HTTP", replace(_STDIO, back="json")),
     Timed(
+        "start-sandbox",
+        "Launch to a list, stdio, in the sandbox",
+        {OURS.name: _serves(OURS)},
+        replace(_STDIO, sandbox=True),
+    ),
+    Timed(
         "start-lazy",
         "Launch to a list, 20 lazy servers",
         {OURS.name: _lazy, IMPORT_SDK: _program([sys.executable, "-c", IMPORT_SDK])},

@@ -18,6 +18,7 @@ PATH = ROOT / "docs" / "config.schema.json"
 PREFIXES = {
     "Config": "",
     "ServerConfig": "",
+    "SandboxConfig": "sandbox.",
     "CacheConfig": "cache.",
     "AuthConfig": "auth.",
     "JwtConfig": "auth.jwt.",
@@ -28,6 +29,7 @@ PREFIXES = {
     "TlsConfig": "tls.",
     "Limits": "limits.",
 }
+_OF_SERVERS = ("ServerConfig", "SandboxConfig")
 
 
 def meanings(*headings):
@@ -56,7 +58,7 @@ def generate():
     }
     top["properties"]["audit"]["anyOf"].append({"type": "string"})
     for name, model in models.items():
-        described = meanings("Server keys") if model is server else meanings("Top-level keys", "Limits")
+        described = meanings("Server keys") if name in _OF_SERVERS else meanings("Top-level keys", "Limits")
         for key, value in model["properties"].items():
             full = PREFIXES[name] + key
             if full in described or not any(other.startswith(f"{full}.") for other in described):

@@ -1,6 +1,8 @@
 """A team's config and its users' keys."""
 
 import json
+import sys
+from pathlib import Path
 
 from tests.support.polling import eventually
 from trunkline import Gateway
@@ -31,9 +33,21 @@ class Team:
     def change(self, **settings):
         self.settings |= settings
         draft = self.path.with_suffix(".draft")
-        draft.write_text(json.dumps(self.settings))
+        servers = {name: self._in_sandbox(entry) for name, entry in self.settings["mcpServers"].items()}
+        draft.write_text(json.dumps(self.settings | {"mcpServers": servers}))
         draft.replace(self.path)
         self.config = load_config(str(self.path))
+
+    def _in_sandbox(self, entry):
+        """Let a test server write where the test expects it to."""
+        args = entry.get("args", [])
+        # No confined server can make files beside the config and the keys, and only Linux confines.
+        if "command" in entry and (str(self.path.parent) in args or sys.platform != "linux"):
+            return {"sandbox": False, **entry}
+        record = args and args[-1].startswith('{"revision"') and json.loads(args[-1]).get("record")
+        if record:
+            Path(record).touch()
+        return {"sandbox": {"write": [record]}, **entry} if record else entry
 
     def authenticator(self):
         return Authenticator(Gateway(self.config).runtime, audit=lambda *_: None)

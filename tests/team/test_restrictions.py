@@ -100,7 +100,7 @@ def server(**keys):
         (server(confirm=["delete"]), "s.confirm"),
         (server(arguments={"*": {"required": ["a"]}}), "s.arguments"),
         (server(pin=True), "s.pin"),
-        (server(sandbox={"network": False}), "s.sandbox"),
+        (server(sandbox={"netwrk": False}), "s.sandbox.netwrk"),
         (server(sandbx=True), "s.sandbx"),
         (server(allowedTools=["a"]), "s.allowedTools"),
         (server(blocked_tools=["a"]), "s.blocked_tools"),

@@ -6,11 +6,11 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from trunkline.app.diagnostics import misnamed_tools, remedy
+from trunkline.app.diagnostics import confinement_problems, misnamed_tools, remedy
 from trunkline.app.terminal import terminal_gateway
 from trunkline.cache.policy import skipped_by_wildcard
 from trunkline.config.launch.prepare import caller_inputs
-from trunkline.config.models import Config
+from trunkline.config.models import Config, ServerConfig
 from trunkline.core.caller import local_caller
 from trunkline.core.listing import KINDS
 from trunkline.core.loops import reported_loop
@@ -73,8 +73,13 @@ async def check_servers(config: Config, on_done: Callable[[Report], object] = id
                 reports[server].warnings.append(collision)
     for server, warning in misnamed_tools(config, offered):
         reports[server].warnings.append(warning)
-    reports |= {name: Report(name) for name in personal}
+    reports |= {name: _unstarted(config.servers[name]) for name in personal}
     return [reports[name] for name in config.servers if name in reports]
+
+
+def _unstarted(server: ServerConfig) -> Report:
+    found = confinement_problems(server)
+    return Report(server.name, "failed", " ".join(found)) if found else Report(server.name)
 
 
 async def await_start(instance: Instance) -> str | None:
@@ -99,8 +104,12 @@ def _own_tool_names(server: McpBackend) -> list[str]:
 async def _examine(gateway: Gateway, server: McpBackend) -> Report:
     instance = server.pool.instance_for(local_caller())
     error = await await_start(instance) or reported_loop(instance.lifecycle.stderr())
+    run = instance.lifecycle.run
+    hint = run.child.sandbox_hint if run and run.child else None
+    narrowed = run.sandbox.warnings if run and run.sandbox else []
     if error or instance.listing is None:
-        return Report(server.name, "failed", error, instance.lifecycle.stderr(), remedy(error or ""))
+        advice = hint or remedy(error or "", is_confined=bool(server.config.sandbox))
+        return Report(server.name, "failed", error, instance.lifecycle.stderr(), advice, warnings=narrowed)
     server_catalogs = {
         kind: gateway.catalog.server_catalog(server, kind, items)
         for kind, items in instance.listing.items.items()
@@ -122,6 +131,8 @@ async def _examine(gateway: Gateway, server: McpBackend) -> Report:
             server.config, {tool.original: tool.route.read_only for tool in tools}
         ),
         warnings=[
+            *narrowed,
+            *filter(None, [hint]),
             *instance.lists.problems.values(),
             *(each for server_catalog in server_catalogs.values() for each in server_catalog.problems),
         ],

@@ -9,8 +9,21 @@ from trunkline.config.clients.formats import ClientFormat
 from trunkline.config.models import Config, ServerConfig
 
 
-def remedy(error: str) -> str | None:
+def confinement_problems(server: ServerConfig) -> list[str]:
+    if not server.sandbox:
+        return []
+    from trunkline.upstream.sandbox.confinement import sandbox_problems
+
+    return sandbox_problems(server)
+
+
+def remedy(error: str, *, is_confined: bool = False) -> str | None:
     """Most causes name their own remedy. These cannot."""
+    if error.startswith("its process") and is_confined:
+        return (
+            "Run its command in a terminal. If it works there, it may need `env` or `inheritEnv`, or the "
+            'sandbox has stopped it: allow more in "sandbox.write", or write "sandbox": false.'
+        )
     if error.startswith("its process"):
         return "Run its command in a terminal. If it works there, it may need `env` or `inheritEnv`."
     if error.startswith(("cannot connect", "it answered HTTP 5", "it closed the connection")):

@@ -8,7 +8,7 @@ import msgspec
 from trunkline.access.roles import misspelled_rules
 from trunkline.app import loop
 from trunkline.app.check import Report, check_servers
-from trunkline.app.diagnostics import missing_files, too_many_tools
+from trunkline.app.diagnostics import confinement_problems, missing_files, too_many_tools
 from trunkline.cli.output import count, say, say_json
 from trunkline.config.clients.formats import CLIENTS
 from trunkline.config.launch.prepare import problems
@@ -51,9 +51,11 @@ def facts_of(server: ServerConfig, report: Report | None) -> dict[str, Any]:
         return {**facts, "state": "disabled", **reason}
     hidden = [f"hidden: {reason}" for reason in server.hidden_tools.values()]
     if report is None:
-        return {**facts, "state": "not started", "problems": problems(server)} | (
-            {"warnings": hidden} if hidden else {}
-        )
+        return {
+            **facts,
+            "state": "not started",
+            "problems": problems(server) + confinement_problems(server),
+        } | ({"warnings": hidden} if hidden else {})
     return {**facts, **msgspec.to_builtins(report), "warnings": [*report.warnings, *hidden]}
 
 

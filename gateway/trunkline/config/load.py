@@ -83,7 +83,8 @@ def build_config(source: Source, provided: Collection[str] = ()) -> Config:
         servers = _servers(source, config.authenticates, provided, notes)
     except ConfigError as error:
         raise ConfigError(f"{source.path}: {error}") from None
-    return replace(config, path=str(source.path), servers=servers, notes=tuple(notes))
+    config = replace(config, path=str(source.path), servers=servers, notes=tuple(notes))
+    return replace(config, as_read=config)
 
 
 def _servers(

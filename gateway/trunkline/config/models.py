@@ -19,6 +19,14 @@ class Section(Struct, frozen=True, kw_only=True, rename="camel"):
     """The base of every object in the config."""
 
 
+class SandboxConfig(Section, frozen=True, kw_only=True):
+    """A server's `sandbox`: what it may use besides the folders that its settings name."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    network: bool = True
+
+
 class ServerConfig(Section, frozen=True, kw_only=True):
     """One entry of `mcpServers`, with its defaults filled in."""
 
@@ -32,6 +40,7 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     url: str | None = None
     headers: dict[str, str] = {}
     inherit_env: bool | tuple[str, ...] = False
+    sandbox: bool | SandboxConfig = False
     prefix: str = ""
     include: tuple[str, ...] | None = None
     exclude: tuple[str, ...] = ()
@@ -194,6 +203,10 @@ class Config(Section, frozen=True, kw_only=True):
     notes: tuple[str, ...] = ()
     # The client's files that went into it, or would if they existed.
     watched: tuple[str, ...] = ()
+    # The files that `${file:…}` names outside the servers' settings.
+    secret_files: tuple[str, ...] = ()
+    # The whole of it. A command that runs only a part still keeps the rest's files from confined servers.
+    as_read: "Config | None" = None
 
     @property
     def discoveries(self) -> set[Discovery]:

@@ -2,13 +2,13 @@
 
 import re
 
-from trunkline.config.bundled import unbundle
+from trunkline.config.bundled import DEFAULT_SERVERS, unbundle
 from trunkline.config.clients.translation import SPELLINGS
 from trunkline.config.conversion import convert, keys_of
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
-from trunkline.config.models import ServerConfig
-from trunkline.config.typos import RESTRICTING, refuse_restrictions, unknown_keys
+from trunkline.config.models import SandboxConfig, ServerConfig
+from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unknown_keys
 from trunkline.config.variables import caller_inputs, names_caller
 
 CLIENT_FACTS = {"disabledReason", "clientRules"}
@@ -31,6 +31,7 @@ def build_server(
     entry = with_defaults(entry, defaults)
     transport = "http" if unsupported else "stdio" if facts.get("provided") else _transport(where, entry)
     settings = {key: value for key, value in entry.items() if key in SERVER_KEYS}
+    settings["sandbox"] = False if unsupported else _sandbox(where, entry, own, auth=auth)
     settings = {
         "prefix": facts["name"],
         **settings,
@@ -60,6 +61,27 @@ def note_unknown(where: str, entry: Document, known: set[str], notes: list[str])
         notes.append(f"{where}: unknown keys are ignored: {', '.join(unknown)}")
 
 
+def _sandbox(where: str, entry: Document, own: Document, *, auth: bool) -> object:
+    """Return the `sandbox` in force: the one written, or else the default."""
+    written = entry.get("sandbox")
+    if "command" not in entry:
+        if own.get("sandbox"):
+            raise ConfigError(
+                f"{where}.sandbox: confines a process, and this server has none here. Remove it."
+            )
+        return False
+    if written is None:
+        return auth and entry.get("bundled") not in DEFAULT_SERVERS
+    if isinstance(written, dict):
+        known = keys_of(SandboxConfig)
+        if unknown := [key for key in written if key not in known and not is_remark(key)]:
+            raise ConfigError(
+                f"{where}.sandbox.{unknown[0]}: unknown key, which this Trunkline would not enforce. "
+                f"Remove it, or write one of: {', '.join(sorted(known))}."
+            )
+    return written
+
+
 def _why_unsupported(entry: Document) -> str | None:
     if entry.get("transport") in ("ws", "websocket") or re.match(
         r"(wss?|unix|pipe)://", str(entry.get("url"))
@@ -73,7 +95,13 @@ def _why_unsupported(entry: Document) -> str | None:
 def with_defaults(entry: Document, defaults: Document) -> Document:
     merged = defaults | entry
     # A server's own list must not undo what the defaults hide.
-    for key, kind in (("exclude", list), ("searchPath", list), ("env", dict), ("headers", dict)):
+    for key, kind in (
+        ("exclude", list),
+        ("searchPath", list),
+        ("env", dict),
+        ("sandbox", dict),
+        ("headers", dict),
+    ):
         ours, common = entry.get(key), defaults.get(key)
         if isinstance(ours, kind) and isinstance(common, kind):
             merged[key] = defaults[key] + entry[key] if kind is list else defaults[key] | entry[key]
@@ -125,6 +153,6 @@ def _check_callers(where: str, server: ServerConfig, *, auth: bool, scope_writte
         raise ConfigError(
             f'{where}.scope: must be written when "auth" is on, here or in "defaults". "user" gives each '
             'user an instance of their own, and "shared" gives everyone the same one, with its state and '
-            "cache. Either way, the files and accounts that the server reaches are common to all users, "
+            "cache. Either way, the folders and accounts that it is given are common to all users, "
             "unless its settings hold ${user} or ${header:NAME}."
         )

@@ -1,6 +1,7 @@
 """The top-level keys: everything in a config but its servers."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,18 @@ from trunkline.config.documents import Document, members
 from trunkline.config.errors import ConfigError
 from trunkline.config.rates import parse_rate
 from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unknown_keys
-from trunkline.config.variables import look_up, substitute
+from trunkline.config.variables import look_up, references, substitute
 
 CONFIG_VERSION = 1
-SETTING_KEYS = keys_of(models.Config) - {"path", "toolset", "servers", "notes", "watched"}
+SETTING_KEYS = keys_of(models.Config) - {
+    "path",
+    "toolset",
+    "servers",
+    "notes",
+    "watched",
+    "secretFiles",
+    "asRead",
+}
 _SECTIONS: dict[str, type[models.Section]] = {
     "cache": models.CacheConfig,
     "auth": models.AuthConfig,
@@ -61,9 +70,19 @@ def read_settings(source: Source, notes: list[str]) -> models.Config:
         _note_unknown(f"toolsets.{name}", toolset, models.ToolsetConfig, notes)
         if not allowed:
             notes.append(f'toolsets.{name}: allows nothing. For all but its denials, add "allow": ["*"]')
+    settings["secretFiles"] = list(_secret_files(written, source.path.parent))
     config = convert("", settings, models.Config)
     _check(config, notes)
     return config
+
+
+def _secret_files(value: Any, folder: Path) -> Iterator[str]:
+    if isinstance(value, str):
+        named = (each.name for each in references(value) if each.kind == "file")
+        yield from (str(folder / os.path.expanduser(name)) for name in named)
+    elif isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            yield from _secret_files(member, folder)
 
 
 def _resolve(key: str, value: Any, folder: Path, notes: list[str]) -> Any:

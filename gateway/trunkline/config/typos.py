@@ -9,7 +9,7 @@ from trunkline.config.errors import ConfigError
 RESTRICTING = frozenset({
     "allow", "audience", "audit", "auth", "defaults", "deny", "disabled", "disabledTools", "disabled_tools",
     "enabled", "enabled_tools", "exclude", "excludeTools", "include", "includeTools", "issuer", "limits",
-    "rate", "roles", "scope", "scopes", "tls", "toolsets",
+    "rate", "roles", "sandbox", "scope", "scopes", "tls", "toolsets",
 })  # fmt: skip
 # Clients' own keys that happen to look like one of those.
 _LOOKALIKES = frozenset({"audio", "oauth", "rules", "scopes"})
@@ -32,7 +32,7 @@ _REMARKS = frozenset(
 )
 
 # Guards that this version does not have. Whoever writes one expects it to hold.
-_ABSENT_GUARDS = ("arguments", "confirm", "pin", "plugins", "readOnly", "redact", "sandbox")
+_ABSENT_GUARDS = ("arguments", "confirm", "pin", "plugins", "readOnly", "redact")
 # A key with one of these among its words sets out to restrict something.
 _RESTRICTING_WORD = re.compile(
     r"(dis)?allow(ed|list)?|(white|black|block|deny)list(ed)?|den(y|ied)|block(ed)?|ban(ned)?|forbid(den)?"
@@ -69,8 +69,7 @@ def unknown_keys(
 def refuse_restrictions(where: str, written: Mapping[str, Any], unknown: Iterable[str], remedy: str) -> None:
     """Refuse any of the unknown keys that looks meant to restrict something."""
     for key in unknown:
-        # VS Code's own sandbox makes a server unsupported, which is reported for that server alone.
-        if key in _CLIENTS_OWN or is_remark(key) or (key == "sandbox" and written.get("sandboxEnabled")):
+        if key in _CLIENTS_OWN or is_remark(key):
             continue
         if key in _ABSENT_GUARDS and not written[key]:
             continue

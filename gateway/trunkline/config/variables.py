@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.models import ServerConfig
+from trunkline.config.models import SandboxConfig, ServerConfig
 
 # Anything else between braces, such as a shell's `${file%.txt}`, is plain text. `$${` is a literal `${`.
 _REFERENCE = re.compile(
@@ -78,6 +78,8 @@ def references(template: str) -> Iterator[Reference]:
 def references_of(server: ServerConfig) -> list[Reference]:
     single = (server.command, server.env_file, server.cwd, server.url)
     templates = (*filter(None, single), *server.args, *server.env.values(), *server.headers.values())
+    if isinstance(server.sandbox, SandboxConfig):
+        templates += (*server.sandbox.read, *server.sandbox.write)
     return [reference for template in templates if "${" in template for reference in references(template)]
 
 

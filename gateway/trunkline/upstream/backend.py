@@ -20,7 +20,7 @@ from trunkline.upstream.runtime import Runtime
 # The settings that say how a server is launched or reached. An edit of any other restarts nothing.
 _LAUNCH_KEYS = (
     *("transport", "command", "args", "env", "env_file", "cwd", "inherit_env", "url", "headers", "protocol"),
-    *("bundled", "search_path", "folder", "workspace", "unsupported", "provided"),
+    *("bundled", "search_path", "folder", "workspace", "unsupported", "provided", "sandbox"),
 )
 # These decide what a server is told, or whom it serves, only where there are many clients.
 _SHARING_KEYS = ("scope", "roots")
@@ -41,6 +41,7 @@ class McpBackend(Backend):
         self._runtime = runtime
         self._has_users = runtime.has_users
         self._is_replaced = False
+        self._protected = runtime.protected_things.for_all if config.sandbox else frozenset()
         self._watcher = ResourceWatcher()
 
     def listing(self, caller: Caller) -> Listing | None:
@@ -79,6 +80,11 @@ class McpBackend(Backend):
         self._is_replaced = self._has_users != self._runtime.has_users or any(
             getattr(config, key) != getattr(self.config, key) for key in noticed
         )
+        if config.sandbox:
+            # A running process cannot be told of a new secret file or of new folders of users.
+            protected = self._runtime.protected_things.for_all
+            self._is_replaced |= not protected <= self._protected
+            self._protected = protected
         if not self._is_replaced:
             self._adopt(config)
             self.pool.reconfigure(config)

@@ -18,6 +18,7 @@ from trunkline.util.turns import Turns
 if TYPE_CHECKING:
     from trunkline.core.provider_tokens import ProviderTokens
     from trunkline.core.store.store import Store
+    from trunkline.upstream.sandbox.protected import ProtectedThings
 
 
 class InstanceEvents(Protocol):
@@ -53,6 +54,7 @@ class Runtime:
     on_user_ended: list[Callable[[str], None]] = field(default_factory=list)
     loops: LoopDetector = field(init=False)
     quotas: UserQuotas = field(init=False)
+    _protected: "ProtectedThings | None" = None
 
     def __post_init__(self) -> None:
         self.loops = LoopDetector(self.config.path, listens=not self.client_profile.single)
@@ -63,6 +65,15 @@ class Runtime:
         from trunkline.core.store.store import Store
 
         return Store(self.config.redis, self.sealer)
+
+    @property
+    def protected_things(self) -> "ProtectedThings":
+        """What the config in force keeps from confined servers."""
+        from trunkline.upstream.sandbox.protected import ProtectedThings
+
+        if self._protected is None or self._protected.config is not self.config:
+            self._protected = ProtectedThings(self.config)
+        return self._protected
 
     async def close_store(self) -> None:
         if "store" in vars(self):

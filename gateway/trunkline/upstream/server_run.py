@@ -4,8 +4,10 @@ import asyncio
 import socket
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
+
+from msgspec.structs import replace
 
 from trunkline.config.launch.prepare import Launch, prepare
 from trunkline.config.models import ServerConfig
@@ -20,6 +22,9 @@ from trunkline.upstream.process.child import Child
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.transports.stdio import StdioTransport
 from trunkline.util.tasks import wait_for_all
+
+if TYPE_CHECKING:
+    from trunkline.upstream.sandbox.confinement import Confinement
 
 
 class ServerRun:
@@ -41,6 +46,12 @@ class ServerRun:
         self._launch: Launch = prepare(config, owner.user or None, owner.headers, port)
         if self._launch.command:
             self._launch.env[VIA_VARIABLE] = runtime.loops.variable_for(config.name)
+        self.sandbox: Confinement | None = None
+        if config.sandbox:
+            from trunkline.upstream.sandbox import confinement
+
+            self.sandbox = confinement.Confinement(config, owner, self._launch, runtime.protected_things)
+            self._launch = replace(self._launch, env=self.sandbox.env, sandbox=self.sandbox)
         self._closers = AsyncExitStack()
         self.connection = Connection(
             config.name,

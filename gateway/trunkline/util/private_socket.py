@@ -34,7 +34,7 @@ async def listening(
         (server,) = await loop.start_serving_pipe(protocol, address)  # type: ignore[attr-defined]
     else:
         address = str(folder / f"{name}.sock")
-        if len(os.fsencode(address)) > _LONGEST_PATH:
+        if spare_folders(folder):
             os.mkdir(spare := f"/tmp/trunkline-{name}", 0o700)
             address = f"{spare}/socket"
         server = await loop.create_unix_server(protocol, address, backlog=1024)
@@ -44,6 +44,12 @@ async def listening(
     finally:
         server.close()
         remove_address(address)
+
+
+def spare_folders(folder: Path) -> str | None:
+    """Return a glob of the folders that take the sockets of `folder`, if its own path is too long."""
+    is_too_long = len(os.fsencode(folder / f"{'0' * 16}.sock")) > _LONGEST_PATH
+    return "/tmp/trunkline-" + "[0-9a-f]" * 16 if is_too_long else None
 
 
 async def connect(address: str, limit: int) -> Stream:

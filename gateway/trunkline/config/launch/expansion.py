@@ -8,7 +8,7 @@ from trunkline.config.errors import ConfigError
 from trunkline.config.launch.caller_values import Place, as_data
 from trunkline.config.launch.commands import WINDOWS, runs_a_shell
 from trunkline.config.launch.environment import is_basic
-from trunkline.config.models import ServerConfig
+from trunkline.config.models import SandboxConfig, ServerConfig
 from trunkline.config.variables import Reference, env_file_path, look_up, names_caller, substitute
 
 
@@ -39,6 +39,16 @@ class Expansion:
             name: self._fill(f"headers.{name}", value, "header").strip()
             for name, value in server.headers.items()
         }
+        self.sandbox_paths: dict[str, list[str]] = {}
+        if isinstance(server.sandbox, SandboxConfig):
+            for key, paths in (
+                ("sandbox.read", server.sandbox.read),
+                ("sandbox.write", server.sandbox.write),
+            ):
+                filled = (os.path.expanduser(self._fill(key, path, "path")) for path in paths)
+                self.sandbox_paths[key] = [
+                    os.path.abspath(Path(server.folder, path)) for path in filled if path
+                ]
 
     def _read_env_file(self, template: str) -> None:
         from trunkline.config.launch.env_file import read_env_file

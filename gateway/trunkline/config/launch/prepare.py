@@ -4,7 +4,9 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -25,6 +27,16 @@ _CHOOSES = re.compile(
 )
 
 
+class Sandbox(Protocol):
+    """Confines the process of one launch."""
+
+    def prepared(self) -> AbstractContextManager[Callable[[], None]]:
+        """Give what the child calls before it runs its program. Blocks, and raises `ConfigError`."""
+
+    def explain(self, output: bytes) -> str | None:
+        """Return a hint if the process's output reads as though the sandbox had stopped it."""
+
+
 class Launch(Struct, frozen=True, kw_only=True):
     command: str | None
     args: tuple[str, ...]
@@ -35,6 +47,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     headers: dict[str, str]
     # To be blanked from logs and errors, longest first.
     secrets: tuple[str, ...]
+    sandbox: Sandbox | None = None
 
     def __repr__(self) -> str:
         return f"Launch(command={self.command!r}, …)"
@@ -65,7 +78,10 @@ def fingerprint(
         if server.bundled in (None, "workspace"):
             cwd = cwd or os.getcwd()
     program = server.bundled or expanded.command
-    settings = [program, expanded.args, env, cwd, expanded.url, expanded.headers]
+    settings: list[object] = [program, expanded.args, env, cwd, expanded.url, expanded.headers]
+    if server.sandbox:
+        # It has another home, and other files.
+        settings.append(["sandbox", expanded.sandbox_paths])
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -7,8 +7,10 @@ meanwhile. So `_spawn` runs in a thread, and the child's streams are put on the 
 import asyncio
 import sys
 from collections.abc import Callable
+from subprocess import SubprocessError
 from typing import Self, cast
 
+from trunkline.config.errors import ConfigError
 from trunkline.config.launch.prepare import Launch
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol.errors import ServerFailure
@@ -25,6 +27,7 @@ _GRACE = 1.0
 LAST_WORDS = 0.1
 # How long a flooding pipe is left unread, so that everyone else gets a turn.
 REST = 0.002
+_NOT_CONFINED = 'the system refused to confine it. Write "sandbox": false to run it unconfined'
 
 
 def _spawn(launch: Launch, reaper: Reaper) -> ProcessTree:
@@ -78,6 +81,8 @@ class Child(asyncio.SubprocessProtocol):
         self._open_pipes: set[int] = set()
         self._tail = self._unfinished = b""
         self._allowance = Allowance(100)
+        # Set once its output reads as though the sandbox had stopped something.
+        self.sandbox_hint: str | None = None
 
     @property
     def pid(self) -> int | None:
@@ -97,7 +102,10 @@ class Child(asyncio.SubprocessProtocol):
         """Return what went wrong, if anything did."""
         try:
             self._tree = await asyncio.to_thread(_spawn, self._launch, self._reaper)
+        except (ConfigError, SubprocessError) as error:
+            return str(error) if isinstance(error, ConfigError) else _NOT_CONFINED
         except (OSError, ValueError, RuntimeError) as error:
+            self._look_for_denial(str(error).encode(errors="replace"))
             return shortage(error) or str(error)
         self._tree.on_exit(self.process_exited)
         await asyncio.gather(*(self._tree.connect(fd, _ChildStream(self, fd)) for fd in range(3)))
@@ -118,9 +126,15 @@ class Child(asyncio.SubprocessProtocol):
             if not self._allowance.take():
                 break
             logger.info("[%s] %s", self._name, self._text(line[:_TAIL_BYTES]))
+        self._look_for_denial(self._tail[-len(data) - 64 :])
         if len(data) > 4 * _TAIL_BYTES and fd in self._outputs:
             self._hold(fd)
             self._loop.call_later(REST, self._release, fd)
+
+    def _look_for_denial(self, output: bytes) -> None:
+        if self._launch.sandbox and not self.sandbox_hint and (hint := self._launch.sandbox.explain(output)):
+            self.sandbox_hint = hint
+            logger.warning("%s: %s", self._name, hint)
 
     def _hold(self, fd: int) -> None:
         if not self._outputs[fd].is_closing():

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 
 from trunkline.config.launch.prepare import Launch
@@ -26,11 +26,8 @@ class ProcessGroup(ProcessTree):
         self._reaper = reaper
         self._mark = reaper.new_mark()
         self._sockets: dict[int, socket.socket] = {}
-        # Runs in the child, between fork and exec. A mark set from outside could miss an early descendant.
-        before_exec = None
-        if sys.platform == "linux":
-            before_exec = partial(marks.take_mark, self._mark)
-        with ExitStack() as childs_ends, ExitStack() as our_ends:
+        sandbox = launch.sandbox.prepared() if launch.sandbox else nullcontext()
+        with sandbox as confine, ExitStack() as childs_ends, ExitStack() as our_ends:
             streams = []
             # Sockets, as clients written for Node give a server. They hold more than pipes do.
             for fd in range(3):
@@ -45,10 +42,17 @@ class ProcessGroup(ProcessTree):
                 env=launch.env,
                 cwd=launch.cwd,
                 start_new_session=True,
-                preexec_fn=before_exec,
+                preexec_fn=partial(self._before_exec, confine) if sys.platform == "linux" else None,
             )
             our_ends.pop_all()
         reaper.watch(self.process.pid)
+
+    def _before_exec(self, confine: Callable[[], None] | None) -> None:
+        """Runs in the child after the fork. A mark set from outside could miss an early descendant."""
+        if sys.platform == "linux":
+            marks.take_mark(self._mark)
+        if confine:
+            confine()
 
     async def connect(self, fd: int, protocol: asyncio.Protocol) -> None:
         await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, self._sockets.pop(fd))

@@ -1,5 +1,6 @@
 """The stdio transport: a child that takes one message per line."""
 
+import re
 from collections import OrderedDict, deque
 
 from trunkline.config.launch.prepare import Launch
@@ -23,6 +24,8 @@ _STUCK = 30.0
 _OVERHEAD = 200
 _ONE_WRITE = 2**16
 _JUNK_SHOWN = 5
+_ERROR_BYTES = 4096
+_FAILURE = re.compile(rb'"isError": ?true|"error": ?{')
 # A last reply may be behind a flood, so the news of an exit is put off up to so many times.
 _REPRIEVES = 10
 
@@ -125,6 +128,9 @@ class StdioTransport(Child):
         if fd != 1:
             super().pipe_data_received(fd, data)
             return
+        # Many servers tell only their caller.
+        if self._launch.sandbox and len(data) < _ERROR_BYTES and b"rror" in data and _FAILURE.search(data):
+            self._look_for_denial(data)
         lines = self._lines.feed(data)
         if len(lines) <= BURST and not self._flood:
             for line in lines:

@@ -1,0 +1,1 @@
+"""Confines a server's process to its own folders, with no container and no root."""

@@ -1,0 +1,259 @@
+"""What a confined server can and cannot do, tried from inside it."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+
+import pytest
+
+from tests.sandbox.prober import entry
+from tests.support import scripted
+from tests.support.clients import connect, text_of
+from tests.support.gateway import trunkline
+from tests.support.polling import eventually
+from tests.team.crew import Team
+from trunkline.config.load import config_from
+
+pytestmark = pytest.mark.anyio
+
+
+class Inside:
+    """One user's instance of a prober."""
+
+    def __init__(self, client, server="p"):
+        self.client, self.tool = client, f"{server}__run"
+
+    async def __call__(self, code):
+        result = await self.client.call(self.tool, {"code": code})
+        assert not result.get("isError"), (code, text_of(result))
+        return text_of(result)
+
+    async def is_denied(self, code):
+        return text_of(await self.client.call(self.tool, {"code": code})).startswith("PermissionError")
+
+    async def cannot_touch(self, path):
+        for attempt in ("read_bytes()", "write_text('x')", "unlink()", "rename(Path.home() / 'mine')"):
+            assert await self.is_denied(f"Path({str(path)!r}).{attempt}"), (path, attempt)
+        assert await self.is_denied(f"os.truncate({str(path)!r}, 0)"), path
+
+
+@asynccontextmanager
+async def inside(gateway, team, user):
+    async with connect(gateway.url, headers=team.join(user)) as client:
+        yield Inside(client)
+
+
+def folder(path):
+    path.mkdir(parents=True)
+    return path
+
+
+def file(path, text="private"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+def checked(config):
+    return json.loads(trunkline("check", "--json", "--config", config).stdout)["servers"]
+
+
+@pytest.mark.parametrize(
+    ("auth", "server", "confined"),
+    [
+        ({"keys": "k"}, {"command": "x"}, True),
+        ({"keys": "k"}, {"command": "x", "url": "http://127.0.0.1:${PORT}"}, True),
+        ({"keys": "k"}, {"bundled": "workspace"}, True),
+        ({"keys": "k"}, {"bundled": "dns"}, False),
+        ({"keys": "k"}, {"bundled": "dns", "sandbox": {}}, True),
+        ({"keys": "k"}, {"command": "x", "sandbox": False}, False),
+        ({"keys": "k"}, {"url": "http://127.0.0.1"}, False),
+        ("none", {"command": "x"}, False),
+        (None, {"command": "x"}, False),
+        (None, {"command": "x", "sandbox": {}}, True),
+    ],
+)
+def test_it_is_on_by_default_with_auth(auth, server, confined):
+    config = config_from({"auth": auth, "mcpServers": {"s": server | {"scope": "user"}}})
+    assert bool(config.servers["s"].sandbox) == confined
+
+
+async def test_the_protected_things_win_over_a_grant_of_all_around_them(tmp_path, home, gateways):
+    secrets = [file(tmp_path / "vault" / name) for name in ("token", "other.env", "url")]
+    secrets[1].write_text("A=b")
+    secrets[2].write_text("http://127.0.0.1")
+    (tmp_path / "token-link").symlink_to("vault/token")
+    os.link(secrets[0], tmp_path / "another-name")
+    rotated, notes = file(tmp_path / "audit.jsonl.1"), file(tmp_path / "vault" / "notes")
+    grants = {"write": [str(tmp_path), str(home / "trunkline"), "vault/token"], "read": ["keys.json"]}
+    others = {"other": entry(env={"T": "${file:token-link}"}, envFile="vault/other.env", disabled=True)}
+    team = Team(tmp_path, {"p": entry(sandbox=grants), **others}, origins=["${file:vault/url}"])
+    team.key("first")
+    gateway = gateways.http(team.path, env={"OPERATORS": "secret"})
+    async with inside(gateway, team, "alice") as alice:
+        assert await alice(f"Path({str(notes)!r}).write_text('open')") == "4"
+        await team.audited(1)
+        # Both are replaced by a rename while the server runs.
+        team.key("later")
+        team.change(maxNameLength=50)
+        (registration,) = (home / "trunkline" / "run").glob("*.json")
+        links = [tmp_path / "token-link", tmp_path / "another-name"]
+        for path in (team.path, team.keys_path, team.audit_path, rotated, registration, *secrets, *links):
+            await alice.cannot_touch(path)
+        await alice("os.symlink(%r, Path.home() / 'link')" % str(team.keys_path))  # noqa: UP031
+        pid = gateway.process.pid
+        for code in (
+            "(Path.home() / 'link').read_text()",
+            f"os.listdir({str(home / 'trunkline')!r})",
+            f"os.rename({str(tmp_path / 'vault')!r}, {str(tmp_path / 'moved')!r})",
+            f"open({str(home / 'trunkline' / 'planted')!r}, 'w')",
+            f"open('/proc/{pid}/environ').read()",
+            f"open('/proc/{pid}/mem')",
+            f"open('/proc/{pid}/root{team.keys_path}')",
+        ):
+            assert await alice.is_denied(code), code
+        # PTRACE_SEIZE
+        assert await alice(f"__import__('ctypes').CDLL(None).ptrace(0x4206, {pid}, 0, 0)") == "-1"
+        version = int(await alice("__import__('ctypes').CDLL(None).syscall(444, 0, 0, 1)"))
+        address = json.loads(registration.read_text())["address"]
+        assert await alice.is_denied(f"os.kill({pid}, 0)") == (version >= 6)
+        assert await alice.is_denied(f"socket.socket(1).connect({address!r})") == (version >= 9)
+    gateway.wait_for_log(r"p: sandbox.write: \S+ is protected")
+    gateway.wait_for_log(r'p: the sandbox may have stopped it.*"sandbox.write"')
+
+
+async def test_it_writes_only_its_own_folders_and_those_that_its_settings_name(tmp_path, gateways):
+    named = {name: folder(tmp_path / name) for name in ("arg", "option", "env", "cwd", "granted")}
+    reading, elsewhere = folder(tmp_path / "reading"), file(tmp_path / "elsewhere" / "file")
+    server = entry(
+        *(named["arg"], f"--root={named['option']}", reading, elsewhere),
+        env={"DATA": str(named["env"]), "CHOSEN": "${header:X-Place}"},
+        cwd=str(named["cwd"]),
+        sandbox={"write": ["granted"], "read": [str(reading)]},
+    )
+    team = Team(tmp_path, {"p": server})
+    gateway = gateways.http(team.path)
+    async with connect(
+        gateway.url, headers=team.join("alice") | {"X-Place": str(elsewhere.parent)}
+    ) as client:
+        alice = Inside(client)
+        for place in (*map(repr, map(str, named.values())), "Path.home()", "os.environ['TMPDIR']"):
+            await alice(f"Path({place}, 'new').write_text('x')")
+        assert await alice(f"open({str(elsewhere)!r}).read()") == "private"
+        await alice("subprocess.run('echo >/dev/null', shell=True, check=True)")
+        for path in (elsewhere, elsewhere.parent / "new", reading / "new", tmp_path / "new"):
+            assert await alice.is_denied(f"open({str(path)!r}, 'w')"), path
+
+
+async def test_users_reach_nothing_of_each_other_and_keep_their_homes(tmp_path, home, gateways):
+    data, state = folder(tmp_path / "data"), home / "trunkline"
+    server = entry(f"{data}/${{user}}", env={"F": f"{state}/notes-${{user}}/notes.json"})
+    team = Team(tmp_path, {"p": server, "all": entry(data, scope="shared")})
+    gateway = gateways.http(team.path)
+    places = ["Path.home()", "os.environ['TMPDIR']", "os.sys.argv[1]", "Path(os.environ['F']).parent"]
+    async with inside(gateway, team, "alice") as alice:
+        await alice("1")
+        # Bob's folders are made after her instance has started, and hers before his.
+        async with inside(gateway, team, "bob") as bob:
+            for owner, other in ((alice, bob), (bob, alice)):
+                for place in places:
+                    path = await owner(f"[p := Path({place}, 'note'), p.write_text('mine')][0]")
+                    await other.cannot_touch(path)
+                    await Inside(other.client, "all").cannot_touch(path)
+                    assert await other.is_denied(f"os.listdir({os.path.dirname(path)!r})")
+                assert await other.is_denied(f"open('/proc/{await owner('os.getpid()')}/environ').read()")
+    gateway.stop()
+    async with inside(gateways.http(team.path), team, "alice") as alice:
+        assert [await alice(f"Path({place}, 'note').read_text()") for place in places] == ["mine"] * 4
+
+
+async def test_a_users_name_cannot_choose_a_protected_folder(tmp_path, gateways):
+    team = Team(folder(tmp_path / "etc"), {"p": entry(f"{tmp_path}/etc/${{user}}")})
+    gateway = gateways.http(team.path)
+    async with connect(gateway.url, headers=team.join("keys.json.d")) as client:
+        await client.names()
+    gateway.wait_for_log("is protected from this user")
+
+
+async def test_a_secret_file_that_an_edit_adds_is_closed_to_servers_that_ran_before(tmp_path, gateways):
+    token = file(tmp_path / "vault" / "token")
+    team = Team(tmp_path, {"p": entry()})
+    gateway = gateways.http(team.path)
+    async with inside(gateway, team, "alice") as alice:
+        assert await alice(f"open({str(token)!r}).read()") == "private"
+        team.change(mcpServers={"p": entry(), "q": entry(env={"T": "${file:vault/token}"})})
+        await eventually(lambda: "Applied the new config" in gateway.log)
+        await alice.cannot_touch(token)
+
+
+def test_a_command_that_starts_one_server_protects_the_files_of_the_others(tmp_path):
+    token, audit = file(tmp_path / "vault" / "token"), file(tmp_path / "audit.jsonl", "")
+    team = Team(tmp_path, {"p": entry(), "q": entry(env={"T": "${file:vault/token}"})})
+    for path in (token, audit):
+        code = f"code=open({str(path)!r})"
+        done = trunkline("call", "p__run", code, "--config", team.path)
+        assert "PermissionError" in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("network", [True, False])
+async def test_the_network_can_be_taken_away(gateways, network):
+    listening = {"bundled": "hello", "transport": "http"}
+    config = {"mcpServers": {"p": entry(), "h": listening}, "defaults": {"sandbox": {"network": network}}}
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        async with connect(gateways.stdio(config)) as client:
+            for code in (
+                f"socket.socket().connect({address})",
+                f"socket.socket(2, 2).sendto(b'', {address})",
+            ):
+                assert await Inside(client).is_denied(code) != network
+            await Inside(client)("socket.socketpair()")
+            while not any(name.startswith("h__") for name in await client.names()):
+                await client.notified("notifications/tools/list_changed")
+
+
+def test_a_file_for_each_user_fails_with_a_step_that_moves_the_data(tmp_path):
+    old = file(tmp_path / "data" / "memory-alice.jsonl")
+    team = Team(tmp_path, {"p": entry(env={"F": f"{old.parent}/memory-${{user}}.jsonl"})})
+    report = checked(team.path)["p"]
+    assert report["state"] == "failed"
+    new, step = re.search(r"env.F: .* is no folder.* Write (\S+), .*`(.+)`", report["error"]).groups()
+    subprocess.run(step.replace("USER", "alice"), shell=True, check=True)
+    with open(new.replace("${user}", "alice")) as moved:
+        assert moved.read() == "private"
+    team.change(mcpServers={"p": entry(env={"F": new})})
+    assert checked(team.path)["p"]["state"] == "skipped"
+
+
+def test_check_names_the_key_that_lets_a_stopped_server_run(tmp_path):
+    logs = folder(tmp_path / "logs")
+    server = scripted.entry()
+    script = f'echo started >{logs}/log && exec "$0" "$@"'
+    server = {"command": "sh", "args": ["-c", script, server["command"], *server["args"]]}
+    team = Team(tmp_path, {"stopped": server, "allowed": server | {"sandbox": {"write": ["logs"]}}})
+    reports = checked(team.path)
+    assert reports["allowed"]["state"] == "ready"
+    assert re.match(r'the sandbox may have stopped it.*"sandbox.write"', reports["stopped"]["remedy"])
+
+
+# Runs Trunkline under a seccomp filter that fails `landlock_create_ruleset`, as a kernel without it does.
+WITHOUT_LANDLOCK = """
+import ctypes, os, struct, sys
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 444), (6, 0, 0, 0x50026), (6, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+prctl = ctypes.CDLL(None).prctl
+assert prctl(38, 1, 0, 0, 0) == prctl(22, 2, struct.pack("HP", 4, ctypes.addressof(code)), 0, 0) == 0
+os.execv(sys.executable, [sys.executable, "-m", "trunkline", *sys.argv[1:]])
+"""
+
+
+def test_where_the_system_cannot_confine_the_server_fails_with_the_remedy(tmp_path):
+    team = Team(tmp_path, {"p": entry(), "free": entry(sandbox=False)})
+    command = [sys.executable, "-c", WITHOUT_LANDLOCK, "check", "--json", "--config", team.path]
+    reports = json.loads(subprocess.run(command, capture_output=True).stdout)["servers"]
+    assert reports["free"]["state"] == "ready"
+    assert reports["p"]["state"] == "failed" and '"sandbox": false' in reports["p"]["error"]
