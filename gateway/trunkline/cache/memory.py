@@ -11,6 +11,8 @@ _NOTHING = Found(b"")
 
 
 class _Kept(NamedTuple):
+    """An entry in memory, with its size and age."""
+
     server: str
     entry: CacheEntry
     size: int

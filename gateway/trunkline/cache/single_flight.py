@@ -13,6 +13,8 @@ Failure = RpcError | ServerFailure
 
 
 class Outcome(NamedTuple):
+    """How a flight ended."""
+
     # For the caller who led the flight.
     own: Fields | Failure
     # For those who joined it. None sends each of them to the server.

@@ -8,6 +8,8 @@ from trunkline.protocol.wire import Fields, fields_of, freeze
 
 
 class CacheEntry(Struct, frozen=True, gc=False):
+    """A server's result, as it is stored."""
+
     # The server's own result. `_meta` is kept open, since every hit adds to it.
     fields: dict[str, Raw]
     meta: dict[str, Raw]
@@ -49,6 +51,8 @@ class Found(Struct, frozen=True, gc=False):
 
 
 class Store(Protocol):
+    """Where cache entries are kept: memory or Redis."""
+
     async def get(self, server: str, keys: tuple[str, ...]) -> Found:
         """Return the entry under the first key that has one, fresh or not."""
 

@@ -18,6 +18,8 @@ _ESSENTIAL = {"inputSchema", "type", "properties", "arguments"}
 
 
 class _Icon(Struct, rename="camel"):
+    """An item's icon."""
+
     src: str
     mime_type: str = ""
     sizes: list[str] = []
@@ -25,17 +27,23 @@ class _Icon(Struct, rename="camel"):
 
 
 class _Named(Struct, rename="camel", kw_only=True):
+    """Anything with a name, a title and a description."""
+
     name: str
     title: str = ""
     description: str = ""
 
 
 class _Item(_Named, kw_only=True):
+    """What every listed item may have."""
+
     icons: list[_Icon] = []
     meta: dict[str, Raw] = msgspec.field(default={}, name="_meta")
 
 
 class _Schema(Struct, frozen=True):
+    """The top level of a tool's input schema."""
+
     dialect: str = msgspec.field(default="", name="$schema")
     type: Literal["object"] | None = None
     properties: dict[str, Raw] = {}
@@ -43,6 +51,8 @@ class _Schema(Struct, frozen=True):
 
 
 class _Hints(Struct, rename="camel", frozen=True):
+    """A tool's annotations."""
+
     title: str = ""
     read_only_hint: bool = False
     destructive_hint: bool = True
@@ -51,10 +61,14 @@ class _Hints(Struct, rename="camel", frozen=True):
 
 
 class _Execution(Struct, rename="camel", frozen=True):
+    """Whether a tool can run as a task."""
+
     task_support: Literal["forbidden", "optional", "required"] = "forbidden"
 
 
 class Tool(_Item, kw_only=True):
+    """A listed tool."""
+
     input_schema: _Schema = _Schema()
     output_schema: dict[str, Raw] = {}
     annotations: _Hints = _Hints()
@@ -62,30 +76,42 @@ class Tool(_Item, kw_only=True):
 
 
 class _Argument(_Named, kw_only=True):
+    """One of a prompt's arguments."""
+
     required: bool = False
 
 
 class _Prompt(_Item, kw_only=True):
+    """A listed prompt."""
+
     arguments: list[_Argument] = []
 
 
 class _Annotations(Struct, rename="camel", frozen=True):
+    """A resource's annotations."""
+
     audience: list[Literal["user", "assistant"]] = []
     priority: Annotated[float, Meta(ge=0, le=1)] = 0
     last_modified: Annotated[str, Meta(pattern=_MOMENT)] = ""
 
 
 class _Readable(_Item, kw_only=True):
+    """What resources and templates have in common."""
+
     mime_type: str = ""
     annotations: _Annotations = _Annotations()
 
 
 class _Resource(_Readable, kw_only=True):
+    """A listed resource."""
+
     uri: str
     size: int = 0
 
 
 class _Template(_Readable, kw_only=True):
+    """A listed resource template."""
+
     uri_template: str
 
 

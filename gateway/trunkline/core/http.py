@@ -13,6 +13,8 @@ ENDPOINT_PATH = re.compile(r"(?:/servers/(.+)|/toolsets/(.+))?/(mcp|sse)/?", re.
 
 
 class Request(Struct, gc=False):
+    """An HTTP request's method, target and headers."""
+
     method: str
     path: str
     query: bytes
@@ -22,6 +24,8 @@ class Request(Struct, gc=False):
 
 
 class Response(Struct, gc=False):
+    """An HTTP response that is sent whole."""
+
     status: int
     body: Frame = b""
     content_type: bytes = b"application/json"

@@ -16,6 +16,8 @@ _LARGE = 1 << 16
 
 
 class Member(NamedTuple):
+    """Where one key of an object and its value stand in the text."""
+
     name: str
     start: int
     value: int

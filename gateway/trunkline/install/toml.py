@@ -17,6 +17,8 @@ _KEY = re.compile(r"""\A(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^="'])+""")
 
 
 class Statement(NamedTuple):
+    """Where one table header or assignment stands in the text."""
+
     text: str
     # The full key that it sets or opens; None for a comment or a blank line.
     keys: tuple[str, ...] | None

@@ -22,11 +22,15 @@ _CONFIRMATION = 1
 
 @dataclass(slots=True)
 class _Lease:
+    """One subscription, and the timer that ends it."""
+
     subscribing: asyncio.Task[None]
     end: clock.Timer
 
 
 class ResourceWatcher:
+    """Holds a subscription to each cached resource for as long as its entry lasts."""
+
     def __init__(self) -> None:
         # Weak, like the timers' references: a lease may outlast a session's instance by hours.
         self._leases: WeakKeyDictionary[Instance, dict[str, _Lease]] = WeakKeyDictionary()

@@ -23,6 +23,8 @@ _ACKNOWLEDGEMENT = 1.0
 
 
 class Subscriptions:
+    """Keeps a server subscribed to the resources and tasks that anyone wants to hear of."""
+
     def __init__(self, on_gap: Callable[[list[str]], None]) -> None:
         """`on_gap` is called when notices may have been missed, with the families that were listened to."""
         self._topics: dict[str, dict[str, set[Subscriber]]] = {RESOURCES: {}, TASKS: {}}

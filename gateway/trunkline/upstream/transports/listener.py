@@ -18,7 +18,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 OPENING_SECONDS = 0.25
 
 
-class Listener:
+class NoticeStream:
     """Keeps the stream open, and opens it again where it broke off."""
 
     def __init__(

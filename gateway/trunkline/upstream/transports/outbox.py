@@ -19,6 +19,8 @@ _TIMEOUT = 30
 
 
 class Outbox(BackgroundTasks):
+    """Posts notifications and answers, a bounded number at a time."""
+
     def __init__(self, post: Callable[[bytes], Awaitable[None]], account: Account) -> None:
         super().__init__()
         self._account = account

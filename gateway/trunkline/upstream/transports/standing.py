@@ -13,7 +13,7 @@ from time import monotonic
 from trunkline.protocol.wire import fields_of, text_of
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.transports.http.pool import StreamBudget
-from trunkline.upstream.transports.listener import OPENING_SECONDS, Listener
+from trunkline.upstream.transports.listener import OPENING_SECONDS, NoticeStream
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 
@@ -24,7 +24,7 @@ class StandingStream:
         self,
         connection: Connection,
         budget: StreamBudget,
-        listener: Listener,
+        listener: NoticeStream,
         tasks: BackgroundTasks,
         post: Callable[[bytes, Pending], None],
         hang_up: Callable[[Pending], object],

@@ -23,7 +23,7 @@ from trunkline.upstream.transports.http.failures import (
     NotMcp,
     RpcErrorWithStatus,
 )
-from trunkline.upstream.transports.listener import Listener, continued, may_be_event_stream
+from trunkline.upstream.transports.listener import NoticeStream, continued, may_be_event_stream
 from trunkline.upstream.transports.outbox import Outbox
 from trunkline.upstream.transports.session_check import SessionCheck
 from trunkline.upstream.transports.standing import StandingStream
@@ -54,7 +54,7 @@ class StreamableTransport:
         self._tasks = BackgroundTasks()
         self._notices = Outbox(self._deliver, connection.account)
         self._check = SessionCheck(connection, self._tasks)
-        self._listener = Listener(connection, self._open_stream, self._check, self._tasks)
+        self._listener = NoticeStream(connection, self._open_stream, self._check, self._tasks)
         self.standing = StandingStream(
             connection, http.pool.streams, self._listener, self._tasks, self._post, self.abandon
         )
