@@ -17,7 +17,7 @@ from trunkline.version import __version__
 
 
 def commands_of(gateway: Gateway, address: tuple[str, int] | None) -> dict[str, Command]:
-    return {"status": partial(_status, gateway, address)}
+    return {"status": partial(status_of_gateway, gateway, address)}
 
 
 async def answer_commands(gateway: Gateway, address: tuple[str, int] | None) -> None:
@@ -30,7 +30,9 @@ async def answer_commands(gateway: Gateway, address: tuple[str, int] | None) -> 
         )
 
 
-async def _status(gateway: Gateway, address: tuple[str, int] | None, _: dict[str, Any]) -> dict[str, Any]:
+async def status_of_gateway(
+    gateway: Gateway, address: tuple[str, int] | None, _: dict[str, Any]
+) -> dict[str, Any]:
     client = gateway.runtime.client_profile.client
     return {
         "config": gateway.config.path,
@@ -54,6 +56,7 @@ def _server(gateway: Gateway, status: ServerStatus) -> dict[str, Any]:
     runs = (
         [each.lifecycle.run for each in backend.pool.instances()] if isinstance(backend, McpBackend) else []
     )
+    live = [run for run in runs if run and not run.closed.is_set()]
     listing = backend.status().listing if backend else None
     tools = listing.items["tools"].raws if listing and "tools" in listing.items else []
     names = [text_of(fields_of(tool).get("name")) or "" for tool in tools]
@@ -66,6 +69,6 @@ def _server(gateway: Gateway, status: ServerStatus) -> dict[str, Any]:
         "hiddenTools": {name: why for name in names if (why := why_hidden(config, name))},
         # Before a server has been listed, only the rules are known.
         "hiddenByRules": [] if listing else list(config.hidden_tools.values()),
-        "singleton": False,
-        "pids": [run.pid for run in runs if run and run.pid and not run.closed.is_set()],
+        "singleton": next((run.holder for run in live if run.holder), None),
+        "pids": [run.pid for run in live if run.pid],
     }

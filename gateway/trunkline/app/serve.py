@@ -53,7 +53,7 @@ class Front(Protocol):
 
 async def serve(config: Config, address: tuple[str, int] | None) -> None:
     """Serve on HTTP at `address`, or on stdio without one, until a signal or the end of the input."""
-    signals = _listen_for_signals()
+    signals = listen_for_signals()
     logger.addHandler(history := History())
     _log_notes(config, on_stdio=address is None)
     async with Gateway(config, client_profile=None if address else ClientProfile.of_stdio()) as gateway:
@@ -94,7 +94,7 @@ async def _answer_commands(gateway: Gateway, address: tuple[str, int] | None) ->
     await answer_commands(gateway, address)
 
 
-def _listen_for_signals() -> asyncio.Queue[int]:
+def listen_for_signals() -> asyncio.Queue[int]:
     loop = asyncio.get_running_loop()
     signals: asyncio.Queue[int] = asyncio.Queue()
     others = [getattr(signal, name) for name in _OTHER_ENDINGS if hasattr(signal, name)]

@@ -4,9 +4,10 @@ from contextlib import suppress
 from typing import Any
 
 from trunkline.catalog.catalog import Catalog
+from trunkline.catalog.instructions import instructions_for
+from trunkline.core.call import Client
 from trunkline.core.caller import Caller
 from trunkline.core.listing import ServerInfo
-from trunkline.protocol.names import name_start
 from trunkline.protocol.revisions import FIRST_WITH_TASKS, MODERN, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of
 from trunkline.util import clock
@@ -23,25 +24,22 @@ _ALWAYS: dict[str, Any] = {
 _LEGACY_TASKS: dict[str, Any] = {"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}}
 
 
-async def describe_gateway(catalog: Catalog, caller: Caller, revision: str) -> Fields:
+async def describe_gateway(catalog: Catalog, caller: Caller, client: Client) -> Fields:
     """Return `capabilities`, and `instructions` if there are any."""
     shown = catalog.visible(caller)
     with suppress(TimeoutError):
         async with clock.timeout(_WAIT):
             starting = [each for each in shown if not each.listing(caller) and not each.names_caller]
+            # One that failed last time may have been mended, and a model would not try it.
+            retried = [each for each in shown if not each.names_caller and each.failure_for(caller)]
             await catalog.settle(caller, "tools", starting)
-    known = [(backend, listing.server_info) for backend in shown if (listing := backend.listing(caller))]
-    infos = [server_info for _, server_info in known]
-    result: Fields = {"capabilities": _capabilities(infos, revision, all_known=len(known) == len(shown))}
-    sections = []
-    for backend, server_info in known:
-        if server_info.instructions:
-            prefix = caller.endpoint.shown(backend.config.prefix)
-            start = name_start(prefix, catalog.name_limit)
-            heading = f"## {prefix} (names start with {start})\n\n" if prefix else ""
-            sections.append(heading + server_info.instructions)
-    if sections:
-        result["instructions"] = "\n\n".join(sections)
+            await catalog.settle(caller, "tools", retried, missed=True)
+    infos = [listing.server_info for backend in shown if (listing := backend.listing(caller))]
+    result: Fields = {
+        "capabilities": _capabilities(infos, client.revision, all_known=len(infos) == len(shown))
+    }
+    if instructions := instructions_for(catalog, caller, client):
+        result["instructions"] = instructions
     return result
 
 

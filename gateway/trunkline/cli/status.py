@@ -23,8 +23,14 @@ from trunkline.observe.log import printable
 
 def run(args: argparse.Namespace) -> int:
     only = find_config(args.config) if args.config else None
+    held = {
+        holder.pid: server
+        for holder, answer in loop.run(ask_all("status", "singleton.*")).items()
+        if isinstance(answer, dict)
+        for server in answer["servers"].values()
+    }
     gateways = [
-        _described(registration, answer)
+        _described(registration, answer, held)
         for registration, answer in loop.run(ask_all("status")).items()
         if only is None or os.path.realpath(registration.config or "") == os.path.realpath(only)
     ]
@@ -39,11 +45,14 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _described(registration: Registration, answer: Any) -> dict[str, Any]:
+def _described(registration: Registration, answer: Any, held: dict[int, Any]) -> dict[str, Any]:
+    """`held` has what each singleton's holder says of its server."""
     known = {"pid": registration.pid, "config": registration.config, "memory": _memory([registration.pid])}
     if isinstance(answer, Exception):
         return known | {"error": str(answer), "servers": {}}
     for server in answer["servers"].values():
+        if shared := held.get(server["singleton"]):
+            server.update({key: shared[key] for key in ("state", "error", "failedAt", "pids")})
         server["memory"] = _memory(_with_descendants(server["pids"]))
     return known | dict(answer)
 

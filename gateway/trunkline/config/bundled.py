@@ -30,7 +30,8 @@ def unbundle(where: str, entry: Document) -> Document:
         raise ConfigError(f'{where}.args: must be a list, as in ["--root", "/srv/code"].')
     # -P keeps the working directory, which may be anyone's repository, off the import path.
     entry = (
-        BUNDLED[name]
+        {"lazy": True}
+        | BUNDLED[name]
         | entry
         | {"command": sys.executable, "args": ["-P", "-m", "trunkline_backends", name, *args]}
     )

@@ -52,6 +52,7 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     stale_if_error: Seconds = 0
     timeout: Amount | None = None
     lazy: bool = False
+    singleton: bool = False
     idle: Amount | None = None
     protocol: Literal["legacy", "modern"] | None = None
     disabled: bool = False

@@ -42,6 +42,8 @@ def build_server(
     server = convert(f"{where}.", settings, ServerConfig)
     if server.scope == "shared" and "bundled" in own and "scope" not in own and _names_caller(server):
         server = convert(f"{where}.", settings | {"scope": "user"}, ServerConfig)
+    if own.get("singleton") and not server.command:
+        raise ConfigError(f'{where}.singleton: is for a server with a "command". Remove it from this one.')
     if not server.disabled:
         _check_callers(where, server, auth=auth, scope_written="scope" in entry or server.provided)
     return server

@@ -228,6 +228,10 @@ class Backend(ABC):
     def is_up(self, caller: Caller) -> bool:
         return True
 
+    def failure_for(self, caller: Caller) -> str | None:
+        """Return why it does not work at present, in words that the caller may read."""
+        return None
+
     def revision(self, caller: Caller) -> str:
         """Return the protocol revision that its results are in."""
         listing = self.listing(caller)

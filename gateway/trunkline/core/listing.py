@@ -16,6 +16,8 @@ KINDS = {
     "resources": ("resources/list", "resources"),
     "resourceTemplates": ("resources/templates/list", "resources"),
 }
+# A stack trace's message is put first, and other output ends with what matters.
+_WORDS_AT_EACH_END = 150
 
 
 class ServerInfo(msgspec.Struct, frozen=True):
@@ -68,6 +70,13 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     time: float
     # Its last lines on standard error.
     output: tuple[str, ...] = ()
+
+    def explain(self) -> str:
+        """An exit code seldom tells what to mend, and the server's own words do."""
+        words = " | ".join(line.strip() for line in self.output)
+        if len(words) > 2 * _WORDS_AT_EACH_END:
+            words = f"{words[:_WORDS_AT_EACH_END]} … {words[-_WORDS_AT_EACH_END:]}"
+        return f"{self.cause}; it last wrote: {words}" if words else self.cause
 
 
 class BackendStatus(msgspec.Struct, frozen=True):

@@ -111,6 +111,8 @@ class RequestHandler:
         except RpcError as error:
             self.gateway.observer.malformed(caller, method, params, error)
             raise
+        if caller.session and context.headers is None:
+            client.identity = caller.session
         self.gateway.introduce(client)
         call = Call(method, params, meta, client, context.channel, caller, record, message.id)
         if context.headers is not None and method == "tools/call":

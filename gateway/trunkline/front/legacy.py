@@ -20,7 +20,7 @@ async def _initialize(gateway: Gateway, session: Session, call: Call) -> Fields:
     return {
         "protocolVersion": revision,
         "serverInfo": TRUNKLINE,
-        **await describe_gateway(gateway.catalog, call.caller, revision),
+        **await describe_gateway(gateway.catalog, call.caller, session.client),
     }
 
 

@@ -84,7 +84,7 @@ def handlers(gateway: Gateway, closing: asyncio.Event) -> dict[str, Handler]:
 
 
 async def _discover(gateway: Gateway, call: Call) -> Fields:
-    said = await describe_gateway(gateway.catalog, call.caller, MODERN)
+    said = await describe_gateway(gateway.catalog, call.caller, call.client)
     return {"supportedVersions": _SUPPORTED, **said, **UNCACHED}
 
 

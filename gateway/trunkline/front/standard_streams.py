@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import cast
 
 from trunkline.protocol.wire import Frame, Pieces
 
@@ -127,7 +128,14 @@ class _WritingThread(asyncio.WriteTransport):
 class StandardStreams(asyncio.Protocol):
     """The gateway's own input and output, whatever kind of file each is."""
 
-    def __init__(self, on_data: Callable[[bytes], None], on_end: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        on_data: Callable[[bytes], None],
+        on_end: Callable[[], None],
+        stream: asyncio.BaseTransport | None,
+    ) -> None:
+        """A `stream` that is open already stands in for both."""
+        self._stream = stream
         self._on_data = on_data
         self._on_end = on_end
         self._loop = asyncio.get_running_loop()
@@ -141,6 +149,10 @@ class StandardStreams(asyncio.Protocol):
         self.closed: asyncio.Future[None] = self._loop.create_future()
 
     async def open(self) -> None:
+        if self._stream:
+            self._reader = self._writer = cast(asyncio.Transport, self._stream)
+            self._stream.set_protocol(self)
+            return
         if _is_pipe(0) and os.path.sameopenfile(0, 1):
             # One socket for both directions, as socat and inetd give it.
             both = socket.socket(fileno=os.dup(0))

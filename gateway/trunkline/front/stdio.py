@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 
 from trunkline.config.models import Config
-from trunkline.core.caller import local_caller
+from trunkline.core.caller import Caller, local_caller
 from trunkline.core.quotas import Claim, UserQuota
 from trunkline.front.channel import ClientChannel
 from trunkline.front.handler import SHUTTING_DOWN, RequestContext, RequestHandler, is_request
@@ -19,6 +19,7 @@ from trunkline.protocol.wire import Fields, Frame
 from trunkline.util.tasks import wait_for_all
 
 _ID = "stdio"
+_GONE = "The client has gone."
 # So many lines are taken in one turn of the loop.
 _BURST = 256
 
@@ -26,27 +27,25 @@ _BURST = 256
 class StdioFront(ClientChannel):
     """Reads the one client's messages in order, and answers them as they finish."""
 
-    """Serves the one client that is on standard input and output."""
-
-    def __init__(self, handler: RequestHandler) -> None:
+    def __init__(
+        self,
+        handler: RequestHandler,
+        caller: Caller | None = None,
+        stream: asyncio.BaseTransport | None = None,
+    ) -> None:
+        """A singleton's window comes on a `stream`, as a `caller` whose session tells it from the others."""
+        caller = caller or local_caller(handler.gateway.catalog.endpoints.main)
         self._handler = handler
         self._loop = asyncio.get_running_loop()
-        self._streams = StandardStreams(self._read, self._read_last)
-        self._quota: UserQuota = handler.gateway.quotas.of("")
+        self._streams = StandardStreams(self._read, self._read_last, stream)
+        self._quota: UserQuota = handler.gateway.quotas.of(caller.session or "")
         self.quota = self._quota
         self._lines = Lines(handler.gateway.config.limits.message_bytes, self._quota)
         # Lines that wait behind a large one or in a burst. No more are read meanwhile.
         self._waiting: deque[Bytes | Oversize] = deque()
         self._catching_up: asyncio.Task[None] | None = None
         self._quota.unread = self.unsent
-        self._modern = RequestContext(
-            local_caller(handler.gateway.catalog.endpoints.main),
-            self._quota,
-            self,
-            InFlightRequests(),
-            None,
-            None,
-        )
+        self._modern = RequestContext(caller, self._quota, self, InFlightRequests(), None, None)
         self._legacy = self._modern
         self._tasks: dict[asyncio.Task[None], Claim] = {}
         self._initializing: asyncio.Task[None] | None = None
@@ -165,7 +164,8 @@ class StdioFront(ClientChannel):
             return (await self._handler.answer(message, meta, self._modern))[0]
         if message.method == "initialize":
             try:
-                self._begin(Session.initialize(_ID, self._modern.caller, message.params or {}))
+                caller = self._modern.caller
+                self._begin(Session.initialize(caller.session or _ID, caller, message.params or {}))
             except RpcError as error:
                 return envelope.refusal(message.id, error)
         elif self.session is None and message.method == "ping":
@@ -182,6 +182,13 @@ class StdioFront(ClientChannel):
         )
         self._initializing = asyncio.current_task()
         self._handler.gateway.introduce(session.client)
+
+    def abandon(self) -> None:
+        """End all that the client had under way, while the gateway goes on serving others."""
+        self._accepting = False
+        self._modern.in_flight.abort(_GONE)
+        if self.session:
+            self._handler.close(self.session, _GONE)
 
     async def stop(self, drain: float) -> None:
         """Give the requests under way `drain` seconds, and see their replies out."""

@@ -12,16 +12,12 @@ from trunkline.core.listing import BackendStatus, Freshness, Listing
 from trunkline.protocol.errors import LimitReached, NotDelivered, SessionRequired
 from trunkline.protocol.wire import Fields, text_of
 from trunkline.upstream.instance import Instance
+from trunkline.upstream.instance_key import LAUNCH_KEYS
 from trunkline.upstream.lifecycle import State
 from trunkline.upstream.pool import InstancePool
 from trunkline.upstream.resource_watcher import ResourceWatcher
 from trunkline.upstream.runtime import Runtime
 
-# The settings that say how a server is launched or reached. An edit of any other restarts nothing.
-_LAUNCH_KEYS = (
-    *("transport", "command", "args", "env", "env_file", "cwd", "inherit_env", "url", "headers", "protocol"),
-    *("bundled", "search_path", "folder", "workspace", "unsupported", "provided", "sandbox"),
-)
 # These decide what a server is told, or whom it serves, only where there are many clients.
 _SHARING_KEYS = ("scope", "roots")
 _TASK_METHODS = frozenset(("tasks/get", "tasks/result", "tasks/update", "tasks/cancel"))
@@ -76,7 +72,7 @@ class McpBackend(Backend):
                     await self._watcher.close()
 
     def reconfigure(self, config: ServerConfig) -> bool:
-        noticed = _LAUNCH_KEYS if self._runtime.client_profile.single else (*_LAUNCH_KEYS, *_SHARING_KEYS)
+        noticed = LAUNCH_KEYS if self._runtime.client_profile.single else (*LAUNCH_KEYS, *_SHARING_KEYS)
         self._is_replaced = self._has_users != self._runtime.has_users or any(
             getattr(config, key) != getattr(self.config, key) for key in noticed
         )
@@ -133,6 +129,10 @@ class McpBackend(Backend):
     def is_up(self, caller: Caller) -> bool:
         instance = self.pool.shown_to(caller)
         return instance is not None and instance.lifecycle.state is State.READY
+
+    def failure_for(self, caller: Caller) -> str | None:
+        instance = self.pool.running_for(caller) or self.pool.template
+        return instance.lifecycle.error_for_callers if instance else None
 
     @property
     def is_starting(self) -> bool:

@@ -19,12 +19,19 @@ from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.handshake import modern_meta
 from trunkline.upstream.health import end_when_hung
 from trunkline.upstream.instance_key import SecretFiles, instance_key
-from trunkline.upstream.lifecycle import Lifecycle
+from trunkline.upstream.lifecycle import Lifecycle, State
 from trunkline.upstream.list_sync import ListSync
 from trunkline.upstream.oauth.login import login_for
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.server_run import ServerRun
-from trunkline.upstream.snapshots import Snapshot, load_snapshot, save_snapshot
+from trunkline.upstream.snapshots import (
+    Snapshot,
+    claim_renewal,
+    load_snapshot,
+    mark_renewed,
+    save_snapshot,
+    shipped_listing,
+)
 from trunkline.upstream.subscriptions import Subscriptions
 from trunkline.util import clock
 
@@ -73,11 +80,21 @@ class Instance:
             self._saved = load_snapshot(self._with_login(self._snapshot_key), personal=self._is_personal)
         saved = self._saved or Snapshot()
         self._initialize_first = saved.initialize_first
+        shipped = shipped_listing(config) if keeps_snapshot else None
+        self._is_shipped = shipped is not None
         self.lists = ListSync(
-            config, saved.listing, runtime.events.listing_replaced, partial(on_list_change, weakref.ref(self))
+            config,
+            shipped or saved.listing,
+            runtime.events.listing_replaced,
+            partial(on_list_change, weakref.ref(self)),
         )
         self.subscriptions = Subscriptions(partial(_missed_notices, runtime, config.name, self.lists))
-        self.lifecycle = Lifecycle(config.name, is_remote=config.command is None, failure=saved.failure)
+        self.lifecycle = Lifecycle(
+            config.name,
+            is_remote=config.command is None,
+            tells_output=not runtime.has_users,
+            failure=saved.failure,
+        )
         self.sender = CallSender(config, runtime, self.lifecycle, self.lists, self.subscriptions)
         self.calls, self.tasks, self.inbox = self.sender.calls, self.sender.tasks, self.sender.inbox
         self.request = self.sender.request
@@ -140,6 +157,14 @@ class Instance:
         self._start_wait = _LATER_START if self._saved else FIRST_START
         self.lists.expect(self._start_wait)
         self.lifecycle.start()
+
+    async def renew_old_snapshot(self) -> None:
+        """A lazy server that nobody calls would be listed as it once was for ever."""
+        if self._snapshot_key is None or self._is_shipped or self.lifecycle.state is not State.STOPPED:
+            return
+        is_ours = await asyncio.to_thread(claim_renewal, self._with_login(self._snapshot_key))
+        if is_ours and self.lifecycle.state is State.STOPPED:
+            self.start(only_to_list=True)
 
     def succeed(self, predecessor: "Instance") -> None:
         """Take over from an instance of the same settings, and list what it listed until the server runs."""
@@ -283,6 +308,8 @@ class Instance:
     async def look_after(self, run: ServerRun) -> None:
         await self.lists.complete()
         await self._save_snapshot()
+        if self._snapshot_key:
+            mark_renewed(self._with_login(self._snapshot_key), personal=self._is_personal)
         self._has_listed = True
         self.lifecycle.reconsider_idle()
         await end_when_hung(run.connection, self._runtime, is_child=run.child is not None)
@@ -343,8 +370,8 @@ class Instance:
         snapshot = Snapshot(
             listing=self.lists.listing if self.lists.is_whole else None,
             initialize_first=self._initialize_first,
-            # A server's last output stays in the log.
-            failure=failure and Failure(failure.cause, failure.time),
+            # A user's instance may have written what is theirs alone.
+            failure=Failure(failure.cause, failure.time) if failure and self._runtime.has_users else failure,
         )
         if snapshot != self._saved:
             self._saved, key = snapshot, self._with_login(self._snapshot_key)

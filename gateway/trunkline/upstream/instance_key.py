@@ -12,6 +12,11 @@ from trunkline.protocol.errors import NotDelivered
 from trunkline.protocol.wire import encode
 from trunkline.util.files import stamp_of
 
+# The settings that say how a server is launched or reached. An edit of any other restarts nothing.
+LAUNCH_KEYS = (
+    *("transport", "command", "args", "env", "env_file", "cwd", "inherit_env", "url", "headers", "protocol"),
+    *("bundled", "search_path", "folder", "workspace", "unsupported", "provided", "singleton", "sandbox"),
+)
 # The owner of an instance that belongs to no user and no session.
 NOBODY = local_caller()
 

@@ -108,7 +108,11 @@ class Supervised(Protocol):
 class Lifecycle:
     """One instance's state, and the only task that changes it."""
 
-    def __init__(self, name: str, *, is_remote: bool, failure: Failure | None = None) -> None:
+    def __init__(
+        self, name: str, *, is_remote: bool, tells_output: bool, failure: Failure | None = None
+    ) -> None:
+        """`tells_output` lets callers read the server's last output, which is the operator's on a team."""
+        self._tells_output = tells_output
         self.state = State.STOPPED
         self.connection: Connection | None = None
         self.run: ServerRun | None = None
@@ -136,6 +140,10 @@ class Lifecycle:
     @property
     def error(self) -> str | None:
         return self.failure.cause if self.failure else None
+
+    @property
+    def error_for_callers(self) -> str | None:
+        return self.failure.explain() if self.failure and self._tells_output else self.error
 
     @property
     def is_starting(self) -> bool:
@@ -171,7 +179,7 @@ class Lifecycle:
                         raise NotDelivered(_STOPPED)
                     if self.state is State.BACKOFF and not self.is_starting:
                         if not may_hurry:
-                            raise NotDelivered(self.error)
+                            raise NotDelivered(self.error_for_callers)
                         if (early := self._entered + _REMOTE_PAUSE - clock.now()) > 0:
                             with suppress(TimeoutError):
                                 await asyncio.wait_for(self._changed.wait(), early)
@@ -194,11 +202,7 @@ class Lifecycle:
             await self._changed.wait()
 
     def stderr(self) -> list[str]:
-        if self.run is None or self.run.child is None:
-            return []
-        # A program that is no MCP server may have said so on its standard output.
-        junk = self.run.connection.last_junk
-        return self.run.child.last_lines() or ([junk] if junk else [])
+        return self.run.last_lines() if self.run else []
 
     def warn(self, text: str) -> None:
         tail = "".join(f" | {line}" for line in self.stderr())

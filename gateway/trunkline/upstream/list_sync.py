@@ -25,6 +25,7 @@ _AFTER_NOTICE = 2.0
 _ON_SPEC = 0.25
 # A server that announces no changes is asked again no sooner than this.
 _RECHECK = 1.0
+_MOST_COMPARED = 2**18
 _KIND_CALLED = {"tools/call": "tools", "prompts/get": "prompts"}
 
 # Equal lists are one object, so that whatever is built from a list is built once for all who have it.
@@ -264,9 +265,17 @@ class ListSync:
             return
         self.listing = Listing(self.listing.server_info, {**self.listing.items, kind: _shared(raws)})
         self._on_change()
-        if kind in self._shown:
+        if kind in self._shown and not (before and _differ_only_in_key_order(raws, before.raws)):
             self._shown.discard(kind)
             self._announce(KINDS[kind][1])
+
+
+def _differ_only_in_key_order(ones: list[Raw], others: list[Raw]) -> bool:
+    """The Python SDK orders keys by era, and a needless announcement costs a client its prompt cache."""
+    if list(map(len, ones)) != list(map(len, others)) or sum(map(len, ones)) > _MOST_COMPARED:
+        return False
+    pairs = ((value_of(one), value_of(other)) for one, other in zip(ones, others, strict=True))
+    return all(one is not None and one == other for one, other in pairs)
 
 
 def _lifetime(page: Fields) -> float:

@@ -31,6 +31,7 @@ from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.subscriptions import FAMILIES
 from trunkline.upstream.superseded import Superseded
 from trunkline.util import clock
+from trunkline.util.tasks import alongside
 
 # Without `limits.instances`. A child costs a process, and a remote instance only some memory.
 _MOST_CHILDREN, _MOST_REMOTE = 1000, 10_000
@@ -41,6 +42,8 @@ _MOST_HEADER_SETS = 8
 # Personal instances past this many keep no snapshot.
 _MOST_SNAPSHOTS = 500
 _WARN_EVERY = 10.0
+# The first is after a client's first lists.
+_FIRST_RENEWAL_CHECK, _RENEWAL_CHECK_EVERY = 0.5, 3600.0
 
 # The user, the session, and the values of the headers.
 Slot = tuple[str, str | None, tuple[str | None, ...]]
@@ -83,10 +86,12 @@ class InstancePool:
         async with anyio.create_task_group() as self._tasks:
             if self.template:
                 self._spawn(self.template)
-                if not (self.config.lazy and self.template.listing):
+                # One that failed last time is tried again, so that nobody is told of a failure that is over.
+                if not (self.config.lazy and self.template.listing) or self.template.lifecycle.failure:
                     self.template.start(only_to_list=self._is_divided or self.config.lazy)
             try:
-                yield
+                async with alongside(self._renew_snapshots):
+                    yield
             finally:
                 self._tasks = None
                 for timer in self._quiet_timers.values():
@@ -96,6 +101,12 @@ class InstancePool:
                     instance.lifecycle.dismiss()
         self._instances.clear()
         self.shared = self.template = None
+
+    async def _renew_snapshots(self) -> None:
+        await asyncio.sleep(_FIRST_RENEWAL_CHECK)
+        while self.template:
+            await self.template.renew_old_snapshot()
+            await clock.sleep(_RENEWAL_CHECK_EVERY)
 
     def instances(self) -> Iterator[Instance]:
         if self.template:

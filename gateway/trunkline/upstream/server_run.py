@@ -25,6 +25,7 @@ from trunkline.util.tasks import wait_for_all
 
 if TYPE_CHECKING:
     from trunkline.upstream.sandbox.confinement import Confinement
+    from trunkline.upstream.singleton import SingletonTransport
 
 
 class ServerRun:
@@ -62,12 +63,25 @@ class ServerRun:
             runtime.turns,
         )
         self.child: Child | None = None
+        self._singleton: SingletonTransport | None = None
         self.probed = False
         self.closed = asyncio.Event()
 
     @property
     def pid(self) -> int | None:
         return self.child.pid if self.child else None
+
+    @property
+    def holder(self) -> int | None:
+        """The process that holds the server, if it is a singleton."""
+        return self._singleton.holder if self._singleton else None
+
+    def last_lines(self) -> list[str]:
+        if self.child is None:
+            return self._singleton.output if self._singleton else []
+        # A program that is no MCP server may have said so on its standard output.
+        junk = self.connection.last_junk
+        return self.child.last_lines() or ([junk] if junk else [])
 
     def follow_limits(self) -> None:
         self.connection.limit = self._runtime.config.limits.message_bytes
@@ -77,6 +91,15 @@ class ServerRun:
     async def start(self) -> None:
         """Start the process, if there is one. It gets ready while the first client is awaited."""
         if self._launch.command is None:
+            return
+        if self._config.singleton and self._runtime.client_profile.single:
+            from trunkline.upstream.singleton import SingletonTransport
+
+            self._singleton = self.connection.transport = SingletonTransport(
+                self.connection, self._config, self._runtime.config, self._launch.env[VIA_VARIABLE]
+            )
+            self._closers.push_async_callback(self._singleton.close)
+            await self._singleton.start()
             return
         if self._launch.url is None:
             self.child = self.connection.transport = StdioTransport(
@@ -88,6 +111,9 @@ class ServerRun:
         await self.child.start()
 
     async def greet(self, eras: tuple[str, ...], offer: dict[str, Any], info: Any) -> ServerInfo:
+        if self._singleton:
+            # The holder speaks both eras, and the server's own is the holder's concern.
+            return await shake_hands(self.connection, eras[:1], offer, info)
         if self._launch.url is None:
             self.probed = eras == ("modern", "legacy")
             return await shake_hands(self.connection, eras, offer, info)

@@ -2,18 +2,25 @@
 
 import hashlib
 import itertools
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from trunkline.config.places import state_dir
+from trunkline.config.bundled import DEFAULT_SERVERS
+from trunkline.config.models import ServerConfig
+from trunkline.config.places import lock_for, state_dir
 from trunkline.core.listing import Failure, Listing
 from trunkline.observe.log import logger
 from trunkline.protocol.wire import decode, encode
+from trunkline.util import clock
 from trunkline.util.files import write_atomically
 
+SHIPPED = Path(__file__).with_name("bundled_lists")
+_RENEW_AFTER = 24 * 3600
+_CLAIM_LASTS = 600
 # Every edit of a config, and every new value of a caller's header, leaves a snapshot behind.
 _MOST_SNAPSHOTS = 2000
 # Users may arrive by the hundred, so their folder is scanned only once in so many writes.
@@ -46,6 +53,35 @@ def load_snapshot(key: str, *, personal: bool = False) -> Snapshot | None:
         return decode(_snapshot, _path(key, personal).read_bytes())
     # The first release kept both kinds in one folder.
     return load_snapshot(key) if personal else None
+
+
+def shipped_listing(config: ServerConfig) -> Listing | None:
+    """Return the lists that come with a bundled server, unless its entry has arguments of its own."""
+    if config.bundled not in DEFAULT_SERVERS or config.args[-1] != config.bundled:
+        return None
+    return decode(msgspec.json.Decoder(Listing), (SHIPPED / f"{config.bundled}.json").read_bytes())
+
+
+def claim_renewal(key: str) -> bool:
+    """Tell whether a snapshot is old, by its file's time, and it falls to this gateway to renew it."""
+
+    def is_old() -> bool:
+        return clock.wall() - path.stat().st_mtime > _RENEW_AFTER
+
+    path = _path(key, personal=False)
+    with suppress(OSError):
+        if is_old():
+            with lock_for("snapshots"):
+                if is_old():
+                    # Should this gateway end first, another takes over after a while.
+                    os.utime(path, (clock.wall() - _RENEW_AFTER + _CLAIM_LASTS,) * 2)
+                    return True
+    return False
+
+
+def mark_renewed(key: str, *, personal: bool) -> None:
+    with suppress(OSError):
+        os.utime(_path(key, personal), (clock.wall(),) * 2)
 
 
 def save_snapshot(key: str, snapshot: Snapshot, *, personal: bool = False) -> None:
