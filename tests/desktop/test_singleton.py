@@ -71,7 +71,7 @@ async def test_it_survives_the_window_that_started_it_and_a_crash_of_its_holder(
     config = {"mcpServers": {"a": entry(label=label, singleton=True)}}
     first = gateways.stdio(config)
     async with connect(first) as client:
-        pid = await pid_of(client)
+        assert (pid := await pid_of(client))
     async with connect(gateways.stdio(config)) as client:
         assert await pid_of(client) == pid
         if sys.platform != "win32":
@@ -151,7 +151,7 @@ async def test_no_other_account_can_reach_it(gateways, label, monkeypatch, depth
         monkeypatch.setenv("TRUNKLINE_HOME", home)
         gateway = gateways.stdio({"mcpServers": {"a": entry(label=label, singleton=True)}})
         async with connect(gateway) as client:
-            await pid_of(client)
+            assert await pid_of(client)
             await eventually(registrations)
             for each in registrations("*"):
                 for attempt in (f"open({str(each.path)!r})", f"socket(AF_UNIX).connect({each.address!r})"):

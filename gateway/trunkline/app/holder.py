@@ -78,9 +78,10 @@ class Holder:
         self._was_used = True
         try:
             handler = await asyncio.shield(self._handler)
-            lifecycle = next(self.gateway.catalog.mcp_servers[0].pool.instances()).lifecycle
+            instance = next(self.gateway.catalog.mcp_servers[0].pool.instances())
+            lifecycle = instance.lifecycle
             # A window sends nothing until it is told, so the read ends only with the window.
-            await first_of(lifecycle.settled(), reader.read(1))
+            await first_of(instance.settled(), reader.read(1))
             writer.write(msgspec.json.encode(None if lifecycle.connection else lifecycle.failure) + b"\n")
             if lifecycle.connection and not reader.at_eof() and not writer.is_closing():
                 caller = Caller("", f"window-{next(self._numbers)}", {}, EVERYONE, Endpoint(self._name))

@@ -96,7 +96,7 @@ class ServerRun:
             from trunkline.upstream.singleton import SingletonTransport
 
             self._singleton = self.connection.transport = SingletonTransport(
-                self.connection, self._config, self._runtime.config, self._launch.env[VIA_VARIABLE]
+                self.connection, self._config, self._runtime.config
             )
             self._closers.push_async_callback(self._singleton.close)
             await self._singleton.start()

@@ -9,7 +9,6 @@ crashed, and the first to try again starts another.
 """
 
 import asyncio
-import os
 import subprocess
 import sys
 from contextlib import suppress
@@ -24,7 +23,7 @@ from trunkline.config.launch.prepare import fingerprint
 from trunkline.config.models import Config, Limits, ServerConfig
 from trunkline.config.places import lock_for
 from trunkline.core.control import ControlError, Registration, registrations
-from trunkline.core.loops import VIA_VARIABLE
+from trunkline.core.listing import Failure
 from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.protocol.framing import Lines
 from trunkline.protocol.wire import Frame, parts_of
@@ -56,11 +55,9 @@ class SingletonTransport:
 
     links_to_calls = False
 
-    def __init__(self, connection: Connection, config: ServerConfig, whole: Config, via: str) -> None:
-        """`via` is the value of `VIA_VARIABLE` for the server."""
+    def __init__(self, connection: Connection, config: ServerConfig, whole: Config) -> None:
         self._connection = connection
         self._settings = _settings_for(config, whole)
-        self._via = via
         self._lines = Lines(connection.limit, connection.account)
         self._writer: asyncio.StreamWriter | None = None
         self._reading: asyncio.Task[None] | None = None
@@ -79,12 +76,12 @@ class SingletonTransport:
             raise ServerFailure(f"the process that shares it cannot be started: {error}") from None
         self.holder = holder.pid
         try:
-            failure = msgspec.json.decode(await reader.readline())
+            failure = msgspec.json.decode(await reader.readline(), type=Failure | None)
         except (OSError, ValueError):
             raise ServerFailure("the process that shares it has ended") from None
         if failure:
-            self.output = failure["output"]
-            raise ServerFailure(failure["cause"])
+            self.output = list(failure.output)
+            raise ServerFailure(failure.cause)
         self._reading = asyncio.create_task(self._read(reader))
 
     async def _attach(self) -> tuple[Registration, Stream]:
@@ -107,7 +104,7 @@ class SingletonTransport:
             return False
         with lock:
             if not registrations(self._settings.kind):
-                with _spawn(os.environ | {VIA_VARIABLE: self._via}) as process:
+                with _spawn() as process:
                     assert process.stdin and process.stdout
                     process.stdin.write(msgspec.json.encode(self._settings))
                     process.stdin.close()
@@ -161,7 +158,7 @@ def _settings_for(config: ServerConfig, whole: Config) -> HolderSettings:
     return HolderSettings(f"singleton.{fingerprint(config)}{confined}", server, whole.limits, whole.path)
 
 
-def _spawn(env: dict[str, str]) -> subprocess.Popen[Any]:
+def _spawn() -> subprocess.Popen[Any]:
     """Start a holder outside this window's process group or job, so that it outlives the window."""
     words = [sys.executable, "-P", "-m", "trunkline.app.holder"]
     streams: dict[str, Any] = {
@@ -169,7 +166,7 @@ def _spawn(env: dict[str, str]) -> subprocess.Popen[Any]:
         "stdout": subprocess.PIPE,
         "stderr": subprocess.DEVNULL,
     }
-    start = partial(subprocess.Popen, words, env=env, **streams)
+    start = partial(subprocess.Popen, words, **streams)
     if sys.platform == "win32":
         flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
         # A client's job may not let it go. It then ends with that window, and another takes over.
