@@ -71,7 +71,8 @@ async def test_it_survives_the_window_that_started_it_and_a_crash_of_its_holder(
     config = {"mcpServers": {"a": entry(label=label, singleton=True)}}
     first = gateways.stdio(config)
     async with connect(first) as client:
-        assert (pid := await pid_of(client))
+        pid = await pid_of(client)
+        assert pid
     async with connect(gateways.stdio(config)) as client:
         assert await pid_of(client) == pid
         if sys.platform != "win32":
