@@ -24,11 +24,16 @@ from trunkline.config.models import Config, ServerConfig
 from trunkline.core.call import Backend, Client, Middleware
 from trunkline.core.caller import Caller
 from trunkline.core.listing import Failure
+from trunkline.middleware.arguments import check_arguments
 from trunkline.middleware.cache import use_cache
 from trunkline.middleware.caller_limits import limit_caller
+from trunkline.middleware.confirm import confirm
 from trunkline.middleware.mirror_headers import check_mirrored_headers
 from trunkline.middleware.observe import Observer
+from trunkline.middleware.redact import redact
 from trunkline.middleware.resolve import Resolver
+from trunkline.middleware.retry_after import Pauses
+from trunkline.middleware.server_limits import ServerLimits
 from trunkline.middleware.suspend import SuspendedCalls
 from trunkline.middleware.trace import Tracing
 from trunkline.middleware.translate import translate
@@ -70,6 +75,7 @@ class Gateway:
         self.observer = Observer(self.metrics)
         self.quotas.total.elsewhere = lambda: self.observer.audit.waiting if self.observer.audit else 0
         self.suspended = SuspendedCalls(self.runtime.sealer, lambda: self.config.limits, self.quotas)
+        self._server_limits = ServerLimits(self.runtime)
         self.uris = Uris(self.catalog)
         self._tasks = TaskRoutes(self.catalog, self.runtime.sealer)
         self.subscriptions = SubscriptionHub(self.catalog, self.uris, self._tasks, self.quotas)
@@ -108,8 +114,13 @@ class Gateway:
                 check_mirrored_headers,
                 self.suspended.suspend,
                 lambda route, forward: self._plugins(route, forward),
+                partial(check_arguments, self.runtime),
+                partial(confirm, self.runtime.turns),
                 partial(translate, self.uris),
                 partial(use_cache, self.cache),
+                partial(redact, self.runtime.turns),
+                self._server_limits.limit_server,
+                Pauses().obey_retry_after,
                 self._tracing.trace_backend,
             ],
         )
@@ -176,6 +187,7 @@ class Gateway:
         self.is_traced = self._tracing.is_on
         try:
             self.observer.audit = Audit(config.audit) if config.audit else None
+            await self._require_store(config)
             self._build_pipeline()
             backends = self._backends_for(config, {})
             async with anyio.create_task_group() as self.task_group:
@@ -187,12 +199,23 @@ class Gateway:
                 for stop in list(self._stop_events.values()):
                     stop.set()
         finally:
+            await self._server_limits.close()
             await asyncio.gather(
                 self.cache.close(), self._rates.close(), self._tracing.close(), self.runtime.close_store()
             )
             if self.observer.audit:
                 await asyncio.to_thread(self.observer.audit.close)
             await asyncio.to_thread(self.runtime.reaper.close)
+
+    async def _require_store(self, config: Config) -> None:
+        """Pins and quotas must not be lost. In an outage of the store they hold calls back."""
+        if any((each.pin or each.rate) and not each.disabled for each in config.servers.values()):
+            from trunkline.core.store.database import StoreUnavailable
+
+            try:
+                await self.runtime.store.require()
+            except StoreUnavailable as error:
+                logger.warning("%s Until that is mended, servers with `pin` or `rate` take no calls.", error)
 
     async def _run_backend(
         self, backend: Backend, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED
@@ -246,6 +269,7 @@ class Gateway:
         """Apply a new config, or raise `ConfigError` and change nothing."""
         before, old_audit, old = self.config, self.observer.audit, self.catalog.backends
         plugins = self._load_plugins(config)
+        await self._require_store(config)
         audit = old_audit if config.audit == before.audit else Audit(config.audit) if config.audit else None
         self.cache.reconfigure(config)
         self._rates.reconfigure(config)

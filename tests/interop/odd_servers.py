@@ -398,7 +398,7 @@ FAILURES = {
     "OtherJsonUnder200": (200, {"ok": False, "reason": WORDS}, {}),
     "Sentence": (400, WORDS.encode(), {}),
     "Latin1": (402, f"Désolé. {WORDS}".encode("latin-1"), {"Content_Type": "text/plain; charset=iso-8859-1"}),
-    "ProblemDetails": (429, {"title": "Slow down", "detail": WORDS}, {"Retry_After": 7}),
+    "ProblemDetails": (429, {"title": "Slow down", "detail": WORDS}, {"Retry_After": 0}),
     "OAuthError": (401, {"error": "invalid_token", "error_description": WORDS}, {}),
     "Challenge": (
         401,

@@ -22,11 +22,11 @@ pytestmark = pytest.mark.anyio
 STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 PAGE = b"<!doctype html><title>Oops</title>"
 FAULTS = [
-    (lambda to: to.answer(429, Retry_After=7), "HTTP 429 Too Many Requests; retry in 7 s"),
+    (lambda to: to.answer(429, Retry_After=0), "HTTP 429 Too Many Requests; retry in 0 s"),
     (lambda to: to.answer(500, b'{"error": "oops"}'), "HTTP 500"),
     (lambda to: to.answer(502, PAGE, Content_Type="text/html"), "HTTP 502"),
     (lambda to: to.answer(503), "HTTP 503"),
-    (lambda to: to.answer(503, Retry_After="Fri, 01 Jan 2100 00:00:00 GMT"), "retry after Fri, 01 Jan 2100"),
+    (lambda to: to.answer(503, Retry_After="Thu, 01 Jan 1998 00:00:00 GMT"), "retry after Thu, 01 Jan 1998"),
     (lambda to: to.hang_up(b"HTTP/1.0 500 Ung\xfcltig\r\n\r\n"), "HTTP 500 Ung"),
     (lambda to: to.answer(403), "HTTP 403 Forbidden; its entry sends no credentials"),
     (lambda to: to.answer(302, Location="/mcp"), "HTTP 302"),

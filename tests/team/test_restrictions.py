@@ -97,9 +97,9 @@ def server(**keys):
 @pytest.mark.parametrize(
     ("written", "named"),
     [
-        (server(confirm=["delete"]), "s.confirm"),
-        (server(arguments={"*": {"required": ["a"]}}), "s.arguments"),
-        (server(pin=True), "s.pin"),
+        (server(confrim=["delete"]), "s.confrim"),
+        (server(arguments={"*": {"required": "a"}}), "s.arguments"),
+        (server(pinned=True), "s.pinned"),
         (server(sandbox={"netwrk": False}), "s.sandbox.netwrk"),
         (server(sandbx=True), "s.sandbx"),
         (server(allowedTools=["a"]), "s.allowedTools"),

@@ -30,6 +30,7 @@ def principal_of(user: str, role_names: Iterable[str], config: Config, credentia
         None if "*" in allow and not deny else _rules(allow, deny, frozenset(config.servers)),
         admin=any(role.admin for role in roles),
         rate=max(rates, key=lambda rate: (rate[0] / rate[1], rate[0]), default=None),
+        argument_roles=tuple(name for name in names if config.roles[name].arguments),
         roles=names,
         credential=credential,
     )

@@ -49,6 +49,11 @@ class _Glob(NamedTuple):
         return self.text.endswith("*") and self.matches(server, "")
 
 
+def names_tool(rule: str, servers: Iterable[str], server: str, original: str, exposed: str) -> bool:
+    """Tell whether a role's restriction names a tool, by its original name or its exposed one."""
+    return _Glob.parse(rule, servers).matches(server, original) or fnmatchcase(exposed, rule)
+
+
 class Rules:
     """Deny by default, and any deny wins. Compared by identity: users with equal rules share one."""
 

@@ -18,6 +18,12 @@ def is_personal(call: Call) -> bool:
     return not _PERSONAL.isdisjoint(call.params)
 
 
+def _source(route: Route, call: Call) -> object:
+    """Entries in Redis outlast an edit of `redact`, so what was blanked is part of their key."""
+    instance, patterns = route.backend.cache_key(call.caller), route.backend.config.patterns
+    return instance if patterns is None else (instance, patterns)
+
+
 class Query(Struct):
     """A read that the cache may answer."""
 
@@ -35,12 +41,12 @@ class Query(Struct):
 
     @classmethod
     def of_tool(cls, route: Route, forward: Handler, call: Call, seconds: float) -> Query:
-        key = key_of(route.backend.cache_key(call.caller), call.method, {"arguments": {}, **call.params})
+        key = key_of(_source(route, call), call.method, {"arguments": {}, **call.params})
         return cls(route.backend, forward, route.backend.name, call, (key,), seconds, None)
 
     @classmethod
     def of_resource(cls, route: Route, forward: Handler, call: Call, seconds: float | None) -> Query:
-        parts = [route.backend.cache_key(call.caller), call.method, call.params]
+        parts = [_source(route, call), call.method, call.params]
         if seconds is None:
             # Nobody has said that the answer is the same whatever the client can do.
             parts.append(call.client.capabilities)

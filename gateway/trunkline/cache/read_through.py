@@ -17,6 +17,7 @@ from trunkline.protocol.errors import (
     Unsuited,
 )
 from trunkline.protocol.wire import Fields
+from trunkline.upstream.transports.http.failures import pause_asked_by
 
 # These errors are about the client that called, and not about the request.
 _PERSONAL_ERRORS = (MISSING_CAPABILITY, URL_ELICITATION_REQUIRED)
@@ -38,9 +39,9 @@ class ReadThrough:
             return self._hit(query, found.entry, found.age)
         try:
             return await self._join(query, found) or await self._lead(query, store, found)
-        except ServerFailure as failure:
+        except (ServerFailure, RpcError) as failure:
             window = query.backend.config.stale_if_error
-            if not window or isinstance(failure, RouteOutdated):
+            if not window or not _is_no_answer(failure) or isinstance(failure, RouteOutdated):
                 raise
             # Looked up anew, since a write may have dropped the entry while the server was failing.
             found = await store.get(query.server, query.keys)
@@ -87,7 +88,7 @@ class ReadThrough:
             # Ahead of the read, so that no update falls in between. A hint is known only afterwards.
             await query.backend.watch(query.call.caller, query.uri, 0)
         outcome = await _request(query, flight)
-        if isinstance(outcome.own, ServerFailure):
+        if _is_no_answer(outcome.own):
             return outcome
         if found.generation is None:
             # Nothing can be stored, yet the entry that was to be replaced must not come back.
@@ -107,6 +108,13 @@ class ReadThrough:
         if is_newest and (entry or found.entry or query.refresh):
             await store.put(query.server, query.keys, key, entry, keep, found)
         return outcome
+
+
+def _is_no_answer(outcome: object) -> bool:
+    """Tell a failure or a limit, which say nothing against an entry, from a server's answer."""
+    if isinstance(outcome, ServerFailure | LimitReached):
+        return True
+    return isinstance(outcome, RpcError) and bool(pause_asked_by(outcome))
 
 
 async def _request(query: Query, flight: Flight) -> Outcome:

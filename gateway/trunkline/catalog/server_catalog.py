@@ -81,12 +81,15 @@ def build_server_catalog(
         item[key] = exposed = original if untouched else merged
         if isinstance(checked, Tool):
             _mend_schema(item, checked)
+            if is_read_only := any(fnmatchcase(original, glob) for glob in config.read_only):
+                item["annotations"] = {**fields_of(item.get("annotations")), "readOnlyHint": True}
             rewrite_app(item, lambda uri: expose_uri("" if untouched else backend.tag, uri))
         frozen = freeze(item)
         route = Route(_METHODS.get(kind, "resources/read"), backend, original, merged, frozen, raw)
         entry = CatalogEntry(route, original, merged, exposed, frozen, frozen)
         if isinstance(checked, Tool):
             _describe_tool(entry, item, checked)
+            route.read_only |= is_read_only
         built.entries.append(entry)
     for problem in built.problems[:10]:
         logger.warning("%s: %s", backend.name, problem)

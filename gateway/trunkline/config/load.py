@@ -17,6 +17,7 @@ from trunkline.config.clients.translation import translate
 from trunkline.config.conversion import convert
 from trunkline.config.documents import Document, dig, members, read_document, texts
 from trunkline.config.errors import ConfigError
+from trunkline.config.guards import with_redaction
 from trunkline.config.models import Config, ServerConfig
 from trunkline.config.places import client_config, default_config, installed_clients
 from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server, note_unknown
@@ -83,6 +84,7 @@ def build_config(source: Source, provided: Collection[str] = ()) -> Config:
         servers = _servers(source, config.authenticates, provided, notes)
     except ConfigError as error:
         raise ConfigError(f"{source.path}: {error}") from None
+    servers = {name: with_redaction(server, config) for name, server in servers.items()}
     config = replace(config, path=str(source.path), servers=servers, notes=tuple(notes))
     return replace(config, as_read=config)
 

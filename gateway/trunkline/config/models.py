@@ -1,6 +1,6 @@
 """What a config says, once a client's spellings, the defaults and relative paths are resolved."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -50,6 +50,14 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     cache: dict[str, Seconds] = {}
     cache_resources: dict[str, Seconds] = {}
     stale_if_error: Seconds = 0
+    read_only: tuple[str, ...] = ()
+    rate: str | None = None
+    max_concurrent: Count | None = None
+    confirm: Literal["destructive"] | tuple[str, ...] = ()
+    arguments: dict[str, Any] = {}
+    pin: bool = False
+    # Once the config is loaded: all patterns, the top-level ones too, or False if nothing is blanked.
+    redact: bool | tuple[str, ...] | None = None
     timeout: Amount | None = None
     lazy: bool = False
     singleton: bool = False
@@ -72,6 +80,11 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     disabled_reason: str | None = None
     # What the client that the gateway is installed in says about its tools.
     client_rules: ServerRules | None = None
+
+    @property
+    def patterns(self) -> tuple[str, ...] | None:
+        """What is blanked besides its credentials. None means that nothing at all is."""
+        return self.redact if isinstance(self.redact, tuple) else None
 
     @property
     def hidden_tools(self) -> dict[str, str]:
@@ -129,6 +142,7 @@ class RoleConfig(Section, frozen=True, kw_only=True):
     deny: tuple[str, ...] = ()
     rate: str | None = None
     admin: bool = False
+    arguments: dict[str, Any] = {}
 
 
 class ToolsetConfig(Section, frozen=True, kw_only=True):
@@ -199,6 +213,7 @@ class Config(Section, frozen=True, kw_only=True):
     origins: tuple[str, ...] = ()
     tls: TlsConfig | None = None
     plugins: tuple[str, ...] = ()
+    redact: bool | tuple[str, ...] | None = None
     limits: Limits = field(default_factory=Limits)
     # What `check` shows about the file, such as unknown keys.
     notes: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""A role's `rate`."""
+"""A role's or a server's `rate`."""
 
 import re
 

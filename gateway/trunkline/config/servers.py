@@ -7,6 +7,7 @@ from trunkline.config.clients.translation import SPELLINGS
 from trunkline.config.conversion import convert, keys_of
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
+from trunkline.config.guards import check_guards
 from trunkline.config.models import SandboxConfig, ServerConfig
 from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unknown_keys
 from trunkline.config.variables import caller_inputs, names_caller
@@ -45,13 +46,14 @@ def build_server(
     if own.get("singleton") and not server.command:
         raise ConfigError(f'{where}.singleton: is for a server with a "command". Remove it from this one.')
     if not server.disabled:
+        check_guards(where, server)
         _check_callers(where, server, auth=auth, scope_written="scope" in entry or server.provided)
     return server
 
 
 def note_unknown(where: str, entry: Document, known: set[str], notes: list[str]) -> None:
     unknown = unknown_keys(f"{where}.", entry, known, _VITAL)
-    if misplaced := {"allow", "deny", "roles", "rate"}.intersection(unknown):
+    if misplaced := {"allow", "deny", "roles"}.intersection(unknown):
         raise ConfigError(
             f'{where}.{min(misplaced)}: has no effect on a server. Use "include" or "exclude" here, '
             'or move it to the top-level "roles".'
@@ -107,7 +109,21 @@ def with_defaults(entry: Document, defaults: Document) -> Document:
         ours, common = entry.get(key), defaults.get(key)
         if isinstance(ours, kind) and isinstance(common, kind):
             merged[key] = defaults[key] + entry[key] if kind is list else defaults[key] | entry[key]
-    return merged
+    return merged | _joined_guards(entry, defaults)
+
+
+def _joined_guards(entry: Document, defaults: Document) -> Document:
+    """A server's own guards add to those of the defaults."""
+    joined: Document = {}
+    for key in ("confirm", "redact"):
+        lists = [[each] if each == "destructive" else each for each in (defaults.get(key), entry.get(key))]
+        if all(isinstance(each, list) for each in lists):
+            joined[key] = [item for each in lists for item in each or ()]
+    common, ours = defaults.get("arguments"), entry.get("arguments")
+    if isinstance(common, dict) and isinstance(ours, dict):
+        both = {glob: {"allOf": [common[glob], ours[glob]]} for glob in common if glob in ours}
+        joined["arguments"] = common | ours | both
+    return joined
 
 
 def _transport(where: str, entry: Document) -> object:

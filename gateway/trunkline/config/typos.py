@@ -31,8 +31,8 @@ _REMARKS = frozenset(
     }
 )
 
-# Guards that this version does not have. Whoever writes one expects it to hold.
-_ABSENT_GUARDS = ("arguments", "confirm", "pin", "plugins", "readOnly", "redact")
+# Whoever writes one of these, misspelt or in the wrong place, expects it to hold.
+_GUARDS = ("arguments", "confirm", "pin", "plugins", "readOnly", "redact")
 # A key with one of these among its words sets out to restrict something.
 _RESTRICTING_WORD = re.compile(
     r"(dis)?allow(ed|list)?|(white|black|block|deny)list(ed)?|den(y|ied)|block(ed)?|ban(ned)?|forbid(den)?"
@@ -71,13 +71,13 @@ def refuse_restrictions(where: str, written: Mapping[str, Any], unknown: Iterabl
     for key in unknown:
         if key in _CLIENTS_OWN or is_remark(key):
             continue
-        if key in _ABSENT_GUARDS and not written[key]:
+        if key in _GUARDS and not written[key]:
             continue
         words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)
         if (
-            key in _ABSENT_GUARDS
+            key in _GUARDS
             or any(_RESTRICTING_WORD.fullmatch(word.lower()) for word in words)
-            or _nearest(key, [guard for guard in _ABSENT_GUARDS if len(guard) > 3])
+            or _nearest(key, [guard for guard in _GUARDS if len(guard) > 3])
         ):
             raise ConfigError(
                 f"{where}{key}: looks like a restriction, and this Trunkline would not enforce it. {remedy}"

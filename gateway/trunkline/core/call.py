@@ -15,6 +15,7 @@ from msgspec import Raw, Struct, structs
 from trunkline.config.models import ServerConfig
 from trunkline.core.caller import Caller
 from trunkline.core.listing import BackendStatus, Freshness, Listing
+from trunkline.core.redaction import Redaction
 from trunkline.protocol.headers import Mirrors
 from trunkline.protocol.names import tag_of
 from trunkline.protocol.plain import to_plain
@@ -109,6 +110,10 @@ class CallRecord(Struct, gc=False):
     queued_as: Hashable = None
     # The bytes of the request, all of which stay in memory for as long as any of its params does.
     size: int = 0
+    # What to blank in the reply. A backend that has credentials of its own puts them here before it sends.
+    redaction: Redaction | None = None
+    # The server, tool and arguments that the person has accepted, in case the call is resolved anew.
+    confirmed: str = ""
     _id: str = ""
 
     @property

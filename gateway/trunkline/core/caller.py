@@ -27,6 +27,8 @@ class Principal:
     admin: bool
     # So many calls in so many seconds. None means unlimited.
     rate: tuple[int, float] | None = None
+    # Those of their roles that have rules on `arguments`.
+    argument_roles: tuple[str, ...] = ()
     roles: tuple[str, ...] = field(default=(), compare=False)
     # The id of the key or token that they came with.
     credential: str = field(default="", compare=False)

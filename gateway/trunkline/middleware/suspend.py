@@ -24,6 +24,7 @@ from trunkline.protocol.errors import (
     INVALID_PARAMS,
     URL_ELICITATION_REQUIRED,
     LimitReached,
+    RouteOutdated,
     RpcError,
     ServerFailure,
     let_go,
@@ -41,12 +42,14 @@ from trunkline.protocol.questions import (
 from trunkline.protocol.revisions import MODERN, NEWEST_LEGACY
 from trunkline.protocol.wire import Fields, encode, fields_of, is_object, items_of, text_of
 from trunkline.util import clock
+from trunkline.util.bounded import BoundedDict
 
 _ELICIT = "elicitation/create"
 # A modern server, or the timer of a suspended call, decides how long state holds. This only bounds a token.
 _STATE_LIFE = 7 * 86400
 # Questions that a server asks at once arrive one by one. This wait puts them in one round.
 _TOGETHER = 0.02
+_MOST_VISITS = 10_000
 
 
 class _SuspendedCall:
@@ -61,7 +64,7 @@ class _SuspendedCall:
         self._request_size = call.record.size
         # Set between rounds, to count what has been added to `size`. Raises `LimitReached`.
         self.recount: Callable[[], None] | None = None
-        self._record = call.record
+        self.record = call.record
         self._round: Call | None = call
         self._stirred = asyncio.Event()
         self._asked = 0
@@ -109,7 +112,7 @@ class _SuspendedCall:
 
     async def ask(self, method: str, params: Fields) -> Fields:
         self._asked += 1
-        self._record.suspended = True
+        self.record.suspended = True
         key = f"q{self._asked}"
         answer: asyncio.Future[Fields] = asyncio.get_running_loop().create_future()
         self.questions[key] = ({"method": method, "params": params}, answer)
@@ -183,6 +186,8 @@ class SuspendedCalls:
         self._limits = limits
         # By user, and then by a handle that is new in each round, so that a round cannot be replayed.
         self._waiting: dict[str, dict[str, tuple[_SuspendedCall, clock.Timer, Claim]]] = {}
+        # What was confirmed for the calls that wait for a visit to a page, by a handle that holds once.
+        self._confirmed: BoundedDict[str, str] = BoundedDict(_MOST_VISITS)
 
     def suspend(self, route: Route, forward: Handler) -> Handler:
         if route.method not in MAY_NEED_INPUT:
@@ -219,6 +224,8 @@ class SuspendedCalls:
                 suspended = self._take(call.client.user, state)
                 suspended.resume(call)
             else:
+                if kind == "visit":
+                    call.record.confirmed = self._confirmed.pop(state, "")
                 call = call.but(params=_continuing_params(call, kind, state))
         try:
             if suspended is None:
@@ -231,7 +238,15 @@ class SuspendedCalls:
         except RpcError as error:
             if error.code != URL_ELICITATION_REQUIRED:
                 raise
-            return _input_required(_visits(call, error), seal.seal("visit", None, _STATE_LIFE))
+            questions, handle = _visits(call, error), ""
+            if suspended and suspended.record.confirmed:
+                self._confirmed[handle := secrets.token_hex(12)] = suspended.record.confirmed
+                clock.Timer(self._limits().parked_for, self._confirmed.pop, handle, None)
+            return _input_required(questions, seal.seal("visit", handle, _STATE_LIFE))
+        except RouteOutdated:
+            if suspended:
+                call.record.confirmed = suspended.record.confirmed
+            raise
 
     def _wait_for_answers(self, suspended: _SuspendedCall, seal: _StateSeal) -> Fields:
         limits, quota = self._limits(), self._quotas.of(suspended.user)

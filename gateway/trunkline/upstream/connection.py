@@ -8,16 +8,18 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
-from msgspec import Raw, Struct
+from msgspec import UNSET, Raw, Struct
 
 from trunkline.core.call import Call, Client
 from trunkline.core.listing import Failure
 from trunkline.core.quotas import Account, Claim, UserQuotas
+from trunkline.core.redaction import Redaction
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.protocol import envelope
 from trunkline.protocol.counting import Bytes, TooManyValues
 from trunkline.protocol.envelope import Message, Unreadable
 from trunkline.protocol.errors import (
+    INTERNAL_ERROR,
     LIMIT_REACHED,
     NotDelivered,
     RpcError,
@@ -98,6 +100,8 @@ class Connection:
         self.name = name
         self.limit = limit
         self.secrets = secrets
+        # What callers must not get. The run puts the server's own here.
+        self.redaction = Redaction()
         # Empty until the handshake has settled it.
         self.revision = ""
         self.modern = False
@@ -152,8 +156,10 @@ class Connection:
             request.reply.cancel()
             raise
         self.pending[id] = request
-        if call is not None and not self.is_remote:
-            call.sending()
+        if call is not None:
+            call.record.redaction = self.redaction
+            if not self.is_remote:
+                call.sending()
         if timeout is not None and not self._sweeping:
             self._sweeping = True
             self._loop.call_later(_SWEEP, self._sweep)
@@ -242,7 +248,8 @@ class Connection:
         if message.method == "notifications/progress" and self._progress(message.params or {}):
             pass
         elif message.method is not None:
-            self._listener.hear(self, message, origin)
+            if self._blank(message):
+                self._listener.hear(self, message, origin)
         elif (request := self.pending.pop(message.id, None) or self._stray(message, origin)) is None:
             self._abandoned.pop(message.id, None)
             self._note_unclaimed(message)
@@ -255,6 +262,21 @@ class Connection:
             request.reply.set_exception(error)
         else:
             request.reply.set_result(message.result or {})
+
+    def _blank(self, message: Message) -> bool:
+        """Blank a question or notice, which may reach a client outside any call. Tell whether it goes on."""
+        # A subscription is found by its URI, which a pattern must not change.
+        is_update = message.method == "notifications/resources/updated"
+        blanker = self.redaction.credentials_only if is_update else self.redaction.blanker
+        if blanker is None or not message.params:
+            return True
+        message.params = blanker.blank_at_once(message.params)
+        if message.params is None:
+            if self._junk.take():
+                logger.warning("%s: dropped a notice or question that is too large to redact", self.name)
+            if message.id is not UNSET:
+                self.post(envelope.refusal(message.id, RpcError(INTERNAL_ERROR, "Too large to redact.")))
+        return message.params is not None
 
     def _stray(self, message: Message, origin: Pending | None) -> Pending | None:
         """Match a reply whose id came back as text, or one on a request's own stream with no real id."""

@@ -74,6 +74,9 @@ class Instance:
         self._key = instance_key(config, owner)
         # `install` starts a server from a terminal, and its snapshot must serve the client's own start.
         self._snapshot_key = instance_key(config, owner, ambient=False) if keeps_snapshot else None
+        if self._snapshot_key and config.patterns is not None:
+            # A list that was saved as it came may hold a credential.
+            self._snapshot_key += " blanked"
         self._is_personal = bool(owner.user or owner.headers)
         self._saved = None
         if self._snapshot_key:
@@ -183,6 +186,7 @@ class Instance:
         self.lists.reconfigure(config)
         if self.lifecycle.run:
             self.lifecycle.run.follow_limits()
+            self.lifecycle.run.connection.redaction.follow(config.patterns)
         if self._is_shared and was_lazy and not config.lazy:
             self.start()
         self.lifecycle.reconsider_idle()

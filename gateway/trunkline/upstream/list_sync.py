@@ -7,6 +7,7 @@ from time import monotonic
 from weakref import WeakValueDictionary
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from trunkline.config.models import ServerConfig
 from trunkline.core.call import Route
@@ -58,6 +59,7 @@ class ListSync:
         self.public: set[str] = set()
         self._name = config.name
         self._timeout = config.timeout or _PAGE_TIMEOUT
+        self._is_blanked = config.patterns is not None
         self._on_change = on_change
         self._announce = announce
         self._connection: Connection | None = None
@@ -78,6 +80,11 @@ class ListSync:
 
     def reconfigure(self, config: ServerConfig) -> None:
         self._timeout = config.timeout or _PAGE_TIMEOUT
+        if self._is_blanked != (config.patterns is not None):
+            self._is_blanked = not self._is_blanked
+            if self._connection and self.listing:
+                self._connection.redaction.follow(config.patterns)
+                self.attach(self._connection, self.listing.server_info, None, self._meta)
 
     def inherit(self, other: "ListSync") -> None:
         """Show another instance's listing until this one's is known, and tell of any difference."""
@@ -159,6 +166,8 @@ class ListSync:
     ) -> None:
         """Read all lists from a new connection. `seen_so_far` is what stood in for this listing."""
         self._connection, self._meta = connection, meta
+        if server_info.instructions and (blanker := connection.redaction.credentials_only):
+            server_info = replace(server_info, instructions=blanker.blank_text(server_info.instructions))
         if self.listing is None and seen_so_far is not None:
             self.listing = seen_so_far
             self._shown.update(KINDS)
@@ -251,6 +260,8 @@ class ListSync:
         pages: list[Fields] = []
         is_whole = await walk(fetch, pages, connection.limit)
         raws = [raw for page in pages for raw in items_of(page.get(kind))]
+        if blanker := connection.redaction.credentials_only:
+            raws = await asyncio.to_thread(blanker.blank_items, raws)
         if not is_whole:
             logger.warning("%s: %s goes on without end; keeping the first %d", self._name, method, len(raws))
         self.expires[kind] = began + min(map(_lifetime, pages))

@@ -14,6 +14,7 @@ from trunkline.config.models import ServerConfig
 from trunkline.core.caller import Caller
 from trunkline.core.listing import ServerInfo
 from trunkline.core.loops import VIA_VARIABLE
+from trunkline.core.redaction import Redaction
 from trunkline.protocol.errors import ServerFailure
 from trunkline.upstream.connection import Connection, MessageHandler
 from trunkline.upstream.handshake import shake_hands
@@ -62,6 +63,7 @@ class ServerRun:
             runtime.quotas,
             runtime.turns,
         )
+        self.connection.redaction = Redaction(self._launch.credentials, config.patterns)
         self.child: Child | None = None
         self._singleton: SingletonTransport | None = None
         self.probed = False
@@ -123,6 +125,7 @@ class ServerRun:
         if self.child:
             await self._await_port(self._launch.url)
         http = HttpClient(self._config.name, self._launch, self._login, self._runtime.loops)
+        http.report_tokens_to(self.connection.redaction.add_token)
         self._closers.push_async_callback(http.close)
         handshake = partial(shake_hands, self.connection, offer=offer, info=info)
         return await open_remote(

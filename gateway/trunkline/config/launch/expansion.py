@@ -21,6 +21,8 @@ class Expansion:
         self._server, self._user, self._headers, self._port = server, user, headers, port
         self.problems: list[str] = []
         self.values: list[str] = []
+        # Those of `values` that are the operator's, each with the name of its variable.
+        self.variables: dict[str, str] = {}
         # The files that values were read from.
         self.files: list[Path] = []
         self.env: dict[str, str] = {}
@@ -92,6 +94,7 @@ class Expansion:
         is_plain = reference.kind == "built-in" or (reference.kind == "env" and is_basic(reference.name))
         if not is_plain and value != reference.default:
             self.values.append(value)
+            self.variables[value] = "secret" if reference.kind == "secret" else reference.name
         return value
 
     def _from_caller(self, reference: Reference, place: Place, template: str) -> str:

@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch.commands import WINDOWS, resolve
+from trunkline.config.launch.credentials import find_credentials
 from trunkline.config.launch.environment import basics, inherited
 from trunkline.config.launch.expansion import Expansion
 from trunkline.config.launch.redaction import find_secrets, is_secret_name
 from trunkline.config.models import ServerConfig
-from trunkline.config.variables import caller_inputs, names_caller
+from trunkline.config.variables import caller_inputs, names_caller, substitute
 
 __all__ = ["Launch", "caller_inputs", "fingerprint", "prepare", "problems"]
 
@@ -48,6 +49,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     # To be blanked from logs and errors, longest first.
     secrets: tuple[str, ...]
     sandbox: Sandbox | None = None
+    # The operator's credentials among them, which callers must not get either.
+    credentials: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"Launch(command={self.command!r}, …)"
@@ -139,7 +142,21 @@ def _launch(server: ServerConfig, expanded: Expansion) -> Launch:
         url=expanded.url,
         headers=expanded.headers,
         secrets=secrets,
+        credentials=_credentials(server, expanded, private),
     )
+
+
+def _credentials(server: ServerConfig, expanded: Expansion, env: Mapping[str, str]) -> tuple[str, ...]:
+    def own(template: str, value: str) -> str:
+        """A caller's values are theirs to see, and must not be able to disguise the operator's."""
+        return substitute(template, lambda _: "") if names_caller(template) else value
+
+    settings = [
+        *((name, own(server.env.get(name, ""), value)) for name, value in env.items()),
+        *((name, own(server.headers[name], value)) for name, value in expanded.headers.items()),
+        ("url", own(server.url or "", expanded.url or "")),
+    ]
+    return find_credentials(settings, list(map(own, server.args, expanded.args)), expanded.variables)
 
 
 def _check_texts(expanded: Expansion) -> None:

@@ -11,11 +11,11 @@ _SECRET_NAME = re.compile(
     r"key|token|secret|passw|pass\b|_pwd|credential|auth(?!or\b|_sock)|cookie|dsn|[_-]pat\b", re.I
 )
 # A long run of letters and digits together is how keys look, and words and paths do not.
-_KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}")
+KEY_LIKE = re.compile(r"(?<![\w-])(?=[\w-]*\d)(?=[\w-]*[A-Za-z0-9]{16})[\w-]{20,}")
 _URL_PARTS = re.compile(r"://[^/@\s:]*:([^/\s]+)@|://([^/@\s:]+)@|[?&][^=&\s]+=([^&#\s]+)")
 _ASSIGNMENT = re.compile(r"([\w-]+)\s*[=:]\s*(.+)")
 # A name and its value inside a longer text: a shell's command line, a connection string, JSON.
-_INNER_PAIR = re.compile(
+INNER_PAIR = re.compile(
     r"""(?=(?<![\w-])([\w-]+["']?\s*[=:]|-[\w-]+\s)\s*["']?(?:(?:bearer|basic|token) +)?([^\s"';,&]+))""",
     re.I,
 )
@@ -54,8 +54,8 @@ def find_secrets(
 
 
 def _parts(text: str) -> Iterator[str]:
-    yield from _KEY_LIKE.findall(text)
-    yield from (value for name, value in _INNER_PAIR.findall(text) if is_secret_name(name))
+    yield from KEY_LIKE.findall(text)
+    yield from (value for name, value in INNER_PAIR.findall(text) if is_secret_name(name))
     if "://" in text:
         for found in _URL_PARTS.finditer(text):
             part = found[1] or found[2] or found[3]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Protocol
 
@@ -65,6 +66,7 @@ class HttpClient:
         dialer: Dialer | None = None,
     ) -> None:
         """`dialer` replaces the network as the way to the URL's own origin."""
+        self._on_token: Callable[[str], None] | None = None
         assert launch.url is not None
         try:
             self.url = parse_url(launch.url)
@@ -168,6 +170,14 @@ class HttpClient:
         if account != self._account:
             self._cookies = None
         self._token, self._account = token, account
+        if token and self._on_token:
+            self._on_token(token.split()[-1])
+
+    def report_tokens_to(self, on_token: Callable[[str], None]) -> None:
+        """Have each credential that is made here told before it is sent, so that it can be blanked."""
+        self._on_token = on_token
+        if self.url.basic:
+            on_token(self.url.basic.split()[-1])
 
     def _write_head(
         self,

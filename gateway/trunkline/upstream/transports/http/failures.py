@@ -58,6 +58,14 @@ class RpcErrorWithStatus(RpcError):
         self.failure = failure
 
 
+def pause_asked_by(error: BaseException) -> float:
+    """Return the seconds for which a server that is overloaded wants no calls, or 0."""
+    failure = error.failure if isinstance(error, RpcErrorWithStatus) else error
+    if isinstance(failure, HttpStatusError) and (failure.status in (403, 429) or failure.status >= 500):
+        return failure.retry_after or 0
+    return 0
+
+
 def seconds_until(date: str) -> float | None:
     """Read an HTTP date. Return None for anything else."""
     from email.utils import mktime_tz, parsedate_tz

@@ -1,0 +1,67 @@
+"""Tells which of a server's settings are credentials, to be blanked in what its callers get.
+
+This is narrower than the rule for logs in `redaction.py`. A blanked word costs a log nothing, but corrupts
+a result. So a value counts only by a name that means a credential, or by the look of a key, and never if it
+is a path, an id or an address.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from urllib.parse import unquote
+
+from trunkline.config.launch.redaction import INNER_PAIR, KEY_LIKE
+
+# A shorter value may be an ordinary word.
+SHORTEST_CREDENTIAL = 16
+
+_WORD = r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])"
+_NAMES_CREDENTIAL = (
+    r"(^| )((api|access|auth|secret|private|app|license)?key|\w*(token|secret|passw(or)?d)|pass(phrase)?|pwd"
+    r"|credentials?|auth(orization)?|bearer|cookie|pat)s?$|(^| )(secret|password|token|api ?key) "
+)
+_NAMES_OTHER = (
+    r"(^| )(ids?|file|path|dir|folder|home|name|model|version|commit|sha|ref|revision|type|method|mode|limit"
+    r"|url|uri|endpoint|host|scopes?|header|sock|agent)$|^(old)?pwd$|(public|partition|sort|primary) key$"
+)
+
+
+def find_credentials(
+    settings: Iterable[tuple[str, str]], args: Sequence[str], variables: Mapping[str, str]
+) -> tuple[str, ...]:
+    """`settings` are names with their values. `variables` are the values that `${…}` gave, with its name."""
+    pairs = [*settings, *((name, value) for value, name in variables.items())]
+    for before, arg in zip(("", *args), args, strict=False):
+        assignment = re.fullmatch(r"([\w-]+)(?:=|: *(?!//))(.+)", arg, re.S)
+        flag = before if before[:1] == "-" and "=" not in before and arg[:1] != "-" else ""
+        pairs.append((assignment[1], assignment[2]) if assignment else (flag, arg))
+    found = {each for name, value in pairs for each in _credentials_in(name, value.strip())}
+    # A private key may be quoted line by line.
+    lines = {line.strip() for each in found if "\n" in each for line in each.splitlines()}
+    return tuple(sorted((found | {line for line in lines if KEY_LIKE.search(line)}) - {""}))
+
+
+def _meaning(name: str) -> bool | None:
+    """True for the name of a credential, False for that of something else, and None if it does not say."""
+    words = " ".join(re.findall(_WORD, name)).lower()
+    return False if re.search(_NAMES_OTHER, words) else bool(re.search(_NAMES_CREDENTIAL, words)) or None
+
+
+def _credentials_in(name: str, value: str) -> Iterator[str]:
+    meaning = _meaning(name)
+    if os.path.isabs(value) and os.path.isdir(os.path.dirname(value)) and value.count(os.sep) > 1:
+        return
+    for inner, text in INNER_PAIR.findall(value):
+        if _meaning(inner) or (name.lower() == "cookie" and KEY_LIKE.search(text)):
+            yield from (text, unquote(text))
+    if "://" in value:
+        for password, user in re.findall(r"://[^/@\s:]*:([^/\s]+)@|://([^/@\s:]+)@", value):
+            yield from (password, unquote(password)) if password else KEY_LIKE.findall(user)
+        # Some services put the key in the path.
+        for rest in re.findall(r"://[^/?\s]*(\S*)", value):
+            yield from KEY_LIKE.findall(re.sub(r"[?&]\w*id=[^&]*", "", rest, flags=re.I))
+    elif meaning and not value.startswith(("~/", "./", "../")):
+        # A server that rejects `Bearer abc` tends to quote only the `abc`.
+        yield re.sub(r"(?i)^(bearer|basic|token|apikey|key) +", "", value)
+    elif meaning is None:
+        yield from (word for word in value.split() if KEY_LIKE.search(word) and not re.search("[/@#]", word))

@@ -1,0 +1,166 @@
+"""What is blanked, in which forms, and what is left as it came."""
+
+import json
+import re
+import time
+from urllib.parse import quote, quote_plus
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from trunkline.config.errors import ConfigError
+from trunkline.config.launch.prepare import prepare
+from trunkline.config.load import config_from
+from trunkline.core.blanking import Blanker
+from trunkline.protocol import envelope
+from trunkline.protocol.wire import encode
+from trunkline.util.turns import Turns
+
+SECRET = 'p4ss/w0rd+é "q" & \\more=1'
+KEY = "sk9Live4Key0123456789abcdef"
+
+
+def fields(text):
+    return envelope.parse(b'{"jsonrpc":"2.0","id":1,"result":%b}' % text.encode()).result
+
+
+async def blanked(result, credentials=(SECRET, KEY), patterns=()):
+    text = result if isinstance(result, str) else json.dumps(result)
+    return json.loads(encode(await Blanker(credentials, patterns).blank(fields(text), Turns())))
+
+
+def saying(text):
+    return {"content": [{"type": "text", "text": text}]}
+
+
+FORMS = {
+    "plain": SECRET,
+    "json": json.dumps(SECRET)[1:-1],
+    "json as PHP writes it": json.dumps(SECRET, ensure_ascii=False)[1:-1].replace("/", "\\/"),
+    "json twice": json.dumps(json.dumps(SECRET)[1:-1])[1:-1],
+    "every character escaped": "".join(f"\\u{ord(each):04X}" for each in KEY),
+    "url": quote(SECRET, safe=""),
+    "url, with its slashes": quote(SECRET),
+    "url in lower case": re.sub("%..", lambda found: found[0].lower(), quote(SECRET, safe="")),
+    "url twice": quote(quote(SECRET, safe=""), safe=""),
+    "form": quote_plus(SECRET),
+}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("padding", [0, 65_510, 3_000_000])
+async def test_a_credential_is_blanked_in_every_form(padding):
+    for name, form in FORMS.items():
+        before = "\\" * (padding % 7) + "." * padding
+        assert await blanked(saying(f"{before}<{form}>")) == saying(f"{before}<***>"), name
+
+
+@pytest.mark.anyio
+async def test_base64_numbers_and_what_steers_the_protocol_are_left_alone():
+    image = {"type": "image", "mimeType": "image/png", "data": f"AAA{KEY}AA"}
+    blob = {"type": "resource", "resource": {"uri": "a:1", "blob": f"AAA{KEY}AA"}}
+    result = {"content": [image, blob, {"type": "text", "text": "text"}], "requestState": KEY}
+    result["structuredContent"] = {"data": KEY, KEY: [10**30], "type": "image"}
+    after = await blanked(result, patterns=("text|image",))
+    assert after["content"] == [image, blob, {"type": "text", "text": "***"}] and after["requestState"] == KEY
+    assert after["structuredContent"] == {"data": "***", "***": [10**30], "type": "***"}
+    assert (await blanked('{"a": NaN, "b": "\\ud800 %s"}' % KEY))["b"] == "\ud800 ***"  # noqa: UP031
+
+
+TEXTS = st.lists(st.sampled_from([KEY, "tk-12", "\n", '"', "\\", "é", "n", " ", "7", "."])).map(
+    lambda parts: "".join(parts).replace(".", "." * 30_000)
+)
+VALUES = st.recursive(
+    TEXTS | st.integers(), lambda each: st.lists(each) | st.tuples(each).map(lambda one: {"k": one[0]})
+)
+
+
+@pytest.mark.anyio
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(VALUES, st.sampled_from([r"\btk-\d+", r"^7+$", r'"\s']), st.booleans())
+async def test_the_result_is_that_of_blanking_each_decoded_text(value, pattern, ascii_only):
+    def expected(each):
+        if isinstance(each, str):
+            spans = [found.span() for one in (KEY, pattern) for found in re.finditer(one, each, re.M | re.A)]
+            for start, end in sorted(spans, reverse=True):
+                each = f"{each[:start]}***{each[end:]}"
+            return each
+        if isinstance(each, dict):
+            return {key: expected(inner) for key, inner in each.items()}
+        return list(map(expected, each)) if isinstance(each, list) else each
+
+    text = json.dumps({"structuredContent": value}, ensure_ascii=ascii_only)
+    assert await blanked(text, (KEY,), (pattern,)) == {"structuredContent": expected(value)}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("pattern", ["(a+)+b", "a*b|a"])
+async def test_no_pattern_takes_more_than_linear_time(pattern):
+    began = time.process_time()
+    await blanked(saying("a" * 500_000), (), (pattern,))
+    assert time.process_time() - began < 5
+
+
+@pytest.mark.parametrize("pattern", [r"(a)\1", "(?<=a)b", "a*", "("])
+def test_an_unfit_pattern_is_refused(pattern):
+    with pytest.raises(ConfigError, match="redact"):
+        config_from({"redact": [pattern]})
+
+
+def test_only_credentials_count(monkeypatch, tmp_path):
+    monkeypatch.setenv("REGION", "europe-north-eastern-1")
+    monkeypatch.setenv("MY_TOKEN", "plainwordsfromavariable")
+    env = {
+        "API_KEY": "correct horse battery",
+        "DATABASE_URL": "postgres://app:s3cret%2Fpassword-16@db.example/orders_of_the_year",
+        "TOKENIZER_MODEL": "sentence-transformers",
+        "KEYBOARD": "international-extended",
+        "AUTH_URL": "https://login.example.com/authorize",
+        "GOOGLE_APPLICATION_CREDENTIALS": str(tmp_path / "account.json"),
+        "DATABASE_ID": "0123456789abcdef0123456789abcdef",
+        "PLACE": "${REGION}",
+        "OTHER": "${MY_TOKEN}",
+        "MINE_TOKEN": "${header:X-Mine}",
+    }
+    args = ["--api-key", "flagged-value-of-16", "@modelcontextprotocol/server-memory", KEY]
+    headers = {"Authorization": "Bearer the-operators-bearer", "Accept": "application/json"}
+    entry = {
+        "command": "python3",
+        "args": args,
+        "env": env,
+        "url": "http://127.0.0.1:1/mcp",
+        "headers": headers,
+    }
+    server = config_from({"mcpServers": {"a": entry}}).servers["a"]
+    assert (
+        set(prepare(server, None, {"x-mine": "correct horse battery"}).credentials)
+        == set(prepare(server, None, {"x-mine": "the-callers-own-0123456789abcdef"}).credentials)
+        == {
+            *(
+                "correct horse battery",
+                "s3cret%2Fpassword-16",
+                "s3cret/password-16",
+                "plainwordsfromavariable",
+            ),
+            *("flagged-value-of-16", KEY, "the-operators-bearer"),
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("top", "own", "auth", "patterns"),
+    [
+        (None, None, None, None),
+        (None, None, "none", None),
+        (None, None, {"keys": "k"}, ()),
+        (["a"], ["b"], None, ("a", "b")),
+        (None, True, None, ()),
+        (["a"], False, {"keys": "k"}, None),
+        (False, None, {"keys": "k"}, None),
+        (False, ["b"], None, ("b",)),
+    ],
+)
+def test_auth_or_the_key_turns_blanking_on(top, own, auth, patterns):
+    servers = {"a": {"command": "x", "scope": "user", "redact": own}}
+    assert config_from({"mcpServers": servers, "redact": top, "auth": auth}).servers["a"].patterns == patterns

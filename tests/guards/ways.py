@@ -1,0 +1,71 @@
+"""The ways by which a tool can be called."""
+
+import asyncio
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from tests.support.clients import CAPABILITIES, LEGACY, META, MODERN, Failure, connect
+
+TOKEN = "sk9Live4/Key+0123456789abcdef"
+
+
+@dataclass(frozen=True)
+class Way:
+    era: str
+    # "mcp", "alone", "toolset", "call_tool", "task" or "stdio".
+    door: str
+
+    def __str__(self):
+        return f"{self.door} {self.era}"
+
+    def name(self, server, tool):
+        return tool if self.door == "alone" else f"{server}__{tool}"
+
+    @asynccontextmanager
+    async def open(self, gateway, server, headers, **options):
+        path = {"alone": f"/servers/{server}/mcp", "toolset": "/toolsets/all/mcp"}.get(self.door, "/mcp")
+        path = "/toolsets/found/mcp" if self.door == "call_tool" else path
+        target = gateway if self.door == "stdio" else gateway.url.removesuffix("/mcp") + path
+        capabilities = options.pop("capabilities", CAPABILITIES)
+        if self.door == "task":
+            capabilities = {**capabilities, "extensions": {META + "tasks": {}}}
+        async with connect(target, self.era, headers=headers, capabilities=capabilities, **options) as client:
+            yield client
+
+    async def call(self, client, server, tool, arguments=None, **options):
+        """Return the result, or the JSON-RPC error as one that has `isError`."""
+        name, arguments = self.name(server, tool), arguments or {}
+        try:
+            if self.door == "call_tool":
+                return await client.call("call_tool", {"name": name, "arguments": arguments}, **options)
+            if self.door == "task":
+                return await _as_task(client, {"name": name, "arguments": arguments}, options)
+            return await client.call(name, arguments, **options)
+        except Failure as failure:
+            return {"isError": True, "error": failure.error}
+
+    async def offered(self, client, server, tool):
+        if self.door == "call_tool":
+            found = await client.report("search_tools", query=f"{server}__{tool}", limit=50)
+            return {each["name"]: each for each in found["tools"]}.get(self.name(server, tool))
+        return {each["name"]: each for each in await client.list()}.get(self.name(server, tool))
+
+
+async def _as_task(client, params, options):
+    if not client.modern:
+        made = await client.request("tools/call", {**params, "task": {}}, **options)
+        return (
+            await client.request("tasks/result", {"taskId": made["task"]["taskId"]})
+            if "task" in made
+            else made
+        )
+    state = await client.request("tools/call", params, **options)
+    while state.get("status") == "working":
+        await asyncio.sleep(0.02)
+        state = await client.request("tasks/get", {"taskId": state["taskId"]})
+    return {"isError": True, **state} if "error" in state else state.get("result", state)
+
+
+DOORS = ("mcp", "alone", "toolset", "call_tool", "task", "stdio")
+WAYS = [Way(era, door) for door in DOORS for era in (LEGACY, MODERN)]
+TOOLSETS = {"all": {"allow": ["*"]}, "found": {"allow": ["*"], "discovery": "search"}}
