@@ -48,6 +48,8 @@ class RealClient:
     name: str
     program: str
     servers_key = "mcpServers"
+    # Empty for a caller that is without a network itself.
+    isolation = ("unshare", "-rn")
 
     def __init__(self, folder, **env):
         """`env` holds more variables for the client and for `install`, such as one that moves its files."""
@@ -56,6 +58,7 @@ class RealClient:
             each.mkdir(parents=True, exist_ok=True)
         self.env = {"PATH": tools_path(), "HOME": str(self.home), "TMPDIR": str(folder), **self.variables}
         self.env |= {key: str(value) for key, value in env.items()}
+        need("unshare")
         self._path = need(self.program)
         if subprocess.run([need("unshare"), "-rn", "true"], capture_output=True, check=False).returncode:
             missing("An `unshare` that may make user and network namespaces")
@@ -107,7 +110,7 @@ class RealClient:
         printed = self.folder / "output.log"
         with printed.open("w") as output:
             process = subprocess.Popen(
-                [need("unshare"), "-rn", *map(str, words)],
+                [*self.isolation, *map(str, words)],
                 cwd=self.project,
                 env=self.env | {"PWD": str(self.project)},
                 stdin=subprocess.DEVNULL,

@@ -18,13 +18,25 @@ ROLES = {
 
 
 class Company(Team):
-    def __init__(self, gateways, provider, sign_in=None, *, auth=None, replicas=1, env=None, **settings):
+    def __init__(
+        self,
+        gateways,
+        provider,
+        sign_in=None,
+        *,
+        auth=None,
+        replicas=1,
+        address=0,
+        servers=None,
+        env=None,
+        **settings,
+    ):
         self._gateways, self.provider = gateways, provider
         self._env = movable(gateways.folder) | (env or {})
         auth = (auth or {}) | ({"signIn": provider.settings | (sign_in or {})} if provider else {})
-        servers = {"a": entry(env={"WHO": "${user}"})}
+        servers = servers or {"a": entry(env={"WHO": "${user}"})}
         super().__init__(gateways.folder, servers, auth=auth, roles=ROLES, **settings)
-        self.replicas = [gateways.http(self.path, env=self._env) for _ in range(replicas)]
+        self.replicas = [gateways.http(self.path, address, env=self._env) for _ in range(replicas)]
         self.gateway = self.replicas[0]
         self.url = settings.get("publicUrl") or self.urls[0]
 

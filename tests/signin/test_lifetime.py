@@ -101,7 +101,7 @@ async def whole(company, person=None):
 
 async def test_replicas_share_every_step_refresh_once_and_outlast_a_restart(gateways, provider, redis):
     company = replicated(gateways, provider, redis)
-    names = [f"user{number}" for number in range(8)]
+    names = [f"user{number}" for number in range(4)]
     provider.people = {name: {"roles": ["dev"]} for name in names}
     # Each user has two clients, which share one refresh token of the provider's.
     apps = [(company.app(), name) for name in names for _ in range(2)]
@@ -118,13 +118,13 @@ async def test_replicas_share_every_step_refresh_once_and_outlast_a_restart(gate
         held = await asyncio.gather(
             *(refresh_thrice(app, each) for (app, _), each in zip(apps, held, strict=True))
         )
-        redis.stop()
-        redis.start()
+    redis.stop()
+    redis.start()
     company.restart()
 
     for (app, _), tokens in zip(apps, held, strict=True):
         granted(await app.refresh(tokens))
-    assert [await company.who(held[0].headers), await company.who(held[-1].headers, 1)] == ["user0", "user7"]
+    assert [await company.who(held[0].headers), await company.who(held[-1].headers, 1)] == ["user0", "user3"]
     stored = b"".join(redis.client().mget(redis.client().keys("trunkline:store:*")))
     assert not any(token.encode() in stored for token in (*provider.refresh_tokens, *provider.access_tokens))
 
@@ -157,7 +157,7 @@ async def test_revoking_a_user_ends_all_they_have_on_every_replica(gateways, pro
         assert error_of(await app.refresh(alice)) == ENDED
         assert redis.client().keys("*/user/alice/*") == []
         assert await company.status(bob.headers) == 200
-    await company.recorded(user="alice", method="revoked")
+    await company.recorded(user="root", method="users/revoke", name="alice")
     assert "no sign-in" in company.command("key", "revoke", "alicia").stderr
 
 

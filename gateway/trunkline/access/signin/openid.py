@@ -35,7 +35,7 @@ class _Discovery(msgspec.Struct):
 
     @property
     def is_entra(self) -> bool:
-        return self.cloud_instance_name is not None
+        return self.cloud_instance_name is not None or self.issuer.rstrip("/").endswith("/v2.0")
 
 
 class OpenIdProvider(IdentityProvider):
@@ -49,13 +49,12 @@ class OpenIdProvider(IdentityProvider):
 
     async def authorization_url(self, attempt: Attempt) -> str:
         found = await self._discover()
-        scopes = self._scopes(found)
         return with_query(
             self._checked(found.authorization_endpoint),
             response_type="code",
             client_id=self.config.client_id,
             redirect_uri=attempt.redirect_uri,
-            scope=" ".join(scopes),
+            scope=" ".join(self._scopes(found)),
             state=attempt.state,
             nonce=attempt.nonce,
             # Entra does not advertise PKCE, and a provider without it ignores these.
@@ -64,7 +63,7 @@ class OpenIdProvider(IdentityProvider):
             # OpenID gives a refresh token only with this. At Entra it would shut out all who may not consent.
             prompt=None if found.is_entra else "consent",
             # Google's way to ask for one.
-            access_type=None if "offline_access" in scopes else "offline",
+            access_type=None if "offline_access" in (found.scopes_supported or ()) else "offline",
         )
 
     def _scopes(self, found: _Discovery) -> list[str]:

@@ -57,19 +57,19 @@ class HttpFront:
         # The requests under way. A legacy call outlives its connection.
         self._tasks: dict[asyncio.Task[None], Exchange] = {}
         self._audit = RequestAudit(gateway.observer, self._tasks)
-        self._authenticator = Authenticator(gateway.runtime, self._audit.event)
+        self.authenticator = Authenticator(gateway.runtime, self._audit.event)
         self._web: WebRoutes | None = None
         self._sessions = SessionTable(handler)
         self._streamable = StreamableEndpoint(handler, self._sessions)
         self._sse = SseEndpoint(handler, self._sessions)
-        self._admin_routes = AdminRoutes(gateway, self._authenticator, self._audit)
+        self._admin_routes = AdminRoutes(gateway, self.authenticator, self._audit)
         self._tls = tls.Certificate(gateway.config.tls) if gateway.config.tls else None
         self._connections: set[HttpConnection] = set()
         self._sweepers = BackgroundTasks()
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def start(self) -> None:
-        await self._authenticator.start()
+        await self.authenticator.start()
         try:
             self._server = await asyncio.get_running_loop().create_server(
                 self._connect,
@@ -99,7 +99,7 @@ class HttpFront:
 
     def reconfigure(self, config: Config) -> None:
         self._host_check = HostOriginCheck(config, self._host)
-        self._authenticator.reconfigure(config)
+        self.authenticator.reconfigure(config)
         self._web = None
 
     async def _handle(self, exchange: Exchange) -> None:
@@ -147,7 +147,7 @@ class HttpFront:
         transport = "mcp"
         if path != "/mcp":
             if is_web:
-                return await self._web_routes().handle(exchange)
+                return await self.web_routes().handle(exchange)
             if (found := ENDPOINT_PATH.fullmatch(path)) is None:
                 return await self._admin_routes.handle(request)
             server, toolset, transport = found.groups()
@@ -156,9 +156,9 @@ class HttpFront:
                     catalog.endpoints.of_server(server) if server else catalog.endpoints.of_toolset(toolset)
                 )
         credential = headers.get(b"authorization")
-        principal = self._authenticator.remembered(
+        principal = self.authenticator.remembered(
             credential, request.base_url, path
-        ) or await self._authenticator.authenticate(credential, request.base_url, path)
+        ) or await self.authenticator.authenticate(credential, request.base_url, path)
         if endpoint is None:
             raise HTTPError(404, "There is no toolset of this name.")
         for header in catalog.header_names:
@@ -174,11 +174,11 @@ class HttpFront:
             self._gateway.runtime.loops.admit(headers[_VIA], caller)
         return await (self._sse if transport == "sse" else self._streamable).handle(exchange, caller)
 
-    def _web_routes(self) -> "WebRoutes":
+    def web_routes(self) -> "WebRoutes":
         if self._web is None:
             from trunkline.front.http.web.routes import WebRoutes
 
-            self._web = WebRoutes(self._gateway, self._authenticator)
+            self._web = WebRoutes(self._gateway, self.authenticator)
         return self._web
 
     def _announce_to(self, users: Collection[str]) -> None:
@@ -191,9 +191,9 @@ class HttpFront:
             if self._tls and self._gateway.config.tls:
                 self._tls.follow(self._gateway.config.tls)
             # Otherwise a withdrawn signing key would let in the first caller after a quiet night.
-            self._authenticator.recheck()
-            self._announce_to(self._authenticator.take_changed_users())
-            for user in self._authenticator.take_revoked_users():
+            self.authenticator.recheck()
+            self._announce_to(self.authenticator.take_changed_users())
+            for user in self.authenticator.take_revoked_users():
                 self._gateway.end_user(user)
                 self._audit.event(user, "revoked", "", "ok")
             now = clock.now()
@@ -205,7 +205,7 @@ class HttpFront:
 
     def _look_after(self, task: asyncio.Task[None], exchange: Exchange, caller: Caller, now: float) -> None:
         """Give a request under way the rights that its credential has now, or end it."""
-        principal = self._authenticator.current(exchange.request.headers.get(b"authorization"))
+        principal = self.authenticator.current(exchange.request.headers.get(b"authorization"))
         if principal is None or principal.name != caller.user:
             task.cancel(_REVOKED)
             return
@@ -262,7 +262,7 @@ class HttpFront:
         for connection in list(self._connections):
             connection.abort()
         await self._sweepers.close()
-        await asyncio.gather(self._sessions.close(), self._authenticator.close())
+        await asyncio.gather(self._sessions.close(), self.authenticator.close())
 
 
 async def _adopt(accepting: Awaitable[object]) -> None:

@@ -46,10 +46,11 @@ class OAuthEndpoints:
     async def register(self, request: WebRequest) -> Response:
         return json_response(201, self._sign_in.clients.register(request.body))
 
-    def is_from_a_user(self, request: WebRequest) -> bool:
-        """Such a request counts against its user, so that a flood from the same address does not stop it."""
+    def sender_of(self, request: WebRequest) -> str:
+        """A genuine code or refresh token is counted by itself, so a flood from its address stops nothing."""
         fields = request.fields()
-        return self._sign_in.grants.is_genuine(fields.get("refresh_token") or fields.get("code", ""))
+        token = fields.get("refresh_token") or fields.get("code", "")
+        return token if self._sign_in.grants.is_genuine(token) else request.address
 
     async def token(self, request: WebRequest) -> Response:
         fields, grants = request.fields(), self._sign_in.grants

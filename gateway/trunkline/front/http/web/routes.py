@@ -37,7 +37,8 @@ class WebRoute(NamedTuple):
     answer: Callable[[WebRequest], Awaitable[Response]]
     # Whether errors are OAuth's JSON, for a program, and not a page.
     is_api: bool = False
-    is_exempt_from_rate: Callable[[WebRequest], bool] = lambda request: False
+    # Whose rate a request counts against. None for an answer that costs less than its refusal.
+    sender_of: Callable[[WebRequest], str | None] = lambda request: request.address
 
 
 class WebRoutes:
@@ -61,14 +62,14 @@ class WebRoutes:
                 runtime, sign_in, self.browsers, self.offer_sources, self.refusals
             )
             api = OAuthEndpoints(sign_in)
-            metadata = WebRoute(api.metadata, True, lambda request: True)
+            metadata = WebRoute(api.metadata, True, lambda request: None)
             # RFC 8414 puts the issuer's own path last.
             issuer_path = urlsplit(gateway.config.public_url or "").path.rstrip("/").removesuffix("/mcp")
             self.routes |= {
                 ("GET", SERVER_METADATA_PATH): metadata,
                 ("GET", SERVER_METADATA_PATH + issuer_path): metadata,
                 ("POST", "/register"): WebRoute(api.register, True),
-                ("POST", "/token"): WebRoute(api.token, True, api.is_from_a_user),
+                ("POST", "/token"): WebRoute(api.token, True, api.sender_of),
                 ("POST", "/revoke"): WebRoute(api.revoke, True),
                 ("GET", "/authorize"): WebRoute(authorization.ask_consent),
                 ("POST", "/authorize"): WebRoute(authorization.take_consent),
@@ -106,7 +107,7 @@ class WebRoutes:
     async def _answer(self, route: WebRoute, request: WebRequest, key: tuple[str, str]) -> Response:
         user, outcome = "", "refused"
         try:
-            if not route.is_exempt_from_rate(request) and not self._rate.take((request.address, key)):
+            if (sender := route.sender_of(request)) and not self._rate.take((sender, key)):
                 raise HTTPError(429, "Too many requests come from this address. Try again shortly.")
             if self._signs_in and not key[1].startswith(SERVER_METADATA_PATH):
                 await self._runtime.store.require()
