@@ -157,7 +157,7 @@ async def test_revoking_a_user_ends_all_they_have_on_every_replica(gateways, pro
         assert error_of(await app.refresh(alice)) == ENDED
         assert redis.client().keys("*/user/alice/*") == []
         assert await company.status(bob.headers) == 200
-    await company.recorded(user="root", method="users/revoke", name="alice")
+    await company.recorded(user="root", method="user/revoke", name="alice")
     assert "no sign-in" in company.command("key", "revoke", "alicia").stderr
 
 
