@@ -1,4 +1,4 @@
-"""Stand-ins for Entra, Okta, Google and GitHub; the enterprise grant; and configs that would let anyone in."""
+"""Stand-ins for Entra, Okta, Google and GitHub; the enterprise grant; configs that let anyone in."""
 
 import asyncio
 import time
