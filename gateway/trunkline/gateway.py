@@ -21,7 +21,7 @@ from trunkline.catalog.tasks import TaskRoutes
 from trunkline.catalog.uris import Uris
 from trunkline.config.load import config_from, load_config
 from trunkline.config.models import Config, ServerConfig
-from trunkline.core.call import Backend, Client, Middleware
+from trunkline.core.call import Backend, Client, Handler, Middleware, Route
 from trunkline.core.caller import Caller
 from trunkline.core.listing import Failure
 from trunkline.middleware.arguments import check_arguments
@@ -113,6 +113,7 @@ class Gateway:
             [
                 check_mirrored_headers,
                 self.suspended.suspend,
+                self._require_account,
                 lambda route, forward: self._plugins(route, forward),
                 partial(check_arguments, self.runtime),
                 partial(confirm, self.runtime.turns),
@@ -129,6 +130,13 @@ class Gateway:
         self.pipeline.serve(serve_instructions(self.catalog, resolver.handlers["resources/read"]))
         self.pipeline.serve_all_others(resolver.vendor_method)
         self._call_tool = resolver.handlers["tools/call"]
+
+    def _require_account(self, route: Route, forward: Handler) -> Handler:
+        if not route.config.has_accounts:
+            return forward
+        from trunkline.middleware.accounts import require_account
+
+        return require_account(route, forward)
 
     def _load_plugins(self, config: Config) -> Middleware:
         if not config.plugins and not self._middleware:
@@ -328,6 +336,10 @@ class Gateway:
         self, server: str, family: str, concerns: Callable[[Caller], bool], user: str | None = None
     ) -> None:
         self.subscriptions.announce([family], lambda caller: caller.sees(server) and concerns(caller), user)
+
+    def account_changed(self, user: str, server: str, action: str, outcome: str) -> None:
+        if audit := self.observer.audit:
+            audit.record(user, f"account/{action}", server, server, outcome, 0, False)
 
     def instance_retired(self, user: str | None) -> None:
         self.subscriptions.move_subscriptions(user)

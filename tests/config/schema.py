@@ -16,6 +16,8 @@ from trunkline.config.settings import CONFIG_VERSION, SETTING_KEYS
 
 PATH = ROOT / "docs" / "config.schema.json"
 PREFIXES = {
+    "OAuthConfig": "oauth.",
+    "IdentityProviderConfig": "oauth.identityProvider.",
     "Config": "",
     "ServerConfig": "",
     "SandboxConfig": "sandbox.",
@@ -29,7 +31,7 @@ PREFIXES = {
     "TlsConfig": "tls.",
     "Limits": "limits.",
 }
-_OF_SERVERS = ("ServerConfig", "SandboxConfig")
+_OF_SERVERS = ("OAuthConfig", "IdentityProviderConfig", "ServerConfig", "SandboxConfig")
 
 
 def meanings(*headings):

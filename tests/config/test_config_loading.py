@@ -165,9 +165,9 @@ def test_with_auth_a_scope_may_come_from_the_defaults_or_from_naming_the_caller(
 
 
 def test_other_unknown_keys_are_only_noted(read):
-    assert read(one(colour="red", oauth={}) | {"$schema": "s", "theme": 1, "rules": []}).notes == (
+    assert read(one(colour="red") | {"$schema": "s", "theme": 1, "rules": []}).notes == (
         "unknown keys are ignored: theme, rules",
-        "mcpServers.s: unknown keys are ignored: colour, oauth",
+        "mcpServers.s: unknown keys are ignored: colour",
     )
 
 

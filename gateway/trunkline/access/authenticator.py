@@ -66,7 +66,7 @@ class Authenticator:
 
     async def start(self) -> None:
         """Raises `ConfigError` if the store is unfit to keep sign-ins."""
-        if self.sign_in:
+        if self.sign_in or self._runtime.config.has_accounts:
             try:
                 await self._runtime.store.require()
             except StoreUnavailable as error:

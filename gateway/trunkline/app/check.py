@@ -48,7 +48,9 @@ class Report(msgspec.Struct, rename="camel"):
 async def check_servers(config: Config, on_done: Callable[[Report], object] = id) -> list[Report]:
     """Start every enabled server, lazy ones too, which also writes their snapshots."""
     personal = [
-        name for name, each in config.servers.items() if not each.disabled and any(caller_inputs(each))
+        name
+        for name, each in config.servers.items()
+        if not each.disabled and (any(caller_inputs(each)) or (config.authenticates and each.acts_as_user))
     ]
     eager = {
         name: replace(each, lazy=False, idle=None)

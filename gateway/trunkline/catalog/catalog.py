@@ -156,7 +156,9 @@ class Catalog:
             for backend, items in sources.items()
             for entry in self.server_catalog(backend, kind, items, untouched=untouched).entries
             # Roles apply to the calls that a delegating tool makes.
-            if backend.delegates or caller.may_use(backend.name, entry.original, entry.merged)
+            if backend.delegates
+            or caller.may_use(backend.name, entry.original, entry.merged)
+            or entry.route.source in backend.gateway_tools
         )
         if lists:
             self._derived.put(key, lists, view)

@@ -6,7 +6,7 @@ import time
 from trunkline.catalog.catalog import Catalog
 from trunkline.catalog.server_catalog import CatalogEntry
 from trunkline.catalog.view import CatalogView
-from trunkline.core.call import Backend
+from trunkline.core.call import Backend, Route
 from trunkline.core.caller import Caller
 from trunkline.protocol.errors import INVALID_PARAMS, NotDelivered, NotFound, ServerDown
 from trunkline.protocol.names import may_expose
@@ -49,6 +49,17 @@ async def resolve_missing(catalog: Catalog, caller: Caller, kind: str, name: str
     nearest = _suggestions.nearest(catalog.view(caller, kind), name[:200])
     advice = f"Did you mean {', '.join(nearest)}?" if nearest else f"List or search the {kind}."
     raise NotFound(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {name[:200]}. {advice}")
+
+
+def unlisted_route(catalog: Catalog, caller: Caller, name: str) -> Route | None:
+    """Return the route of a backend that answers for a name which it does not list."""
+    visible = catalog.visible(caller)
+    for backend in visible:
+        prefix = caller.endpoint.shown(backend.config.prefix)
+        is_its = may_expose(prefix, name, catalog.name_limit) and bool(prefix or len(visible) == 1)
+        if (is_its or name == "connect") and (route := backend.unlisted_route(caller, name)):
+            return route
+    return None
 
 
 async def _await_name(catalog: Catalog, backend: Backend, caller: Caller, kind: str, name: str) -> None:

@@ -64,7 +64,7 @@ def build_server_catalog(
             built.problems.append(f"left out one of its {kind}, which has over {MOST_VALUES:,} JSON values")
             continue
         original = text_of(fields_of(raw).get(key)) or ""
-        if kind == "tools" and why_hidden(config, original):
+        if kind == "tools" and why_hidden(config, original) and raw not in backend.gateway_tools:
             continue
         try:
             item, checked, lost = conform(raw, shape)

@@ -9,24 +9,43 @@ from contextlib import suppress
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch.prepare import caller_inputs, prepare
 from trunkline.config.load import load_config
-from trunkline.config.models import Config
+from trunkline.config.models import Config, ServerConfig
 from trunkline.config.places import installed_clients
 from trunkline.config.remedies import command_line
-from trunkline.upstream.oauth.client import OAuthClient, OAuthError, explain
-from trunkline.upstream.oauth.login import LoginFolder, has_own_credential
+from trunkline.upstream.oauth.choice import has_own_credential
+from trunkline.upstream.oauth.errors import OAuthFailure, TokenOutage
+from trunkline.upstream.oauth.login import Login
 
 
 def run(args: argparse.Namespace) -> int:
-    url = _url_to_log_in_to(load_config(args.config), args.server)
-    folder = LoginFolder(args.server, url)
+    config = load_config(args.config)
+    server = remote_server(config, args.server, "login")
+    _refuse_if_unused(config, server)
+    login = login_of(config, server)
+    if has_own_credential(prepare(server)):
+        raise ConfigError(
+            f"{_file(config)}: {server.name} has its own Authorization header, or a user in its URL. "
+            "Remove that to use a login."
+        )
     try:
-        asyncio.run(OAuthClient(url, folder.path).log_in())
-    except OAuthError as error:
-        print(f"Cannot log in to {args.server}: {explain(error, folder.path)}.", file=sys.stderr)
+        asyncio.run(_log_in(login))
+        login.folder.mark_of_success.touch(mode=0o600)
+    except (OAuthFailure, OSError) as error:
+        remedy = (
+            f". Repair or delete {login.folder.path}"
+            if isinstance(error, TokenOutage) and error.in_store
+            else ""
+        )
+        print(f"Cannot log in to {args.server}: {error}{remedy}.", file=sys.stderr)
         return 1
-    folder.mark_of_success.touch(mode=0o600)
-    print(f"Logged in to {args.server}. The login is kept in {folder.path}")
+    print(f"Logged in to {args.server}. The login is kept in {login.folder.path}")
     return 0
+
+
+async def _log_in(login: Login) -> None:
+    from trunkline.upstream.oauth.sdk.browser import log_in
+
+    await log_in(await login.client())
 
 
 def _remote_servers(config: Config) -> list[str]:
@@ -40,29 +59,38 @@ def _clients_with(server: str) -> Iterator[str]:
                 yield client
 
 
-def _url_to_log_in_to(config: Config, name: str) -> str:
-    """Refuse before the browser opens, if the gateway would not use the token."""
-    file = config.path or "The default config"
+def _file(config: Config) -> str:
+    return config.path or "The default config"
+
+
+def remote_server(config: Config, name: str, command: str) -> ServerConfig:
     remote = _remote_servers(config)
     if name not in remote:
         remedy = f"Choose one of: {', '.join(remote)}." if remote else "Name the right file with --config."
-        if commands := [command_line("login", name, config=client) for client in _clients_with(name)]:
+        if commands := [command_line(command, name, config=client) for client in _clients_with(name)]:
             remedy = f"An installed client has one: run `{'` or `'.join(commands)}`."
-        raise ConfigError(f"{file} has no remote server called {name!r}. {remedy}")
-    server = config.servers[name]
-    if any(caller_inputs(server)) or (config.authenticates and server.scope != "shared"):
-        raise ConfigError(
-            f"{file}: {name} keeps its callers apart, and a login would be one account for all of them. "
-            'If that is meant, give it "scope": "shared" and no ${user} or ${header:NAME}.'
-        )
+        raise ConfigError(f"{_file(config)} has no remote server called {name!r}. {remedy}")
+    return config.servers[name]
+
+
+def login_of(config: Config, server: ServerConfig) -> Login:
     try:
         launch = prepare(server)
     except ConfigError as error:
-        raise ConfigError(f"{file}: {name}: {error}") from None
-    assert launch.url is not None
-    if has_own_credential(launch):
+        raise ConfigError(f"{_file(config)}: {server.name}: {error}") from None
+    return Login(server.name, launch.url or "", config.path, launch.oauth)
+
+
+def _refuse_if_unused(config: Config, server: ServerConfig) -> None:
+    """Refuse before the browser opens, if the gateway would not use the token."""
+    subject = f"{_file(config)}: {server.name}"
+    if server.oauth and server.oauth.grant != "code":
+        raise ConfigError(f'{subject} needs no login, since it gets its tokens by "{server.oauth.grant}".')
+    if any(caller_inputs(server)) or (config.authenticates and server.scope != "shared"):
+        own = "Each user connects their own account" + ("" if server.oauth else ' once it has "oauth": {}')
         raise ConfigError(
-            f"{file}: {name} has its own Authorization header, or a user in its URL. "
-            "Remove that to use a login."
+            f"{subject} keeps its callers apart, and a login would be one account for all of them. "
+            'If that is meant, give it "scope": "shared" and no ${user} or ${header:NAME}.'
+            + f" {own}."
+            * config.authenticates
         )
-    return launch.url

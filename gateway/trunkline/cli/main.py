@@ -84,6 +84,7 @@ def _parser() -> argparse.ArgumentParser:
     _server_commands(command)
 
     command("login", "log in to a remote server that uses OAuth").add_argument("server", metavar="SERVER")
+    command("logout", "forget a login, and revoke it").add_argument("server", metavar="SERVER")
 
     keys = command("key", "manage a team's keys").add_subparsers(
         dest="action", metavar="ACTION", required=True

@@ -19,6 +19,7 @@ from trunkline.config.documents import Document, dig, members, read_document, te
 from trunkline.config.errors import ConfigError
 from trunkline.config.guards import with_redaction
 from trunkline.config.models import Config, ServerConfig
+from trunkline.config.oauth import check_oauth
 from trunkline.config.places import client_config, default_config, installed_clients
 from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server, note_unknown
 from trunkline.config.settings import read_settings
@@ -82,6 +83,8 @@ def build_config(source: Source, provided: Collection[str] = ()) -> Config:
     try:
         config = read_settings(source, notes)
         servers = _servers(source, config.authenticates, provided, notes)
+        for name, server in servers.items():
+            check_oauth(".".join((*source.key, name)), server, config)
     except ConfigError as error:
         raise ConfigError(f"{source.path}: {error}") from None
     servers = {name: with_redaction(server, config) for name, server in servers.items()}

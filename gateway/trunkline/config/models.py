@@ -27,6 +27,41 @@ class SandboxConfig(Section, frozen=True, kw_only=True):
     network: bool = True
 
 
+class IdentityProviderConfig(Section, frozen=True, kw_only=True):
+    """`oauth.identityProvider`: who vouches for a user in the enterprise grant."""
+
+    issuer: str
+    client_id: str
+    client_secret: str | None = None
+
+
+class OAuthConfig(Section, frozen=True, kw_only=True):
+    """A server's `oauth`: how the gateway gets tokens for it."""
+
+    grant: Literal[
+        "code", "client-credentials", "jwt-bearer", "token-exchange", "on-behalf-of", "enterprise"
+    ] = "code"
+    client_id: str | None = None
+    client_secret: str | None = None
+    private_key: str | None = None
+    key_id: str | None = None
+    client_metadata_url: str | None = None
+    issuer: str | None = None
+    scopes: tuple[str, ...] = ()
+    resource: str | None = None
+    audience: str | None = None
+    assertion: str | None = None
+    identity_provider: IdentityProviderConfig | None = None
+    callback_port: Annotated[int, Meta(ge=0, le=65535)] | None = None
+    redirect_uri: str | None = None
+    authorization_url: str | None = None
+    token_url: str | None = None
+
+    @property
+    def exchanges_user_token(self) -> bool:
+        return self.grant in ("token-exchange", "on-behalf-of", "enterprise") and not self.assertion
+
+
 class ServerConfig(Section, frozen=True, kw_only=True):
     """One entry of `mcpServers`, with its defaults filled in."""
 
@@ -39,6 +74,7 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     cwd: str | None = None
     url: str | None = None
     headers: dict[str, str] = {}
+    oauth: OAuthConfig | None = None
     inherit_env: bool | tuple[str, ...] = False
     sandbox: bool | SandboxConfig = False
     prefix: str = ""
@@ -90,6 +126,19 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     def hidden_tools(self) -> dict[str, str]:
         """The client's rules that hide some of its tools, each with the reason in words."""
         return self.client_rules.reasons() if self.client_rules else {}
+
+    @property
+    def acts_as_user(self) -> bool:
+        """Whether, with `auth`, each user's calls carry a token for that user."""
+        if self.oauth is None or not self.url or self.command or self.scope == "shared":
+            return False
+        has_header = "authorization" in map(str.lower, self.headers)
+        return not has_header and (self.oauth.grant == "code" or self.oauth.exchanges_user_token)
+
+    @property
+    def has_accounts(self) -> bool:
+        """Whether, with `auth`, each user connects an account in the browser."""
+        return self.oauth is not None and self.oauth.grant == "code" and self.acts_as_user
 
 
 class CacheConfig(Section, frozen=True, kw_only=True):
@@ -234,6 +283,16 @@ class Config(Section, frozen=True, kw_only=True):
         return isinstance(self.auth, AuthConfig)
 
     @property
+    def signs_in(self) -> bool:
+        return isinstance(self.auth, AuthConfig) and self.auth.sign_in is not None
+
+    @property
+    def has_accounts(self) -> bool:
+        return self.authenticates and any(server.has_accounts for server in self.servers.values())
+
+    @property
     def stores_users(self) -> bool:
         """Whether revoking a user takes the lasting store, and not the key file alone."""
-        return isinstance(self.auth, AuthConfig) and bool(self.auth.sign_in or self.auth.jwt)
+        return isinstance(self.auth, AuthConfig) and bool(
+            self.auth.sign_in or self.auth.jwt or self.has_accounts
+        )

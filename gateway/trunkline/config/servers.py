@@ -3,6 +3,7 @@
 import re
 
 from trunkline.config.bundled import DEFAULT_SERVERS, unbundle
+from trunkline.config.clients.oauth_spellings import unusable_keys
 from trunkline.config.clients.translation import SPELLINGS
 from trunkline.config.conversion import convert, keys_of
 from trunkline.config.documents import Document
@@ -17,7 +18,7 @@ SERVER_KEYS = (
     keys_of(ServerConfig) - {"name", "folder", "workspace", "unsupported", "provided"} - CLIENT_FACTS
 )
 # What makes one server differ from the next cannot have a default.
-DEFAULT_KEYS = SERVER_KEYS - {"command", "args", "url", "bundled", "transport", "prefix", "rename"}
+DEFAULT_KEYS = SERVER_KEYS - {"command", "args", "url", "bundled", "transport", "prefix", "rename", "oauth"}
 _VITAL = RESTRICTING & (SERVER_KEYS | SPELLINGS)
 
 
@@ -61,7 +62,7 @@ def note_unknown(where: str, entry: Document, known: set[str], notes: list[str])
     refuse_restrictions(
         f"{where}.", entry, unknown, 'Remove it; "include" and "exclude" choose a server\'s tools.'
     )
-    if unknown:
+    if unknown := [*unknown, *unusable_keys(entry)]:
         notes.append(f"{where}: unknown keys are ignored: {', '.join(unknown)}")
 
 

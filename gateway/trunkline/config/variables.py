@@ -5,11 +5,12 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.models import SandboxConfig, ServerConfig
+from trunkline.config.models import OAuthConfig, SandboxConfig, ServerConfig
 
 # Anything else between braces, such as a shell's `${file%.txt}`, is plain text. `$${` is a literal `${`.
 _REFERENCE = re.compile(
@@ -17,6 +18,7 @@ _REFERENCE = re.compile(
     r"|(?P<name>[A-Za-z_]\w*|/))"
     r"(?::-(?P<default>[^{}]*))?\}"
 )
+S = TypeVar("S", bound=Struct)
 _BUILT_IN = ("user", "userHome", "workspaceFolder", "workspaceFolderBasename", "pathSeparator", "/")
 
 
@@ -75,8 +77,33 @@ def references(template: str) -> Iterator[Reference]:
     return (_reference(found) for found in _REFERENCE.finditer(template) if found[0] != "$${")
 
 
+def map_texts(section: S, change: Callable[[str], str]) -> S:
+    """Return a section of the config with `change` applied to every text in it."""
+
+    def changed(value: object) -> object:
+        if isinstance(value, Struct):
+            return map_texts(value, change)
+        if isinstance(value, tuple):
+            return tuple(map(changed, value))
+        return change(value) if isinstance(value, str) else value
+
+    return structs.replace(section, **{key: changed(value) for key, value in structs.asdict(section).items()})
+
+
+def oauth_templates(oauth: OAuthConfig | None) -> list[str]:
+    found: list[str] = []
+
+    def note(template: str) -> str:
+        found.append(template)
+        return template
+
+    if oauth is not None:
+        map_texts(oauth, note)
+    return found
+
+
 def references_of(server: ServerConfig) -> list[Reference]:
-    single = (server.command, server.env_file, server.cwd, server.url)
+    single = (server.command, server.env_file, server.cwd, server.url, *oauth_templates(server.oauth))
     templates = (*filter(None, single), *server.args, *server.env.values(), *server.headers.values())
     if isinstance(server.sandbox, SandboxConfig):
         templates += (*server.sandbox.read, *server.sandbox.write)

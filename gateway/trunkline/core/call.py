@@ -108,6 +108,8 @@ class CallRecord(Struct, gc=False):
     resumed: bool = False
     # While it waits for its turn at a server: the `Client.party` whose turn that is.
     queued_as: Hashable = None
+    # Whether a modern client has come back from agreeing to open a page.
+    visited: bool = False
     # The bytes of the request, all of which stay in memory for as long as any of its params does.
     size: int = 0
     # What to blank in the reply. A backend that has credentials of its own puts them here before it sends.
@@ -190,6 +192,8 @@ class Backend(ABC):
     names_caller = False
     # Whether each session has its own state and lists.
     per_session = False
+    # The tools that the gateway adds to its list, such as `connect`. No filter or role hides them.
+    gateway_tools: tuple[Raw, ...] = ()
 
     def __init__(self, config: ServerConfig) -> None:
         self.name = config.name
@@ -225,6 +229,10 @@ class Backend(ABC):
 
     async def await_listing(self, caller: Caller, kind: str) -> None:  # noqa: B027
         """Wait for a first list for as long as a call may. Raises `NotDelivered` with the cause."""
+
+    def unlisted_route(self, caller: Caller, name: str) -> Route | None:
+        """Return where to send a call for a tool or prompt under its prefix that the caller's list lacks."""
+        return None
 
     def listed(self, caller: Caller, kind: str) -> Freshness:
         """Note that the caller is shown a list now, and so is to hear of its next change."""

@@ -1,5 +1,6 @@
 """What guards a server in its client and would not guard it behind the gateway."""
 
+from trunkline.config.clients.oauth_spellings import unusable_keys
 from trunkline.config.clients.rules import Rule
 from trunkline.config.clients.source import Source
 from trunkline.config.documents import Document, dig, members
@@ -7,7 +8,6 @@ from trunkline.install.approvals import carried_keys
 
 # Keys with which the client itself signs in to a server.
 _SIGN_IN = (
-    "oauth",
     "auth",
     "scopes",
     "oauth_resource",
@@ -22,7 +22,9 @@ _HARMLESS = ("description", "name", "source", "settings", "startup_timeout_sec",
 def why_it_stays(source: Source, entry: Document) -> str | None:
     """Return what in a translated entry itself keeps it from moving safely."""
     title = source.client.title
-    if key := next((key for key in _SIGN_IN if entry.get(key)), None):
+    if key := next((key for key in _SIGN_IN if entry.get(key)), None) or min(
+        unusable_keys(entry), default=None
+    ):
         return f'{title} signs in to it, with settings ("{key}") that Trunkline cannot use'
     if any(dig(tool, "enabled") is False for tool in members(entry.get("tools")).values()):
         return f'{title} switches some of its tools off under "tools"; list them as disabled tools instead'
@@ -52,6 +54,10 @@ def what_is_dropped(source: Source, entry: Document, known: set[str]) -> list[st
     """Return remarks on the keys of an entry that do not move with it."""
     kept = {*known, *_HARMLESS, *carried_keys(source.client)}
     remarks = []
+    if "oauth" in entry and members(entry["oauth"]).get("grant", "code") == "code":
+        remarks.append(f"{source.client.title}'s own login does not move; log in once with `trunkline login`")
+        if source.client.name == "claude-code" and "clientId" in members(entry["oauth"]):
+            remarks.append('nor does a client secret in its keychain; give any as "oauth.clientSecret"')
     if entry.get("required") and "required" in kept:
         remarks.append(
             f'the entry is "required" in its place, so {source.client.title} also starts if this server fails'

@@ -4,6 +4,7 @@ import re
 
 from trunkline.config.bundled import unbundle
 from trunkline.config.clients.formats import ClientFormat
+from trunkline.config.clients.oauth_spellings import spell_oauth
 from trunkline.config.clients.translation import map_templates
 from trunkline.config.documents import Document, texts
 from trunkline.config.variables import Reference, substitute
@@ -66,4 +67,4 @@ def _remote(client: ClientFormat, entry: Document) -> Document:
             result.setdefault("env_http_headers", {})[header] = found[2]
         else:
             result.setdefault(client.headers_key, {})[header] = value
-    return result
+    return result | spell_oauth(client, entry["oauth"]) if entry.get("oauth") else result

@@ -6,7 +6,7 @@ A caller's view of the catalog holds only what their roles allow, so the look-up
 from collections.abc import Awaitable, Callable
 
 from trunkline.catalog.catalog import Catalog
-from trunkline.catalog.names import resolve_missing
+from trunkline.catalog.names import resolve_missing, unlisted_route
 from trunkline.catalog.tasks import TaskRoutes, require_extension
 from trunkline.catalog.uris import Uris
 from trunkline.core.call import Call, Handler, Route
@@ -82,7 +82,12 @@ class Resolver:
         return None
 
     async def _by_missing_name(self, call: Call, kind: str) -> Fields:
-        route = self._suspended.route_of(call) or await self._missing(call, kind, call.params)
+        try:
+            route = self._suspended.route_of(call) or await self._missing(call, kind, call.params)
+        except NotFound:
+            if (unlisted := unlisted_route(self._catalog, call.caller, call.record.name)) is None:
+                raise
+            route = unlisted
         return await self._follow(call, route, route.name)
 
     async def _missing(self, call: Call, kind: str, params: Fields) -> Route:

@@ -305,6 +305,7 @@ def _continuing_params(call: Call, kind: str, state: Any) -> Fields:
     answers = fields_of(call.params.get("inputResponses")).values()
     if any(text_of(fields_of(answer).get("action")) != "accept" for answer in answers):
         raise RpcError(INTERNAL_ERROR, "The server needs a visit to a web page, which was declined.")
+    call.record.visited = True
     return opening_params(call.params)
 
 

@@ -14,6 +14,10 @@ Provided = Iterable[Callable[..., Any]] | Callable[[ServerConfig], Backend]
 
 
 def create_backend(config: ServerConfig, runtime: Runtime, provided: Provided | None) -> Backend:
+    if provided is None and runtime.has_users and config.has_accounts:
+        from trunkline.upstream.oauth.account_backend import AccountBackend
+
+        return AccountBackend(config, runtime)
     if provided is None:
         return McpBackend(config, runtime)
     if callable(provided):

@@ -1,6 +1,6 @@
 """An MCP server as a backend: each caller's request goes to their instance of it."""
 
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
 import anyio
@@ -14,6 +14,7 @@ from trunkline.protocol.wire import Fields, text_of
 from trunkline.upstream.instance import Instance
 from trunkline.upstream.instance_key import LAUNCH_KEYS
 from trunkline.upstream.lifecycle import State
+from trunkline.upstream.oauth.source import TokenSource
 from trunkline.upstream.pool import InstancePool
 from trunkline.upstream.resource_watcher import ResourceWatcher
 from trunkline.upstream.runtime import Runtime
@@ -28,9 +29,11 @@ _BEST_FIRST = (State.READY, State.STARTING, State.STOPPED)
 class McpBackend(Backend):
     """A server of the config that is reached by stdio or HTTP."""
 
-    def __init__(self, config: ServerConfig, runtime: Runtime) -> None:
+    def __init__(
+        self, config: ServerConfig, runtime: Runtime, account_of: Callable[[str], TokenSource] | None = None
+    ) -> None:
         super().__init__(config)
-        self.pool = InstancePool(config, runtime)
+        self.pool = InstancePool(config, runtime, account_of)
         self.header_names = self.pool.header_names
         self.names_caller = self.pool.is_personal
         self.per_session = self.pool.per_session

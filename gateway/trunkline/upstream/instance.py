@@ -21,7 +21,7 @@ from trunkline.upstream.health import end_when_hung
 from trunkline.upstream.instance_key import SecretFiles, instance_key
 from trunkline.upstream.lifecycle import Lifecycle, State
 from trunkline.upstream.list_sync import ListSync
-from trunkline.upstream.oauth.login import login_for
+from trunkline.upstream.oauth.source import TokenSource
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.server_run import ServerRun
 from trunkline.upstream.snapshots import (
@@ -56,6 +56,7 @@ class Instance:
         runtime: Runtime,
         owner: Caller,
         *,
+        credentials: TokenSource | None,
         template: "Instance | None",
         is_shared: bool,
         keeps_snapshot: bool,
@@ -65,7 +66,7 @@ class Instance:
         self.config = config
         self.owner = owner
         self.template = template
-        self.login = login_for(config, runtime)
+        self.credentials = credentials
         # Whether new calls go to another instance, while this one finishes its work.
         self.is_retired = False
         self.secret_files = SecretFiles(config, owner)
@@ -112,7 +113,7 @@ class Instance:
         return self._with_login(self._key)
 
     def _with_login(self, key: str) -> str:
-        return f"{key} {stamp}" if self.login and (stamp := self.login.stamp()) else key
+        return f"{key} {stamp}" if self.credentials and (stamp := self.credentials.stamp()) else key
 
     @property
     def timeout(self) -> float | None:
@@ -273,7 +274,7 @@ class Instance:
     async def new_run(self) -> ServerRun:
         if self._predecessor_closed:
             await self._predecessor_closed.wait()
-        return ServerRun(self.config, self.owner, self._runtime, self.inbox, self.login)
+        return ServerRun(self.config, self.owner, self._runtime, self.inbox, self.credentials)
 
     async def attach(self, run: ServerRun) -> None:
         await run.start()

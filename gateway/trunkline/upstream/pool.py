@@ -8,7 +8,7 @@ call, a list or a new instance causes here takes longer with more instances.
 import asyncio
 import weakref
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -26,6 +26,8 @@ from trunkline.upstream.connection import Pending
 from trunkline.upstream.instance import Instance
 from trunkline.upstream.instance_key import NOBODY, instance_key
 from trunkline.upstream.lifecycle import State
+from trunkline.upstream.oauth.choice import tokens_for
+from trunkline.upstream.oauth.source import TokenSource
 from trunkline.upstream.previews import Previews
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.subscriptions import FAMILIES
@@ -52,10 +54,15 @@ Slot = tuple[str, str | None, tuple[str | None, ...]]
 class InstancePool:
     """Makes, finds and ends a server's instances, and owns their tasks."""
 
-    def __init__(self, config: ServerConfig, runtime: Runtime) -> None:
+    def __init__(
+        self, config: ServerConfig, runtime: Runtime, account_of: Callable[[str], TokenSource] | None = None
+    ) -> None:
+        """`account_of` gives a user's connected account, for a server that has those."""
         self.config = config
+        self._account_of = account_of
         self._runtime = runtime
         names_user, self.header_names = caller_inputs(config)
+        names_user |= runtime.has_users and config.acts_as_user
         has_many = not runtime.client_profile.single
         self.is_personal = has_many and bool(names_user or self.header_names)
         self.per_session = has_many and config.scope == "session"
@@ -218,6 +225,9 @@ class InstancePool:
             self.config,
             self._runtime,
             owner,
+            credentials=self._account_of(owner.user)
+            if self._account_of
+            else tokens_for(self.config, self._runtime, owner),
             template=None if is_template else self.template,
             is_shared=not self._is_divided,
             keeps_snapshot=is_template or (has_own_list and len(self._instances) < _MOST_SNAPSHOTS),
@@ -278,6 +288,12 @@ class InstancePool:
             successor = self._replace(instance)
             if not successor.lifecycle.is_starting and (successor is self.template or instance.health()[1]):
                 successor.start(only_to_list=self._is_divided or self.config.lazy)
+
+    def restart_user(self, user: str) -> None:
+        for slot in list(self._by_user.get(user, ()) if self._tasks else ()):
+            successor = self._replace(self._instances[slot])
+            if not successor.lifecycle.is_starting:
+                successor.start(only_to_list=self.config.lazy)
 
     def follow_client(self) -> None:
         """The single client has declared other capabilities."""

@@ -33,6 +33,9 @@ class InstanceEvents(Protocol):
 
     def results_outdated(self, server: str) -> None: ...
 
+    def account_changed(self, user: str, server: str, action: str, outcome: str) -> None:
+        """A user has connected or disconnected an account, or has tried to."""
+
     def instance_retired(self, user: str | None) -> None:
         """An instance takes no more calls, so its subscriptions are to move."""
 
@@ -52,6 +55,8 @@ class Runtime:
     provider_tokens: "Callable[[str], Awaitable[ProviderTokens | None]] | None" = None
     # Each is called with a user who has lost their access, on every replica.
     on_user_ended: list[Callable[[str], None]] = field(default_factory=list)
+    # Where the HTTP front listens, once it does.
+    address: str = ""
     loops: LoopDetector = field(init=False)
     quotas: UserQuotas = field(init=False)
     _protected: "ProtectedThings | None" = None
@@ -78,6 +83,11 @@ class Runtime:
     async def close_store(self) -> None:
         if "store" in vars(self):
             await self.store.close()
+
+    @property
+    def base_url(self) -> str:
+        """Where browsers reach the gateway. Never a request's `Host`, which its sender chooses."""
+        return (self.config.public_url or self.address).rstrip("/").removesuffix("/mcp")
 
     @property
     def has_users(self) -> bool:

@@ -18,7 +18,7 @@ from trunkline.core.redaction import Redaction
 from trunkline.protocol.errors import ServerFailure
 from trunkline.upstream.connection import Connection, MessageHandler
 from trunkline.upstream.handshake import shake_hands
-from trunkline.upstream.oauth.login import Login
+from trunkline.upstream.oauth.source import TokenSource
 from trunkline.upstream.process.child import Child
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.transports.stdio import StdioTransport
@@ -38,12 +38,12 @@ class ServerRun:
         owner: Caller,
         runtime: Runtime,
         listener: MessageHandler,
-        login: Login | None,
+        credentials: TokenSource | None,
     ) -> None:
         """Raises `ConfigError` if the settings cannot be filled in."""
         self._config = config
         self._runtime = runtime
-        self._login = login
+        self._credentials = credentials
         port = _free_port() if config.command and config.url else None
         self._launch: Launch = prepare(config, owner.user or None, owner.headers, port)
         if self._launch.command:
@@ -124,7 +124,7 @@ class ServerRun:
 
         if self.child:
             await self._await_port(self._launch.url)
-        http = HttpClient(self._config.name, self._launch, self._login, self._runtime.loops)
+        http = HttpClient(self._config.name, self._launch, self._credentials, self._runtime.loops)
         http.report_tokens_to(self.connection.redaction.add_token)
         self._closers.push_async_callback(http.close)
         handshake = partial(shake_hands, self.connection, offer=offer, info=info)

@@ -1,17 +1,37 @@
 """What this machine takes for itself, and whom it trusts."""
 
-import ipaddress
 import ssl
 import sys
 from functools import cache
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
 
 from trunkline.util.descriptors import require_descriptors
 
+_NAT64, _GLOBAL_UNICAST = ip_network("64:ff9b::/96"), ip_network("2000::/3")
+# Python calls these global: protocol assignments, and the platform address of Azure's machines.
+_NOT_PUBLIC = (ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32"))
+_ISATAP = (0x00005EFE, 0x02005EFE)
 
-def address_of(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+
+def is_public(address: IPv4Address | IPv6Address) -> bool:
+    if isinstance(address, IPv4Address):
+        return address.is_global and not address.is_multicast and not any(address in n for n in _NOT_PUBLIC)
+    last = IPv4Address(int(address) & 0xFFFFFFFF)
+    if address.ipv4_mapped or address in _NAT64:
+        return is_public(last)
+    embedded = [address.sixtofour, last if (int(address) >> 32) & 0xFFFFFFFF in _ISATAP else None]
+    return (
+        address in _GLOBAL_UNICAST
+        and address.is_global
+        and not address.teredo
+        and all(is_public(each) for each in embedded if each)
+    )
+
+
+def address_of(host: str) -> IPv4Address | IPv6Address | None:
     try:
-        return ipaddress.ip_address(host.strip("[]"))
+        return ip_address(host.strip("[]"))
     except ValueError:
         return None
 

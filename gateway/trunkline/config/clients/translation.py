@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from trunkline.config.clients.formats import ClientFormat
+from trunkline.config.clients.oauth_spellings import gather_oauth
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
 
@@ -35,7 +36,7 @@ SPELLINGS = frozenset(
     }
 )
 # Keys that hold variables.
-TEMPLATES = ("command", "args", "env", "envFile", "cwd", "url", "headers")
+TEMPLATES = ("command", "args", "env", "envFile", "cwd", "url", "headers", "oauth")
 
 # A client's own way to write a variable, and Trunkline's.
 _VARIABLES = {
@@ -62,8 +63,9 @@ def translate(where: str, written: Any, client: ClientFormat) -> Document:
     _restrictions(where, entry)
     _timeout(entry, client)
     for key in TEMPLATES:
-        if key in entry:
+        if key in entry and key != "oauth":
             entry[key] = _texts(entry[key])
+    gather_oauth(entry, client)
     if client.variable in _VARIABLES:
         pattern, ours = _VARIABLES[client.variable]
         entry = map_templates(entry, lambda text: pattern.sub(ours, text))

@@ -9,7 +9,7 @@ from trunkline.config.launch.caller_values import Place, as_data
 from trunkline.config.launch.commands import WINDOWS, runs_a_shell
 from trunkline.config.launch.environment import is_basic
 from trunkline.config.models import SandboxConfig, ServerConfig
-from trunkline.config.variables import Reference, env_file_path, look_up, names_caller, substitute
+from trunkline.config.variables import Reference, env_file_path, look_up, map_texts, names_caller, substitute
 
 
 class Expansion:
@@ -51,6 +51,14 @@ class Expansion:
                 self.sandbox_paths[key] = [
                     os.path.abspath(Path(server.folder, path)) for path in filled if path
                 ]
+        self.oauth = server.oauth and map_texts(server.oauth, self._fill_oauth)
+
+    def _fill_oauth(self, template: str) -> str:
+        known = len(self.values)
+        text = self._fill("oauth", template, "header").strip()
+        # An issuer or a client's id is no secret, even from a variable. `prepare` adds those that are.
+        del self.values[known:]
+        return text
 
     def _read_env_file(self, template: str) -> None:
         from trunkline.config.launch.env_file import read_env_file

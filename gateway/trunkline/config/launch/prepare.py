@@ -17,8 +17,8 @@ from trunkline.config.launch.credentials import find_credentials
 from trunkline.config.launch.environment import basics, inherited
 from trunkline.config.launch.expansion import Expansion
 from trunkline.config.launch.redaction import find_secrets, is_secret_name
-from trunkline.config.models import ServerConfig
-from trunkline.config.variables import caller_inputs, names_caller, substitute
+from trunkline.config.models import OAuthConfig, ServerConfig
+from trunkline.config.variables import caller_inputs, names_caller, oauth_templates, substitute
 
 __all__ = ["Launch", "caller_inputs", "fingerprint", "prepare", "problems"]
 
@@ -51,6 +51,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     sandbox: Sandbox | None = None
     # The operator's credentials among them, which callers must not get either.
     credentials: tuple[str, ...] = ()
+    oauth: OAuthConfig | None = None
 
     def __repr__(self) -> str:
         return f"Launch(command={self.command!r}, …)"
@@ -85,6 +86,8 @@ def fingerprint(
     if server.sandbox:
         # It has another home, and other files.
         settings.append(["sandbox", expanded.sandbox_paths])
+    if expanded.oauth:
+        settings.append(oauth_templates(expanded.oauth))
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -133,7 +136,9 @@ def _launch(server: ServerConfig, expanded: Expansion) -> Launch:
     private = {
         name: value for name, value in env.items() if is_secret_name(name) or "://" in value
     } | expanded.env
-    secrets = find_secrets(expanded.values, args, private, expanded.url, expanded.headers)
+    secrets = find_secrets(
+        [*expanded.values, *_secrets_of(expanded.oauth)], args, private, expanded.url, expanded.headers
+    )
     return Launch(
         command=command,
         args=args,
@@ -142,6 +147,7 @@ def _launch(server: ServerConfig, expanded: Expansion) -> Launch:
         url=expanded.url,
         headers=expanded.headers,
         secrets=secrets,
+        oauth=expanded.oauth,
         credentials=_credentials(server, expanded, private),
     )
 
@@ -154,9 +160,17 @@ def _credentials(server: ServerConfig, expanded: Expansion, env: Mapping[str, st
     settings = [
         *((name, own(server.env.get(name, ""), value)) for name, value in env.items()),
         *((name, own(server.headers[name], value)) for name, value in expanded.headers.items()),
+        *(("secret", each) for each in _secrets_of(expanded.oauth)),
         ("url", own(server.url or "", expanded.url or "")),
     ]
     return find_credentials(settings, list(map(own, server.args, expanded.args)), expanded.variables)
+
+
+def _secrets_of(oauth: OAuthConfig | None) -> list[str]:
+    if oauth is None:
+        return []
+    theirs = oauth.identity_provider and oauth.identity_provider.client_secret
+    return [each for each in (oauth.client_secret, oauth.private_key, oauth.assertion, theirs) if each]
 
 
 def _check_texts(expanded: Expansion) -> None:

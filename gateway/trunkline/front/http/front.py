@@ -86,7 +86,8 @@ class HttpFront:
         self._sweepers.start(self._sweep_sessions())
         host = f"[{self._host}]" if ":" in self._host else self._host
         port = self._server.sockets[0].getsockname()[1]
-        logger.info("Listening on %s://%s:%d/mcp", "https" if self._tls else "http", host, port)
+        self._gateway.runtime.address = address = f"{'https' if self._tls else 'http'}://{host}:{port}"
+        logger.info("Listening on %s/mcp", address)
 
     def _connect(self) -> HttpConnection:
         return HttpConnection(self._handle, self._connections, self._tasks, self._gateway.quotas.connections)

@@ -34,6 +34,8 @@ class HostOriginCheck:
         for host in filter(None, (bound_to, public_host)):
             if config.auth is None and not is_loopback(host):
                 raise ConfigError(f"Refusing to serve at {host} without `auth`. {_ADD_AUTH}")
+        if config.has_accounts and not self._public_url and not is_loopback(bound_to):
+            raise ConfigError('The links that connect accounts need the gateway\'s address. Set "publicUrl".')
         self._local_only = config.auth is None
         self._on_loopback = is_loopback(bound_to)
         self._names = {bound_to.lower(), public_host}

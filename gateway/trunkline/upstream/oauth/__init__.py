@@ -1,1 +1,1 @@
-"""OAuth towards servers."""
+"""OAuth towards servers. Only `sdk/` imports the MCP SDK, which is slow, and it loads at the first token."""

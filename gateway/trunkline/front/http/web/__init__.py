@@ -5,7 +5,7 @@ from trunkline.config.models import AuthConfig, Config
 SERVER_METADATA_PATH = "/.well-known/oauth-authorization-server"
 CALLBACK_PATH = "/oauth/callback"
 # How the paths begin that need `auth`, and those that need `auth.signIn`.
-_BROWSER_PATHS = ("/signin", "/signout")
+_BROWSER_PATHS = ("/signin", "/signout", "/connect/", "/oauth/")
 _SIGN_IN_PATHS = (SERVER_METADATA_PATH, CALLBACK_PATH, "/authorize", "/register", "/revoke", "/token")
 
 

@@ -46,7 +46,7 @@ class WebRoutes:
 
     def __init__(self, gateway: Gateway, authenticator: Authenticator) -> None:
         self._runtime = runtime = gateway.runtime
-        self._signs_in = authenticator.sign_in is not None
+        self._needs_store = authenticator.sign_in is not None or gateway.config.has_accounts
         limits = replace(
             gateway.config.limits, message_megabytes=_BODY_MEGABYTES, buffer_megabytes=_ALL_BODIES_MEGABYTES
         )
@@ -84,6 +84,20 @@ class WebRoutes:
             ("POST", "/signin"): WebRoute(login.enter_key),
             ("POST", "/signout"): WebRoute(login.sign_out),
         }
+        if gateway.config.has_accounts:
+            self._add_connect_pages(gateway)
+
+    def _add_connect_pages(self, gateway: Gateway) -> None:
+        from trunkline.front.http.web.connect import CLIENT_DOCUMENT_PATH, ConnectPages
+
+        connect = ConnectPages(gateway, self.browsers)
+        self.offer_sources.append(connect.offers)
+        self.routes |= {
+            ("GET", "/connect/"): WebRoute(connect.show),
+            ("POST", "/connect/"): WebRoute(connect.act),
+            ("GET", "/oauth/"): WebRoute(connect.callback),
+            ("GET", CLIENT_DOCUMENT_PATH): WebRoute(connect.client_document, True),
+        }
 
     async def handle(self, exchange: Exchange) -> Response:
         method, path = exchange.request.method, exchange.request.path
@@ -109,7 +123,7 @@ class WebRoutes:
         try:
             if (sender := route.sender_of(request)) and not self._rate.take((sender, key)):
                 raise HTTPError(429, "Too many requests come from this address. Try again shortly.")
-            if self._signs_in and not key[1].startswith(SERVER_METADATA_PATH):
+            if self._needs_store and not key[1].startswith(SERVER_METADATA_PATH):
                 await self._runtime.store.require()
             return await route.answer(request)
         except OAuthRefusal as refusal:

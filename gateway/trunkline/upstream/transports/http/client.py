@@ -14,6 +14,7 @@ from trunkline.protocol import envelope
 from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
 from trunkline.protocol.wire import Frame, value_of
 from trunkline.upstream.failure_text import bounded, words_of_body
+from trunkline.upstream.oauth.errors import AuthorizationNeeded
 from trunkline.upstream.transports.http import compression
 from trunkline.upstream.transports.http.connection import ClientResponse
 from trunkline.upstream.transports.http.cookies import CookieJar
@@ -51,7 +52,7 @@ class Credentials(Protocol):
         """Return the header's value for the next request, or None to send none."""
 
     async def renew(self, rejected: str | None, refusal: HttpStatusError) -> str:
-        """Return another value after a 401. The request is sent once more with it."""
+        """Return another value after a 401, or a 403 for lack of scope. The request is then repeated."""
 
 
 class HttpClient:
@@ -96,10 +97,13 @@ class HttpClient:
         try:
             token = await credentials.authorization() if credentials else None
             response = await self._follow(method, url, headers, body, token, call)
-            if response.status == 401 and credentials and self.url.origin.covers(response.url.origin):
+            if credentials and _wants_other_token(response) and self.url.origin.covers(response.url.origin):
                 refusal = await self.failure_of(response)
                 try:
                     token = await credentials.renew(token, refusal)
+                except AuthorizationNeeded:
+                    # The server's challenge stays here. The user gets a link of the gateway's.
+                    raise
                 except NotDelivered as remedy:
                     response.advice = str(remedy)
                 else:
@@ -275,6 +279,12 @@ class HttpClient:
 
     async def close(self) -> None:
         self.pool.leave()
+
+
+def _wants_other_token(response: ClientResponse) -> bool:
+    return response.status == 401 or (
+        response.status == 403 and "insufficient_scope" in (response.header(b"www-authenticate") or "")
+    )
 
 
 def _redirect(method: str, response: ClientResponse) -> Url | None:

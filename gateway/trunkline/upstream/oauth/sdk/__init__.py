@@ -1,0 +1,1 @@
+"""The parts that build on the MCP SDK's OAuth client. Slow to import."""
