@@ -77,7 +77,8 @@ def test_codex_gets_tool_definitions_of_about_their_direct_size(tmp_path):
     codex.install()
     behind = codex.run(calls=[])
     print(f"{len(direct.offered)} tools: {size(direct):,} directly, {size(behind):,} behind the gateway")
-    assert len(behind.offered) == len(direct.offered) > 40
+    assert len(direct.offered) > 40
+    assert {name.replace("trunkline__", "") for name in behind.offered} >= set(direct.offered)
     assert size(behind) <= 1.3 * size(direct)
     assert f"Servers: {', '.join(PUBLISHED)}. Before using everything, read the resource {URI}" in json.dumps(
         behind.requests[0]

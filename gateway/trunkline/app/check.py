@@ -67,7 +67,7 @@ async def check_servers(config: Config, on_done: Callable[[Report], object] = id
         on_done(report)
         return report
 
-    async with terminal_gateway(replace(config, servers=eager, audit=None)) as gateway:
+    async with terminal_gateway(replace(config, servers=eager, audit=None), for_any_client=True) as gateway:
         examined = await asyncio.gather(*(examine(gateway, server) for server in gateway.catalog.mcp_servers))
         reports = {report.name: report for report in examined}
         for kind in KINDS:

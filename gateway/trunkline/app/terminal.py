@@ -1,5 +1,7 @@
 """A gateway whose one client is a command in a terminal."""
 
+from msgspec.structs import replace
+
 from trunkline.config.models import Config
 from trunkline.core.call import Call, CallRecord, Client
 from trunkline.core.caller import local_caller
@@ -26,8 +28,10 @@ _SINK = _UnattendedSink()
 _CLIENT = Client("", "terminal", NEWEST_LEGACY, False, USUAL_OFFER, sink=_SINK)
 
 
-def terminal_gateway(config: Config) -> Gateway:
-    return Gateway(config, client_profile=ClientProfile.of_command(_CLIENT))
+def terminal_gateway(config: Config, *, for_any_client: bool = False) -> Gateway:
+    """With `for_any_client` the snapshots also hold the tools that only a client with roots is offered."""
+    client = replace(_CLIENT, capabilities={**USUAL_OFFER, "roots": {}}) if for_any_client else _CLIENT
+    return Gateway(config, client_profile=ClientProfile.of_command(client))
 
 
 async def request(gateway: Gateway, method: str, params: Fields) -> Fields:
