@@ -8,6 +8,7 @@ import pytest
 from tests.signin.company import Company, error_of
 from tests.support.clients import MODERN, connect
 from tests.support.polling import eventually
+from tests.support.scripted import listening
 from tests.support.signing_in import App, granted
 from tests.team.crew import bearer
 
@@ -159,6 +160,24 @@ async def test_revoking_a_user_ends_all_they_have_on_every_replica(gateways, pro
         assert await company.status(bob.headers) == 200
     await company.recorded(user="root", method="user/revoke", name="alice")
     assert "no sign-in" in company.command("key", "revoke", "alicia").stderr
+
+
+async def test_one_client_is_revoked_by_the_id_in_the_audit_trail_and_no_token_reaches_a_server(
+    gateways, provider
+):
+    with listening("http") as url:
+        company = Company(gateways, provider, servers={"a": {"url": url}})
+        lost, kept = await company.app().sign_in(), await company.app().sign_in()
+        async with connect(company.gateway, headers=lost.headers) as client:
+            seen = await client.report("a__inspect")
+    assert seen["headers"] and not any(each in str(seen) for each in ("tla_", *provider.access_tokens))
+    await company.recorded(method="tools/call")
+    [id] = [line["credential"] for line in company.trail() if line["method"] == "tools/call"]
+
+    assert company.command("key", "revoke", "alice", "--id", id).returncode == 0
+
+    await until_status(company, lost.headers, 401)
+    assert await company.status(kept.headers) == 200
 
 
 async def test_a_revoked_users_jwt_is_refused_and_a_later_one_is_not(gateways, provider):

@@ -65,6 +65,20 @@ async def revoke_user(store: Store, config: Config, user: str) -> None:
     await store.delete_all(user_key(config, user))
 
 
+def record_name(id: str) -> str:
+    """Name the record of a grant, a key or a browser session."""
+    return f"credential/{id}"
+
+
+async def revoke_credential(store: Store, config: Config, user: str, id: str) -> bool:
+    """End one of those, and return whether there was one. Raises `StoreUnavailable`."""
+    if await store.get(key := user_key(config, user, record_name(id))) is None:
+        return False
+    await publish(store, config, Notice("credential", user, id, clock.wall()))
+    await store.take(key)
+    return True
+
+
 class Revocations:
     """One replica's view of the notices. It keeps the last view through an outage."""
 
@@ -86,8 +100,13 @@ class Revocations:
     def was_revoked_since(self, user: str, time: float) -> bool:
         return user in self._revoked_at and self._revoked_at[user] >= time
 
-    async def end(self, extent: Literal["credential", "signIn"], user: str, id: str) -> None:
-        await publish(self._store, self.config, Notice(extent, user, id, clock.wall()))
+    async def end_credential(self, user: str, id: str) -> bool:
+        if found := await revoke_credential(self._store, self.config, user, id):
+            await self.read()
+        return found
+
+    async def end_sign_in(self, user: str, id: str) -> None:
+        await publish(self._store, self.config, Notice("signIn", user, id, clock.wall()))
         await self.read()
 
     async def end_user(self, user: str) -> None:

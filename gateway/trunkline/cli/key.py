@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from trunkline.access.key_admin import add_key, key_file, parse_expiry, remove_keys, revoke_keys
 from trunkline.access.keys import Key, id_of, read_keys
-from trunkline.access.revocation import revoke_user
+from trunkline.access.revocation import revoke_credential, revoke_user
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
 from trunkline.config.models import AuthConfig, Config
@@ -27,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
         id = id_of(secret.encode())
         print(f"Give this key to {args.user} now: only its hash is kept. Its id is {id}.", file=sys.stderr)
     elif args.action == "revoke" and args.id is not None:
-        if not remove_keys(config, args.user, args.id):
+        if not asyncio.run(_revoke_one(config, args.user, args.id)):
             raise ConfigError(f"{args.user!r} has no key {args.id!r}. `trunkline key list` shows the ids.")
         print(f"Revoked the key {args.id} of {args.user}.", file=sys.stderr)
     elif args.action == "revoke" and config.stores_users:
@@ -41,6 +41,21 @@ def run(args: argparse.Namespace) -> int:
         ]
         _print_table([("USER", "ROLES", "CREATED (UTC)", "ID", "NAME", ""), *sorted(rows)])
     return 0
+
+
+async def _revoke_one(config: Config, user: str, id: str) -> bool:
+    """With `signIn`, the id may also be that of a person's own key, or of one client's grant."""
+    if not isinstance(config.auth, AuthConfig) or config.auth.sign_in is None:
+        return bool(remove_keys(config, user, id))
+    if config.auth.keys and remove_keys(config, user, id):
+        return True
+    store = Store(config.redis, Sealer())
+    try:
+        return await revoke_credential(store, config, user, id)
+    except StoreUnavailable as error:
+        raise ConfigError(f"Nothing was revoked. {error}") from None
+    finally:
+        await store.close()
 
 
 async def _revoke_everywhere(config: Config, user: str) -> str:

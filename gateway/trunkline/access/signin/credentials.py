@@ -12,7 +12,7 @@ from contextlib import suppress
 import msgspec
 
 from trunkline.access.identity import CheckNeeded, Identity, InvalidCredential
-from trunkline.access.revocation import Revocations
+from trunkline.access.revocation import Revocations, record_name
 from trunkline.access.signin.errors import UserRefused
 from trunkline.access.signin.people import People
 from trunkline.access.signin.records import UserRecords
@@ -62,10 +62,6 @@ class CredentialRecord(msgspec.Struct, frozen=True):
     """A credential is good only while the store holds its record."""
 
 
-def record_name(id: str) -> str:
-    return f"credential/{id}"
-
-
 class CredentialChecker:
     """Tells whom a credential stands for."""
 
@@ -112,9 +108,9 @@ class CredentialChecker:
             assert isinstance(credential, AccessToken)
             if clock.wall() >= (expires := (credential.expires or 0) + _GRACE_SECONDS):
                 raise InvalidCredential("The token has expired.")
-            return Identity(credential.user, credential.roles, expires)
+            return Identity(credential.user, credential.roles, expires, id=credential.id)
         roles = credential.roles if isinstance(credential, AccessToken) else ()
-        identity = self._as_checked(credential) or Identity(credential.user, roles, 0)
+        identity = self._as_checked(credential) or Identity(credential.user, roles, 0, id=credential.id)
         if clock.wall() >= max(identity.expires, self._retry_at.get(credential.id, 0)):
             self._retry_at[credential.id] = clock.wall() + _RETRY_SECONDS
             self._tasks.start(self._check_quietly(credential))

@@ -14,8 +14,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trunkline.access.revocation import Revocations
-from trunkline.access.signin.credentials import TRUST_SECONDS, AccessToken, CredentialRecord, record_name
+from trunkline.access.revocation import Revocations, record_name
+from trunkline.access.signin.credentials import TRUST_SECONDS, AccessToken, CredentialRecord
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.access.signin.people import People
 from trunkline.access.signin.records import UserRecords
@@ -121,7 +121,7 @@ class Grants:
         audience = _within(code.resource, resource, user)
         person = await self._people.get(user, code.person)
         if not await self._records.is_first_use(code.grant, 5 * CODE_SECONDS):
-            await self._end(user, code.grant)
+            await self._revocations.end_credential(user, code.grant)
             raise OAuthRefusal("invalid_grant", "The code has been used already.", user)
         now, roles = clock.wall(), self._roles_of(person.groups)
         grant = _Grant(person.id, code.client, code.resource, now + self._max_age, roles, 0, (now,))
@@ -153,7 +153,7 @@ class Grants:
             grant = _live(await self._records.update(user, name, _Grant, rotate, grant.ends - arrived), user)
         behind = grant.generation - token.generation
         if behind > len(grant.began) or arrived - grant.began[-behind] > DUPLICATE_SECONDS:
-            await self._end(user, token.grant)
+            await self._revocations.end_credential(user, token.grant)
             raise OAuthRefusal(
                 "invalid_grant", "The refresh token was used before, so its grant has ended.", user
             )
@@ -167,17 +167,11 @@ class Grants:
             user, id = access.user, access.id
         else:
             return None
-        return user if await self._end(user, id) else None
+        return user if await self._revocations.end_credential(user, id) else None
 
     def is_genuine(self, text: str) -> bool:
         """Tell, without the store, whether this gateway has issued a refresh token or a code."""
         return bool(self._seals.open(_RefreshToken, text) or self._seals.open(_Code, text))
-
-    async def _end(self, user: str, id: str) -> bool:
-        if await self._records.get(user, record_name(id), CredentialRecord) is None:
-            return False
-        await self._revocations.end("credential", user, id)
-        return await self._records.delete(user, record_name(id))
 
     def _tokens(self, user: str, id: str, grant: _Grant, audience: str) -> dict[str, Any]:
         expires = min(grant.began[-1] + TRUST_SECONDS, grant.ends)

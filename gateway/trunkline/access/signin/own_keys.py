@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import msgspec
 
-from trunkline.access.revocation import Revocations
-from trunkline.access.signin.credentials import CredentialRecord, StandingKey, record_name
+from trunkline.access.revocation import Revocations, record_name
+from trunkline.access.signin.credentials import CredentialRecord, StandingKey
 from trunkline.access.signin.errors import OAuthRefusal, UserRefused
 from trunkline.access.signin.people import People
 from trunkline.access.signin.records import UserRecords
@@ -15,7 +15,8 @@ from trunkline.util import clock
 
 MAX_KEYS = 50
 MAX_NAME_LENGTH = 100
-_LIST = "credential/keys"
+_LOCK_SECONDS = 10
+_LIST = "keys"
 
 
 class OwnKey(msgspec.Struct, frozen=True):
@@ -59,32 +60,25 @@ class OwnKeys:
         now = clock.wall()
         key = OwnKey(secrets.token_hex(8), name, now, now + seconds if seconds else None)
 
-        def with_key(old: _KeyList | None) -> _KeyList:
-            if len(keys := _unexpired(old)) >= MAX_KEYS:
+        async with self._records.lock(user, _LOCK_SECONDS):
+            if len(keys := await self.list(user)) >= MAX_KEYS:
                 raise OAuthRefusal("invalid_request", f"You have {MAX_KEYS} keys. Revoke one first.", user)
-            return _KeyList((*keys, key))
-
-        await self._records.update(user, _LIST, _KeyList, with_key)
-        await self._records.set(user, record_name(key.id), CredentialRecord(), seconds or 0)
+            await self._records.set(user, _LIST, _KeyList((*keys, key)))
+            await self._records.set(user, record_name(key.id), CredentialRecord(), seconds or 0)
         self._audit(user, "key/add", key.id, "ok")
         return key, self._seals.seal(StandingKey(user, person.id, key.id, key.expires))
 
     async def list(self, user: str) -> tuple[OwnKey, ...]:
-        return _unexpired(await self._records.get(user, _LIST, _KeyList))
+        """A key that has expired or been revoked has no record any more."""
+        keys = (await self._records.get(user, _LIST, _KeyList) or _KeyList()).keys
+        return tuple(
+            [key for key in keys if await self._records.get(user, record_name(key.id), CredentialRecord)]
+        )
 
     async def revoke(self, user: str, id: str) -> bool:
         """Return whether the user had such a key."""
         if not any(key.id == id for key in await self.list(user)):
             return False
-        await self._revocations.end("credential", user, id)
-        await self._records.delete(user, record_name(id))
-        await self._records.update(
-            user, _LIST, _KeyList, lambda old: _KeyList(tuple(key for key in _unexpired(old) if key.id != id))
-        )
+        await self._revocations.end_credential(user, id)
         self._audit(user, "key/revoke", id, "ok")
         return True
-
-
-def _unexpired(stored: _KeyList | None) -> tuple[OwnKey, ...]:
-    keys = stored.keys if stored else ()
-    return tuple(key for key in keys if key.expires is None or key.expires > clock.wall())

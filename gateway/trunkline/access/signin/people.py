@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from trunkline.access.revocation import Revocations
+from trunkline.access.revocation import Revocations, record_name
 from trunkline.access.signin.claims import groups_of, name_of, subject_of
 from trunkline.access.signin.errors import UserRefused
 from trunkline.access.signin.provider import Claims, IdentityProvider
@@ -73,9 +73,15 @@ class People:
                 log.warning("%s is now another account at the provider; the former one is revoked", user)
                 await self._revocations.end_user(user)
                 before = None
-            id = before.id if before and self._is_good(before) else secrets.token_hex(8)
+            id = secrets.token_hex(8)
+            if before and before.tokens and self._is_good(before):
+                # Some providers give a refresh token only at the first consent.
+                refresh_token = tokens.refresh_token or before.tokens.refresh_token
+                id, tokens = before.id, replace(tokens, refresh_token=refresh_token)
             person = Person(id, self._realm, subject, groups, tokens, kept, clock.wall())
             await self._records.set(user, "person", person)
+        if tokens.expires and not tokens.refresh_token:
+            log.warning("%s will soon have to sign in again: allow refresh tokens at the provider", user)
         return user, person
 
     async def find(self, user: str) -> Person | None:
@@ -165,6 +171,6 @@ class People:
 
     async def _end(self, user: str, person: Person) -> None:
         """Connected accounts stay: the cause may only be that the provider's own session has run out."""
-        await self._revocations.end("signIn", user, person.id)
+        await self._revocations.end_sign_in(user, person.id)
         await self._save(user, Person(person.id, person.realm, person.subject))
-        await self._records.delete_all(user, "credential/")
+        await self._records.delete_all(user, record_name(""))

@@ -34,8 +34,6 @@ from trunkline.util import clock
 log = logging.getLogger("trunkline")
 
 FLOW_SECONDS = 900
-# Each sign-in may leave a grant in the store, so one user gets only so many in an hour.
-MAX_SIGN_INS_AN_HOUR = 120
 # The sign-in has to fit in a cookie, and a browser's cookies in a proxy's header buffer.
 _MAX_STATE_LENGTH, _MAX_FLOW_CHARACTERS = 1500, 5000
 _CHALLENGE = re.compile(r"[A-Za-z0-9_-]{43}")
@@ -198,10 +196,6 @@ class AuthorizationPages:
         if not await self._sign_in.records.is_first_use(attempt.state, FLOW_SECONDS):
             raise UserRefused("This sign-in is finished already.")
         user, person = await self._sign_in.people.admit(tokens, claims, kept)
-        if await self._sign_in.records.count(user, "sign-ins", 3600) > MAX_SIGN_INS_AN_HOUR:
-            raise UserRefused(
-                f"You have signed in {MAX_SIGN_INS_AN_HOUR} times within an hour. Wait a while.", user
-            )
         return user, person.id, person.groups
 
     def _offer(self, request: WebRequest, asked: Authorization, user: str, offers: list[Offer]) -> Response:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from urllib.parse import urlencode
 
 from trunkline.access.authenticator import Authenticator
-from trunkline.access.signin.credentials import AccessToken, CredentialRecord, StandingKey, record_name
+from trunkline.access.revocation import record_name
+from trunkline.access.signin.credentials import AccessToken, CredentialRecord, StandingKey
 from trunkline.access.signin.records import UserRecords
 from trunkline.access.signin.seals import Sealed, Seals
 from trunkline.core.caller import Principal
@@ -23,6 +24,8 @@ from trunkline.upstream.runtime import Runtime
 from trunkline.util import clock
 
 SESSION_SECONDS = 8 * 3600
+# Each sign-in leaves a session in the store, and may leave a grant.
+MAX_SIGN_INS_AN_HOUR = 120
 _LOCAL_PATH = re.compile(r"/(?!/)[A-Za-z0-9._~/?&=%+:@,-]{0,1500}")
 
 
@@ -114,6 +117,8 @@ class BrowserSessions:
         request.set_cookie("session", "", 0)
 
     async def _begin(self, request: WebRequest, cookie: _SessionCookie) -> None:
+        if await self._records.count(cookie.user, "sign-ins", 3600) > MAX_SIGN_INS_AN_HOUR:
+            raise HTTPError(429, f"You have signed in {MAX_SIGN_INS_AN_HOUR} times in an hour. Wait a while.")
         await self._forget(request)
         await self._records.set(cookie.user, record_name(cookie.id), CredentialRecord(), SESSION_SECONDS)
         request.set_cookie("session", self._seals.seal(cookie), SESSION_SECONDS)
