@@ -13,7 +13,7 @@ from anyio.abc import TaskStatus
 from trunkline.access.rates import Rates
 from trunkline.cache.cache import Cache
 from trunkline.catalog.catalog import Catalog
-from trunkline.catalog.instructions import serve_instructions
+from trunkline.catalog.instructions import with_instructions
 from trunkline.catalog.lists import list_handlers
 from trunkline.catalog.status import ServerStatus, status_of
 from trunkline.catalog.subscriptions import SubscriptionHub
@@ -126,8 +126,8 @@ class Gateway:
             ],
         )
         resolver = Resolver(self.catalog, self.uris, self._tasks, self.suspended, self.pipeline.build_chain)
-        self.pipeline.serve(resolver.handlers | list_handlers(self.catalog, self.uris, self._tasks))
-        self.pipeline.serve(serve_instructions(self.catalog, resolver.handlers["resources/read"]))
+        handlers = resolver.handlers | list_handlers(self.catalog, self.uris, self._tasks)
+        self.pipeline.serve(with_instructions(self.catalog, handlers))
         self.pipeline.serve_all_others(resolver.vendor_method)
         self._call_tool = resolver.handlers["tools/call"]
 

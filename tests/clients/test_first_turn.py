@@ -57,7 +57,7 @@ def test_claude_loses_no_servers_instructions(tmp_path):
     claude.install()
     run = claude.run(calls=[("ReadMcpResourceTool", {"server": "trunkline", "uri": URI})])
     first_turn = json.dumps(run.requests[0])
-    assert f"Servers: one, two, three, four. Before using three, four, read the resource {URI}." in first_turn
+    assert f"Servers: one, two, three, four. Read the resource {URI} before using three, four." in first_turn
     assert [name for name, text in manuals.items() if text in first_turn] == ["one", "two"]
     assert all(text in sent(run) for text in manuals.values())
 
@@ -80,7 +80,7 @@ def test_codex_gets_tool_definitions_of_about_their_direct_size(tmp_path):
     assert len(direct.offered) > 40
     assert {name.replace("trunkline__", "") for name in behind.offered} >= set(direct.offered)
     assert size(behind) <= 1.3 * size(direct)
-    assert f"Servers: {', '.join(PUBLISHED)}. Before using everything, read the resource {URI}" in json.dumps(
+    assert f"Servers: {', '.join(PUBLISHED)}. Read the resource {URI} before using everything" in json.dumps(
         behind.requests[0]
     )
 

@@ -33,11 +33,12 @@ async def test_what_does_not_fit_a_clients_budget_is_in_a_resource(gateways, nam
     path = warm(gateways, {each: entry(instructions=text, lazy=True) for each, text in MANUALS.items()})
     async with connect(gateways.stdio(path), revision, name=name) as client:
         told, (resource,) = client.hello["instructions"], await client.read(URI)
+        listed = [each["uri"] for each in await client.list("resources")]
     first_line = told.splitlines()[0]
     assert first_line.startswith("Servers: short, wiki, crm.")
     assert len(told) <= budget
     assert {each for each, text in MANUALS.items() if text in told} == inline
-    assert (URI in first_line) == (len(inline) < 3)
+    assert (URI in first_line) == (URI in listed) == (len(inline) < 3)
     assert all(resource["text"].count(text) == 1 for text in MANUALS.values())
 
 

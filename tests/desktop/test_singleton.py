@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ import pytest
 from tests.support.clients import LEGACY, MODERN, connect, text_of
 from tests.support.gateway import trunkline
 from tests.support.polling import eventually
+from tests.support.programs import ROOT
 from tests.support.scripted import entry
 from trunkline.core.control import registrations, run_folder
 
@@ -89,6 +91,21 @@ async def test_it_survives_the_window_that_started_it_and_a_crash_of_its_holder(
         new = await eventually(lambda: pid_of(client))
         assert running(label) == [new]
         assert len(holders()) == 1
+
+
+async def test_it_survives_an_upgrade(gateways, label, tmp_path):
+    config = {"mcpServers": {"a": entry(label=label, singleton=True)}}
+    old = shutil.copytree(ROOT / "gateway" / "trunkline", tmp_path / "old" / "trunkline")
+    (old / "version.py").write_text('__version__ = "0.0.1"')
+    before = gateways.stdio(config, env={"PYTHONPATH": str(old.parent)})
+    async with connect(before) as old_window:
+        pid = await pid_of(old_window)
+        (holder,) = holders()
+        assert (await holder.ask("status"))["version"] == "0.0.1"
+        shutil.rmtree(old)
+        async with connect(gateways.stdio(config), MODERN) as new_window:
+            assert await pid_of(new_window) == await pid_of(old_window) == pid
+            assert "Ada" in str(await new_window.report("a__ask"))
 
 
 @pytest.mark.parametrize(("server", "clients"), [(LEGACY, LEGACY), (LEGACY, MODERN), (MODERN, LEGACY)])

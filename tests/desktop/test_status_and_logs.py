@@ -72,6 +72,11 @@ async def test_logs_outlast_the_gateway_with_its_calls_and_without_secrets(gatew
         assert path.is_dir() or not any(word in path.read_text() for word in ("swordfish", "argument"))
 
 
+def test_logs_tell_why_a_gateway_did_not_start(gateways):
+    assert trunkline("serve", "--config", gateways.write({"mcpServers": {"a": {}}})).returncode == 2
+    assert "names no server" in trunkline("logs").stdout
+
+
 async def test_logs_follows_a_gateway_that_starts_later(gateways):
     with subprocess.Popen([*TRUNKLINE, "logs", "a", "--follow"], stdout=subprocess.PIPE, text=True) as logs:
         try:

@@ -51,10 +51,9 @@ class Front(Protocol):
     async def stop(self, drain: float) -> None: ...
 
 
-async def serve(config: Config, address: tuple[str, int] | None) -> None:
+async def serve(config: Config, address: tuple[str, int] | None, history: History) -> None:
     """Serve on HTTP at `address`, or on stdio without one, until a signal or the end of the input."""
     signals = listen_for_signals()
-    logger.addHandler(history := History())
     _log_notes(config, on_stdio=address is None)
     async with Gateway(config, client_profile=None if address else ClientProfile.of_stdio()) as gateway:
         history.recent = gateway.observer.recent

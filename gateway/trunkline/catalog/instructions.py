@@ -10,9 +10,15 @@ from trunkline.core.call import Backend, Call, Client, Handler
 from trunkline.core.caller import Caller
 from trunkline.protocol.names import name_start
 from trunkline.protocol.revisions import UNCACHED
-from trunkline.protocol.wire import Fields, fields_of, text_of
+from trunkline.protocol.wire import Fields, fields_of, items_of, text_of
 
 URI = "trunkline://instructions"
+_RESOURCE = {
+    "uri": URI,
+    "name": "instructions",
+    "description": "How to use each server.",
+    "mimeType": "text/markdown",
+}
 
 # By how a client's name starts, in UTF-16 units. Codex pays its budget once for every tool.
 _BUDGETS = {"claude-code": 4096, "codex": 200}
@@ -28,8 +34,7 @@ def instructions_for(catalog: Catalog, caller: Caller, client: Client) -> str | 
         return _BREAK.join(filter(None, (_failures(caller, backends), *sections.values()))) or None
     if not backends:
         return None
-    name = text_of(fields_of(client.info).get("name")) or ""
-    budget = next((size for start, size in _BUDGETS.items() if name.startswith(start)), None)
+    budget = _budget_of(client)
     whole = _BREAK.join((_first_line(caller, backends), *sections.values()))
     if budget is None or not sections or _size(whole) <= budget:
         return whole
@@ -42,8 +47,17 @@ def instructions_for(catalog: Catalog, caller: Caller, client: Client) -> str | 
     return _BREAK.join((first_line, *(sections[server] for server in sections if server in kept)))
 
 
-def serve_instructions(catalog: Catalog, read_resource: Handler) -> dict[str, Handler]:
-    """Return a handler for `resources/read` that also knows the resource with all the instructions."""
+def with_instructions(catalog: Catalog, handlers: dict[str, Handler]) -> dict[str, Handler]:
+    """Add the resource with all the instructions. Only a client that is pointed to it finds it listed."""
+    read_resource, list_resources = handlers["resources/read"], handlers["resources/list"]
+
+    async def listed(call: Call) -> Fields:
+        result = await list_resources(call)
+        told = _budget_of(call.client) and instructions_for(catalog, call.caller, call.client)
+        if told and URI in told.partition("\n")[0] and call.caller.endpoint.server is None:
+            result["resources"] = [_RESOURCE, *items_of(result["resources"])]
+            result |= UNCACHED if call.client.modern else {}
+        return result
 
     async def read(call: Call) -> Fields:
         caller = call.caller
@@ -54,13 +68,18 @@ def serve_instructions(catalog: Catalog, read_resource: Handler) -> dict[str, Ha
         contents = [{"uri": URI, "mimeType": "text/markdown", "text": text}]
         return {"contents": contents, **(UNCACHED if call.client.modern else {})}
 
-    return {"resources/read": read}
+    return handlers | {"resources/read": read, "resources/list": listed}
+
+
+def _budget_of(client: Client) -> int | None:
+    name = text_of(fields_of(client.info).get("name")) or ""
+    return next((size for start, size in _BUDGETS.items() if name.startswith(start)), None)
 
 
 def _first_line(caller: Caller, backends: list[Backend], elsewhere: list[str] | None = None) -> str:
     line = f"Servers: {', '.join(backend.name for backend in backends)}. "
     if elsewhere:
-        line += f"Before using {', '.join(elsewhere)}, read the resource {URI}. "
+        line += f"Read the resource {URI} before using {', '.join(elsewhere)}. "
     return " ".join((line + _failures(caller, backends)).split())
 
 

@@ -26,6 +26,8 @@ _SERVICE = "trunkline"
 _BUS = "DBUS_SESSION_BUS_ADDRESS"
 # A locked keychain waits for the person. The other servers must not, so this one fails and is tried again.
 _PATIENCE = 3.0
+# Finding the system's backend is slow on a busy machine, and no sign of a lock.
+_LOADING = 15.0
 _RETRY_AFTER = 5.0
 _INSTEAD = "Keep the secret in a file that only you can read, and write ${file:PATH} in the config."
 
@@ -78,7 +80,9 @@ def read_secret(name: str) -> str:
         is_stuck = any(not each.done() for _, _, each in _answers.values())
         answer, patience = Future(), 0 if is_stuck else _PATIENCE
         _answers[name] = stamp, clock.now(), answer
-        threading.Thread(target=_fetch, args=(name, answer), name="keychain", daemon=True).start()
+        asking = threading.Event()
+        threading.Thread(target=_fetch, args=(name, asking, answer), name="keychain", daemon=True).start()
+        asking.wait(patience and _LOADING)
     try:
         return answer.result(patience)
     except TimeoutError:
@@ -89,15 +93,18 @@ def _is_worth_retrying(asked: float, answer: Future[str]) -> bool:
     return answer.done() and answer.exception() is not None and clock.now() - asked > _RETRY_AFTER
 
 
-def _fetch(name: str, answer: Future[str]) -> None:
+def _fetch(name: str, asking: threading.Event, answer: Future[str]) -> None:
     try:
         with _keychain(name) as keyring:
+            asking.set()
             value = keyring.get_password(_SERVICE, name)
         if value is None:
             raise ConfigError(f'the keychain has no secret "{name}". Run `trunkline secret set {name}`.')
         answer.set_result(value)
     except ConfigError as error:
         answer.set_exception(error)
+    finally:
+        asking.set()
 
 
 def _read_marker(path: Path) -> dict[str, str]:
