@@ -171,6 +171,45 @@ async def test_users_reach_nothing_of_each_other_and_keep_their_homes(tmp_path, 
         assert [await alice(f"Path({place}, 'note').read_text()") for place in places] == ["mine"] * 4
 
 
+async def test_a_secret_stays_closed_when_its_links_are_swapped_as_kubernetes_does(tmp_path, gateways):
+    mount = file(tmp_path / "mount" / "..1" / "token").parents[1]
+    (mount / "..data").symlink_to("..1")
+    (mount / "token").symlink_to("..data/token")
+    team = Team(
+        tmp_path, {"p": entry(mount), "q": entry(env={"T": "${file:mount/token}"})}, audit="/dev/stderr"
+    )
+    async with inside(gateways.http(team.path), team, "alice") as alice:
+        await alice.cannot_touch(mount / "..1" / "token")
+        assert await alice.is_denied(f"os.unlink({str(mount / '..data')!r})")
+        file(mount / "..2" / "token")
+        (mount / "..new").symlink_to("..2")
+        (mount / "..new").replace(mount / "..data")
+        await alice.cannot_touch(mount / "token")
+        # The audit file's links lead through /proc.
+        await alice("open('/proc/self/status').read()")
+
+
+async def test_a_path_in_the_state_folder_is_open_once_it_is_named(tmp_path, home, gateways):
+    tools, other = file(home / "trunkline" / "tools" / "a"), file(home / "trunkline" / "other" / "a")
+    data, logins = folder(home / "trunkline" / "data"), file(home / "trunkline" / "logins" / "a")
+    team = Team(tmp_path, {"p": entry(data, logins.parent, sandbox={"read": [str(tools.parent)]})})
+    async with inside(gateways.http(team.path), team, "alice") as alice:
+        await alice(f"Path({str(data)!r}, 'copy').write_text(open({str(tools)!r}).read())")
+        assert await alice.is_denied(f"open({str(tools)!r}, 'w')")
+        for path in (other, logins):
+            await alice.cannot_touch(path)
+
+
+async def test_the_workspace_server_works_in_its_root(tmp_path, gateways):
+    root = file(tmp_path / "project" / "a.txt").parent
+    server = {"bundled": "workspace", "args": ["--root", str(root), "--allow", "cp"], "scope": "shared"}
+    team = Team(tmp_path, {"w": server})
+    async with connect(gateways.http(team.path).url, headers=team.join("alice")) as client:
+        await client.call("w__run_command", {"command": "cp a.txt b.txt"})
+        await client.call("w__run_command", {"command": f"cp {team.keys_path} keys"})
+    assert sorted(os.listdir(root)) == ["a.txt", "b.txt"]
+
+
 async def test_a_users_name_cannot_choose_a_protected_folder(tmp_path, gateways):
     team = Team(folder(tmp_path / "etc"), {"p": entry(f"{tmp_path}/etc/${{user}}")})
     gateway = gateways.http(team.path)

@@ -12,7 +12,7 @@ import pytest
 
 from tests.sandbox import prober
 from tests.support.clients import connect, text_of
-from tests.support.programs import TOOLS, need, tools_path
+from tests.support.programs import TOOLS, free_port, need, tools_path
 from tests.team.crew import Team
 
 pytestmark = pytest.mark.anyio
@@ -77,7 +77,13 @@ async def test_two_users_of_the_memory_server_never_meet(tmp_path, home, gateway
     if started_by == "npx":
         # With no settings it keeps its file beside its code, which is in each user's package cache.
         package = f"--package={packed_memory_server(tmp_path)}"
-        server = {"command": need("npx"), "args": ["--yes", "--offline", package, "mcp-server-memory"]}
+        offline = [
+            "--offline",
+            "--no-update-notifier",
+            "--no-audit",
+            f"--registry=http://127.0.0.1:{free_port()}",
+        ]
+        server = {"command": need("npx"), "args": ["--yes", *offline, package, "mcp-server-memory"]}
     else:
         # As in the systemd unit, whose state folder is the only one that can be written.
         path = f"{home}/trunkline/memory/${{user}}/memory.jsonl"

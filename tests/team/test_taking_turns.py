@@ -16,9 +16,16 @@ from trunkline.util.fair_queue import FairQueue
 pytestmark = pytest.mark.anyio
 
 
+@pytest.fixture
+def gates(tmp_path):
+    """A folder that a confined server can write, since the config is not in it."""
+    (folder := tmp_path / "gates").mkdir()
+    return folder
+
+
 @pytest.mark.parametrize(("blocking", "seconds"), [(True, 0.05), (False, 0.05), (True, 0.4), (False, 0.4)])
-async def test_a_user_is_served_in_turn_behind_anothers_burst(gateways, tmp_path, blocking, seconds):
-    server = naive_server.entry(tmp_path, blocking=blocking, scope="shared", timeout=3)
+async def test_a_user_is_served_in_turn_behind_anothers_burst(gateways, gates, blocking, seconds):
+    server = naive_server.entry(gates, blocking=blocking, scope="shared", timeout=3)
     gateway, ada, bob = with_users(gateways, {"a": server})
     async with connect(gateway, MODERN, headers=ada) as ada, connect(gateway, MODERN, headers=bob) as bob:
         await ada.list()
@@ -30,8 +37,8 @@ async def test_a_user_is_served_in_turn_behind_anothers_burst(gateways, tmp_path
 
 
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])
-async def test_clients_take_turns_without_auth_too(gateways, tmp_path, revision):
-    gateway = gateways.http({"mcpServers": {"a": naive_server.entry(tmp_path, timeout=3)}})
+async def test_clients_take_turns_without_auth_too(gateways, gates, revision):
+    gateway = gateways.http({"mcpServers": {"a": naive_server.entry(gates, timeout=3)}})
     async with connect(gateway, revision, name="ada") as ada, connect(gateway, revision, name="bob") as bob:
         await bob.report("a__work", seconds=0.05)
         burst = [ada.spawn(ada.call("a__work", {"seconds": 0.05})) for _ in range(300)]
@@ -40,8 +47,8 @@ async def test_clients_take_turns_without_auth_too(gateways, tmp_path, revision)
         assert await bob.report("a__work", seconds=0.05) == {}
 
 
-async def test_a_cached_read_does_not_join_one_that_waits_behind_anothers_burst(gateways, tmp_path):
-    server = naive_server.entry(tmp_path, blocking=True, scope="shared", cache={"work": 60})
+async def test_a_cached_read_does_not_join_one_that_waits_behind_anothers_burst(gateways, gates):
+    server = naive_server.entry(gates, blocking=True, scope="shared", cache={"work": 60})
     gateway, ada, bob = with_users(gateways, {"a": server})
     async with connect(gateway, MODERN, headers=ada) as ada, connect(gateway, MODERN, headers=bob) as bob:
         await ada.list()

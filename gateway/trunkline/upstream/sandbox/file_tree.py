@@ -69,12 +69,16 @@ class FileTree:
                 yield from self.parts(os.path.join(path, name))
 
     def _mark(self, folder: str, marks: list[Protected]) -> None:
+        if _is_in_proc(folder):
+            return
         self._marks[folder] += marks
         self._divide(folder)
         if any(mark.kind != "file" for mark in marks):
             self._unlisted.update(_upwards(folder), "/")
 
     def _divide(self, folder: str) -> None:
+        if _is_in_proc(folder):
+            return
         self._split.setdefault(folder, set())
         for level in _upwards(folder):
             above, name = os.path.split(level)
@@ -110,6 +114,11 @@ class FileTree:
                 step = "/" if target.startswith("/") else real
             real = step
         return real
+
+
+def _is_in_proc(path: str) -> bool:
+    """/dev/stdout leads there. Landlock guards /proc anyway, and a split would hide a child's own entry."""
+    return (path + "/").startswith("/proc/")
 
 
 def _upwards(path: str) -> Iterator[str]:

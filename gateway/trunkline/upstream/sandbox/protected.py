@@ -16,21 +16,9 @@ from trunkline.util.private_socket import spare_folders
 HOMES = "homes"
 # What the gateway keeps in its own folders. The rest of those is closed too, until a setting names it.
 _OWN_NAMES = (
-    *(
-        HOMES,
-        "run",
-        "locks",
-        "logins",
-        "logs",
-        "snapshots*",
-        "*-snapshots",
-        "installs",
-        "backups",
-        "clients",
-        "config.json*",
-    ),
-    *("secret*", "store.sqlite*", "redis-outage-*", ".trunkline-*"),
-)
+    HOMES, "run", "locks", "logins", "logs", "snapshots", "personal-snapshots", "installs", "backups",
+    "clients", "config.json*", "secret*", "store.sqlite*", "redis-outage-*", ".trunkline-*",
+)  # fmt: skip
 _CALLERS_PART = re.compile(f"{ANY_USER}|{ANY_HEADER}")
 
 
