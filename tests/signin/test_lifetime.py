@@ -1,6 +1,8 @@
 """Refreshing, leaving, being revoked, and outages."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import psutil
 import pytest
@@ -237,6 +239,42 @@ async def test_an_outage_of_the_store_signs_nobody_out_even_amid_a_refresh(gatew
         await asyncio.sleep(0.1)
         answer = await app.refresh(tokens)
     granted(await app.refresh(granted(answer)))
+
+
+async def test_a_refresh_whose_last_write_fails_still_gives_tokens_that_work(company, home):
+    app = company.app()
+    tokens = await app.sign_in()
+    with closing(sqlite3.connect(home / "trunkline" / "store.sqlite", isolation_level=None)) as file:
+        file.execute(
+            "CREATE TRIGGER full BEFORE INSERT ON entries WHEN NEW.key LIKE '%/credential/%' "
+            "BEGIN SELECT RAISE(FAIL, 'the disk is full'); END"
+        )
+        tokens = granted(await app.refresh(tokens))
+        file.execute("DROP TRIGGER full")
+    company.advance(601)
+    assert await company.status(granted(await app.refresh(tokens)).headers) == 200
+
+
+async def test_sign_in_is_turned_on_and_tightened_by_an_edit_behind_a_proxys_path(gateways, provider):
+    company = Company(
+        gateways, None, auth={"keys": "keys.json"}, publicUrl="https://example.test/gateway/mcp"
+    )
+    company.url = "https://example.test/gateway"
+
+    async def edit(count, **changes):
+        company.change(auth={"signIn": provider.settings | changes})
+        await eventually(lambda: company.gateway.log.count("Applied the new config") == count)
+
+    await edit(1)
+    app = company.app()
+    metadata = await app.http.get("/.well-known/oauth-authorization-server/gateway")
+    assert metadata.json()["issuer"] == company.url
+    tokens = await app.sign_in()
+    await edit(2, rolesClaim="groups", defaultRoles=["dev"])
+    assert await company.who((tokens := granted(await app.refresh(tokens))).headers) == "alice"
+
+    await edit(3, require={"department": "research"})
+    assert error_of(await app.refresh(tokens)) == ENDED
 
 
 async def test_one_machine_keeps_sign_ins_encrypted_through_a_restart_and_apart_from_other_gateways(

@@ -20,6 +20,7 @@ from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.access.signin.people import People
 from trunkline.access.signin.records import UserRecords
 from trunkline.access.signin.seals import Sealed, Seals, s256
+from trunkline.core.store.database import StoreUnavailable
 from trunkline.util import clock
 
 CODE_SECONDS = 60
@@ -150,7 +151,13 @@ class Grants:
                 roles = self._roles_of(person.groups)
                 return replace(old, generation=token.generation + 1, began=began, roles=roles)
 
-            grant = _live(await self._records.update(user, name, _Grant, rotate, grant.ends - arrived), user)
+            try:
+                rotated = await self._records.update(user, name, _Grant, rotate, grant.ends - arrived)
+            except StoreUnavailable:
+                # The write may have got through, and the old token would then count as reused after the
+                # outage. The new one works either way.
+                rotated = rotate(grant)
+            grant = _live(rotated, user)
         behind = grant.generation - token.generation
         if behind > len(grant.began) or arrived - grant.began[-behind] > DUPLICATE_SECONDS:
             await self._revocations.end_credential(user, token.grant)
