@@ -1,4 +1,5 @@
 import threading
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
@@ -15,7 +16,8 @@ from tests.support.clients import connect
 from tests.support.dns import NEGATIVE_TTL, DnsServer
 from tests.support.polling import eventually
 from trunkline_backends.dns import cache
-from trunkline_backends.dns.question import parse_question
+from trunkline_backends.dns.answer import Answer
+from trunkline_backends.dns.question import Question, parse_question
 
 pytestmark = pytest.mark.anyio
 
@@ -153,8 +155,7 @@ async def test_a_failure_is_never_cacheable(zone, client):
     assert "SERVFAIL" in await refusal(client, "dns_lookup", domain="example.test", types=["MX"])
 
 
-async def test_a_silent_resolver_is_an_error(zone, client, monkeypatch):
-    monkeypatch.setattr("trunkline_backends.dns.resolver._TIMEOUT", 0.1)
+async def test_a_silent_resolver_is_an_error(zone, client):
     zone.faults["example.test", "A"] = None
     assert "did not answer" in await refusal(client, "dns_lookup", domain="example.test", types=["A"])
 
@@ -253,11 +254,15 @@ async def test_a_kept_answer_ends_with_its_ttl(zone, client):
     await eventually(is_renewed)
 
 
-async def test_the_oldest_answers_give_way(zone, client, monkeypatch):
-    monkeypatch.setattr(cache, "MOST_ANSWERS", 2)
-    for name in "abcca":
-        await look_up(client, f"{name}.test", "A")
-    assert [zone.queries[f"{name}.test", "A"] for name in "abc"] == [2, 1, 1]
+async def test_the_oldest_answers_give_way():
+    async def provider(question):
+        asked[question.name] += 1
+        return {"A": Answer(records=(), ttl=60)}
+
+    asked, answers = Counter(), cache.AnswerCache(provider)
+    for number in (*range(cache.MOST_ANSWERS + 1), 1, 0):
+        await answers.ask(Question(name=str(number), types=("A",)))
+    assert [asked[name] for name in "012"] == [2, 1, 1]
 
 
 @pytest.mark.parametrize("how", ["bundled", "command"])

@@ -2,7 +2,7 @@ import pytest
 
 from tests.cache.stage import Stage
 from tests.support.redis import RedisServer
-from trunkline.cache import command_queue
+from trunkline.util import clock
 
 
 @pytest.fixture
@@ -12,10 +12,10 @@ def redis(tmp_path):
 
 
 @pytest.fixture
-def patient(monkeypatch):
+def patient():
     """Keeps a busy test machine from looking like a slow Redis."""
-    monkeypatch.setattr(command_queue, "PATIENCE", 30)
-    monkeypatch.setattr(command_queue, "_SILENCE", 30)
+    with clock.stopped():
+        yield
 
 
 @pytest.fixture

@@ -5,7 +5,6 @@ thing that can be asked, the earliest step that an answer may come from.
 """
 
 import asyncio
-import time
 from collections import Counter
 from dataclasses import dataclass
 
@@ -17,6 +16,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 from tests.cache.stage import Server, Stage, is_hit
 from trunkline.config.models import CacheConfig
 from trunkline.protocol.errors import ServerFailure
+from trunkline.util import clock
 
 BRIEF = 0.02
 USERS = ["ann", "bob"]
@@ -168,7 +168,7 @@ class History(RuleBasedStateMachine):
     @rule()
     def expire(self):
         if self.brief_answers - self.expired:
-            time.sleep(BRIEF * 1.1)
+            clock.advance(BRIEF * 1.1)
             self.expired |= self.brief_answers
 
     @rule(changed=st.booleans(), megabytes=st.sampled_from([0.006, 64]))

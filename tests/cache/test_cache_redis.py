@@ -13,6 +13,7 @@ from tests.support.redis import RedisServer
 from trunkline.cache import command_queue
 from trunkline.config.errors import ConfigError
 from trunkline.protocol.errors import ServerFailure
+from trunkline.util import clock
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("patient")]
 
@@ -40,7 +41,7 @@ async def test_entries_outlive_a_gateway_but_not_a_shorter_limit(redis, stages):
     await first.get()
     await first.cache.close()
     assert is_hit(await stages(redis.url).get())
-    await asyncio.sleep(0.02)
+    await first.age(0.02)
     assert not is_hit(await stages(redis.url, cache={"get": 0.01}).get())
 
 
@@ -68,7 +69,7 @@ async def test_nor_does_it_once_the_newer_entry_has_expired(redis, stages):
     request = await slow.server.next()
     other.server.always({"_meta": {"trunkline/ttlMs": 1}})
     await other.get(refresh=True)
-    await asyncio.sleep(0.02)
+    await other.age(0.02)
     request.answer({"n": "old"})
     await early
     assert not is_hit(await other.get())
@@ -124,31 +125,34 @@ async def test_nor_does_it_when_another_databases_gateway_is_back_first(redis, s
     assert not is_hit(await stage.get())
 
 
-async def test_calls_go_on_while_redis_hangs(redis, stages, monkeypatch):
+async def past_patience(work):
+    """Move the clock on until work has stopped waiting for Redis."""
+    task = asyncio.ensure_future(work)
+    await eventually(lambda: task.done() or clock.advance(command_queue.PATIENCE + 0.01))
+    return task.result()
+
+
+async def test_calls_go_on_while_redis_hangs(redis, stages):
     stage = stages(redis.url)
     await stage.get("written")
-    with monkeypatch.context() as patch:
-        patch.setattr(command_queue, "PATIENCE", 0.05)
-        redis.pause()
-        await stage.write()
-        stage.server.hold()
-        calls = [stage.get("written") for _ in range(50)]
-        (await stage.server.next()).answer({"n": "new"})
-        assert {result["n"] for result in await asyncio.gather(*calls)} == {"new"}
-        with pytest.raises(ServerFailure, match="Redis does not answer"):
-            await stage.cache.clear("another server")
+    redis.pause()
+    await past_patience(stage.write())
+    stage.server.hold()
+    calls = [stage.get("written") for _ in range(50)]
+    (await stage.server.next()).answer({"n": "new"})
+    assert {result["n"] for result in await asyncio.gather(*calls)} == {"new"}
+    with pytest.raises(ServerFailure, match="Redis does not answer"):
+        await stage.cache.clear("another server")
     redis.resume()
     stage.server.always({})
     assert not is_hit(await stage.get("written"))
 
 
-async def test_a_refresh_that_redis_missed_does_not_leave_the_old_entry(redis, stages, monkeypatch):
+async def test_a_refresh_that_redis_missed_does_not_leave_the_old_entry(redis, stages):
     stage = stages(redis.url)
     await stage.get()
-    with monkeypatch.context() as patch:
-        patch.setattr(command_queue, "PATIENCE", 0.05)
-        redis.pause()
-        assert await stage.get(refresh=True) == {"n": 2}
+    redis.pause()
+    assert await past_patience(stage.get(refresh=True)) == {"n": 2}
     redis.resume()
     assert await stage.get() == {"n": 3}
 
@@ -181,13 +185,14 @@ async def test_a_gateway_starts_without_redis_and_finds_it_later(tmp_path, stage
         await caching_again(stage)
 
 
-async def test_closing_ends_at_whatever_step_connecting_has_reached(redis, stages, monkeypatch):
-    monkeypatch.setattr(command_queue, "PATIENCE", 0)
+async def test_closing_ends_at_whatever_step_connecting_has_reached(redis, stages):
     for steps in range(30):
         stage = stages(redis.url)
         for _ in range(steps):
             await asyncio.sleep(0)
-        await asyncio.wait_for(stage.cache.close(), 30)
+        # So that closing does not wait for the connection first.
+        clock.advance(command_queue.PATIENCE + 0.1)
+        await past_patience(stage.cache.close())
 
 
 async def test_a_full_redis_puts_no_result_in_the_log(redis, stages, caplog):

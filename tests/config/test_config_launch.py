@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.launch import commands
 from trunkline.config.launch.prepare import caller_inputs, fingerprint, prepare, problems
 from trunkline.config.models import ServerConfig
 from trunkline.config.variables import escape
@@ -121,14 +120,6 @@ def test_a_command_with_spaces_is_a_path_or_else_a_command_line(server, tmp_path
     assert prepare(server(command="./My App/run", cwd=str(tmp_path))).command == str(path)
     launch = prepare(server(command="run -y 'a b'", args=["c"], searchPath=[str(path.parent)]))
     assert (launch.command, launch.args) == (str(path), ("-y", "a b", "c"))
-
-
-def test_windows_takes_the_batch_file_and_not_the_shell_script(tmp_path, monkeypatch):
-    monkeypatch.setattr(commands, "WINDOWS", True)
-    for name in ("npx", "npx.cmd", "node.exe"):
-        program(tmp_path / name)
-    env = {"PATH": str(tmp_path), "PATHEXT": ".EXE;.CMD"}
-    assert commands.find_command("npx", env, None, ())[0] == [str(tmp_path / "npx.cmd")]
 
 
 def test_a_callers_values_are_data(server):

@@ -1,6 +1,5 @@
 """A gateway that runs out of file descriptors says so, leaks none, and works again once it has some."""
 
-import asyncio
 import os
 import socket
 import sys
@@ -104,8 +103,10 @@ async def test_a_certificate_renewed_meanwhile_is_loaded_afterwards(gateways, tm
     with descriptors(gateway, 3):
         trust = certify(tmp_path)
         await logged(gateway, "Keeping the certificate")
-        # Until both files have been seen as they now are.
-        await asyncio.sleep(0.6)
+        # So that a read which fails sees both files as they are left.
+        seen = len(gateway.log)
+        (tmp_path / "cert.pem").touch()
+        await eventually(lambda: "Keeping the certificate" in gateway.log[seen:])
     await logged(gateway, "Loaded the new certificate")
     assert httpx.get(gateway.url.replace("/mcp", "/healthz"), verify=trust).status_code == 200
 

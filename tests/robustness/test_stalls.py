@@ -1,6 +1,7 @@
 """No message or burst, from a client or a server, keeps the gateway from others for a quarter of a second."""
 
 import json
+import subprocess
 import sys
 import threading
 import time
@@ -222,3 +223,17 @@ def test_on_stdio_a_burst_is_answered_and_a_wide_request_refused_in_order(gatewa
     replies = {reply["id"]: reply for reply in (gateway.receive() for _ in range(20_002))}
     assert "100,000 JSON values" in replies.pop(7)["error"]["message"]
     assert all("result" in reply for reply in replies.values())
+
+
+def test_a_large_heap_is_gone_through_only_when_it_has_doubled():
+    script = """
+import gc, sys
+from trunkline.app.memory import CycleCollector
+collector, heap = CycleCollector(), []
+for blocks in (0, 600_000, 0, 100_000, 900_000):
+    heap += [{"x": []} for _ in range(blocks // 3)]
+    before = gc.get_stats()[2]["collections"]
+    collector.collect()
+    print(gc.get_stats()[2]["collections"] - before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).split() == b"1 1 0 0 1".split()

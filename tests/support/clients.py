@@ -37,10 +37,10 @@ def text_of(result):
 
 
 @asynccontextmanager
-async def connect(target, revision=LEGACY, *, headers=None, **options):
+async def connect(target, revision=LEGACY, *, headers=None, trust=True, **options):
     """Connect to a `Gateway` (by its URL if it has one), a URL, or a command. Options go to `Client`."""
     address = getattr(target, "url", None) or target
-    transport = Http(address, headers or {}) if isinstance(address, str) else Stdio(address)
+    transport = Http(address, headers or {}, trust) if isinstance(address, str) else Stdio(address)
     client = Client(transport, revision, **options)
     try:
         await client.open()

@@ -97,11 +97,11 @@ class Stdio:
 class Http:
     """Streamable HTTP. `headers` go with every request, and may be changed between them."""
 
-    def __init__(self, url, headers):
+    def __init__(self, url, headers, trust=True):
         self.url, self.headers = url, {"Accept": "application/json, text/event-stream", **headers}
         self.tools = []
         self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0), timeout=aiohttp.ClientTimeout(total=None)
+            connector=aiohttp.TCPConnector(limit=0, ssl=trust), timeout=aiohttp.ClientTimeout(total=None)
         )
         self._stream = None
 

@@ -1,6 +1,6 @@
 """Moves a gateway's clock, so that no test sleeps through a timeout.
 
-In this process, call `trunkline.util.clock.advance`. For a gateway in a process of its own:
+In this process, call `advance` and `stopped` of `trunkline.util.clock`. For a gateway in its own process:
 
     gateway = gateways.http(config, env=movable(tmp_path))
     advance(gateway, 60)

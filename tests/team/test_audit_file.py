@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import select
 import stat
 from datetime import UTC, datetime
 
@@ -142,20 +143,20 @@ async def test_lines_wait_while_the_file_cannot_be_opened(tmp_path, caplog):
     assert [entry["name"] for entry in entries((folder / "audit.jsonl").read_text())] == ["kept"]
 
 
-async def test_a_stalled_disk_stalls_no_call_and_what_is_lost_is_counted(path, monkeypatch):
-    monkeypatch.setattr(audit_module, "MAX_WAITING_BYTES", 200_000)
+async def test_a_stalled_disk_stalls_no_call_and_what_is_lost_is_counted(path):
     # A pipe that no one reads takes 64 KiB and then blocks its writer.
     os.mkfifo(path)
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
-        audit = Audit(AuditConfig(path=str(path)))
-        for number in range(6000):
-            record(audit, str(number))
-            if number % 2000 == 0:
-                await asyncio.sleep(audit_module.FLUSH_SECONDS)
+        audit, large = Audit(AuditConfig(path=str(path), arguments=True)), {"x": "word " * 2**15}
+        total = 3 * audit_module.MAX_WAITING_BYTES // 2 // len(large["x"])
+        for number in range(total):
+            record(audit, str(number), large)
+            if number == 0:
+                await asyncio.to_thread(select.select, [pipe], [], [], 30)
         os.set_blocking(pipe.fileno(), True)
         written, _ = await asyncio.gather(asyncio.to_thread(pipe.read), asyncio.to_thread(audit.close))
     kept = [int(entry["name"]) for entry in entries(written) if "name" in entry]
     dropped = sum(entry.get("dropped", 0) for entry in entries(written))
     assert kept == sorted(kept)
     assert dropped > 0
-    assert len(kept) + dropped == 6000
+    assert len(kept) + dropped == total

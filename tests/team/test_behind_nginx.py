@@ -24,9 +24,8 @@ pytestmark = pytest.mark.anyio
 
 
 @pytest.fixture
-def site(gateways, tmp_path, redis, provider, monkeypatch):
+def site(gateways, tmp_path, redis, provider):
     trust, port = certify(tmp_path), free_port()
-    monkeypatch.setattr(aiohttp, "TCPConnector", functools.partial(aiohttp.TCPConnector, ssl=trust))
     origin, record = f"https://127.0.0.1:{port}", tmp_path / "seen.jsonl"
     team = Team(
         tmp_path,
@@ -79,7 +78,7 @@ async def test_killing_a_replica_under_load_fails_only_its_calls_in_flight(site)
         while len(clients) < 12 or len({(homes[user], clients[user].modern) for user in clients}) < 4:
             user, revision = f"user-{len(clients)}", (LEGACY, MODERN)[len(clients) % 2]
             clients[user] = await stack.enter_async_context(
-                connect(site.url, revision, headers=site.team.join(user))
+                connect(site.url, revision, trust=site.trust, headers=site.team.join(user))
             )
             homes[user] = await replica_of(clients[user], site)
         sessions = {user: client.transport.headers.get("Mcp-Session-Id") for user, client in clients.items()}
@@ -148,7 +147,9 @@ async def test_a_rolling_restart_fails_no_call(site, gateways):
 
         for number, user in enumerate(users):
             revision, headers = (LEGACY, MODERN)[number % 2], site.team.join(user)
-            client = await stack.enter_async_context(connect(site.url, revision, headers=headers))
+            client = await stack.enter_async_context(
+                connect(site.url, revision, trust=site.trust, headers=headers)
+            )
             client.spawn(load(user, client))
         for replica in site.replicas:
             await everyone_calls()
@@ -161,13 +162,13 @@ async def test_a_user_stays_on_one_replica_whatever_their_credential(site, provi
     for user in ("ada", "bob", "eve"):
         homes = set()
         for credential in (site.team.key(user), *(provider.token(user) for _ in range(5))):
-            async with connect(site.url, MODERN, headers=bearer(credential)) as client:
+            async with connect(site.url, MODERN, trust=site.trust, headers=bearer(credential)) as client:
                 homes.add(await replica_of(client, site))
         assert len(homes) == 1
 
 
 async def test_the_proxy_keeps_challenges_large_bodies_and_errors_intact(site):
-    async with connect(site.url, headers=site.team.join("ada")) as ada:
+    async with connect(site.url, trust=site.trust, headers=site.team.join("ada")) as ada:
         assert await ada.report("a__echo", text="x" * 2_000_000) == {"text": "x" * 2_000_000}
 
     async with httpx.AsyncClient(verify=site.trust) as http:
@@ -181,11 +182,10 @@ async def test_the_proxy_keeps_challenges_large_bodies_and_errors_intact(site):
         assert (await http.post(site.url, json={})).status_code == 502
 
 
-async def test_a_gateway_serves_tls_by_itself(gateways, tmp_path, monkeypatch):
+async def test_a_gateway_serves_tls_by_itself(gateways, tmp_path):
     trust = certify(tmp_path)
-    monkeypatch.setattr(aiohttp, "TCPConnector", functools.partial(aiohttp.TCPConnector, ssl=trust))
     team = Team(tmp_path, {"a": entry()}, tls={"cert": "cert.pem", "key": "key.pem"})
     gateway = gateways.http(team.path)
     assert gateway.url.startswith("https://")
-    async with connect(gateway, headers=team.join("ada")) as ada:
+    async with connect(gateway, headers=team.join("ada"), trust=trust) as ada:
         assert await ada.report("a__echo", x=1) == {"x": 1}

@@ -42,7 +42,8 @@ async def test_a_refusal_says_when_to_retry_and_touches_no_one_else(store, reque
 
         wait = refused.value.fields["data"]["retryAfterMs"]
         assert 0 < wait <= 1001
-        await asyncio.sleep(wait / 1000)
+        # Redis counts by a clock of its own.
+        await asyncio.sleep(wait / 1000) if store == "redis" else clock.advance(wait / 1000)
         assert await admitted(rates.admit(ada) for _ in range(10)) == 3
 
 

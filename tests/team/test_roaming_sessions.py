@@ -151,9 +151,11 @@ async def test_sessions_work_through_a_redis_outage_and_are_shared_again_after_i
             assert await status_at(two, during) == 404
 
             redis.start() if fault == "stop" else redis.resume()
-            async with asyncio.timeout(30):
-                while {await status_at(two, client) for client in (before, during)} != {200}:
-                    await asyncio.sleep(0.1)
+
+            async def are_shared():
+                return {await status_at(two, client) for client in (before, during)} == {200}
+
+            await eventually(are_shared)
         assert [await status_at(url, ending) for url in (one, two)] == [404, 404]
 
 

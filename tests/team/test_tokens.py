@@ -27,8 +27,7 @@ def team(tmp_path, provider):
 
 
 @pytest.fixture
-async def gate(team, monkeypatch):
-    monkeypatch.setattr(jwks, "SPACING_SECONDS", 0)
+async def gate(team):
     gate = team.authenticator()
     yield gate
     await gate.close()
@@ -38,7 +37,8 @@ def header(token):
     return f"Bearer {token}".encode()
 
 
-async def sign_in(gate, token):
+async def sign_in(gate, token, after=jwks.SPACING_SECONDS):
+    clock.advance(after)
     return await gate.authenticate(header(token), "https://mcp.example.com")
 
 
@@ -164,17 +164,20 @@ async def test_a_new_signing_key_works_at_once_and_a_withdrawn_one_stops(gate, p
     assert gate.current(header(new))
 
 
-async def test_tokens_of_unknown_keys_cannot_flood_the_provider(gate, provider, monkeypatch):
-    monkeypatch.setattr(jwks, "SPACING_SECONDS", 3600)
+async def test_tokens_of_unknown_keys_cannot_flood_the_provider(gate, provider):
     good = provider.token()
-    await sign_in(gate, good)
-    provider.key_id = "unpublished"
-    waiting = [asyncio.create_task(sign_in(gate, provider.token())) for _ in range(20)]
-    await asyncio.wait(waiting, timeout=0.3)
-    assert provider.fetches == 1
-    assert (await sign_in(gate, good)).name == "alice"
-    for task in waiting:
-        task.cancel()
+    with clock.stopped():
+        await sign_in(gate, good)
+        provider.key_id = "unpublished"
+        waiting = asyncio.gather(
+            *(sign_in(gate, provider.token(), after=0) for _ in range(20)), return_exceptions=True
+        )
+        await asyncio.wait([waiting], timeout=0)
+        assert (await sign_in(gate, good, after=0)).name == "alice"
+        assert not waiting.done()
+        clock.advance(jwks.SPACING_SECONDS)
+        assert {refused.status for refused in await waiting} == {401}
+    assert provider.fetches == 2
 
 
 @pytest.mark.parametrize("outage", [(500, {}), (200, "<html>"), (200, {"keys": 1})])

@@ -16,6 +16,7 @@ from tests.team.crew import Team
 from tests.windows import shims
 from tests.windows.shims import PROGRAM, batch_file, busy_shim, plain_shim
 from trunkline import Gateway
+from trunkline.config.launch.commands import find_command
 
 pytestmark = pytest.mark.anyio
 
@@ -183,3 +184,10 @@ async def test_any_argument_arrives_unchanged_or_is_refused_by_name(tmp_path, sh
     assert refusal, result
     refusable = {plain_shim: "%OS%", busy_shim: "[%\n\r\x1a]"}.get(shim, '[%\n\r\x1a&|<>^"!]')
     assert re.search(refusable, (before + args)[int(refusal[1]) - 1])
+
+
+def test_the_batch_file_is_taken_and_not_the_shell_script_beside_it(tmp_path):
+    for name in ("npx", "npx.cmd", "node.exe"):
+        (tmp_path / name).touch()
+    env = {"PATH": str(tmp_path), "PATHEXT": ".EXE;.CMD"}
+    assert find_command("npx", env, None, ())[0] == [str(tmp_path / "npx.cmd")]

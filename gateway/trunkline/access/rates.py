@@ -6,13 +6,13 @@ a user who is over the limit without a round trip, and carries on alone through 
 """
 
 import math
-import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from trunkline.config.models import Config
 from trunkline.core.caller import Principal
 from trunkline.protocol.errors import LimitReached
+from trunkline.util import clock
 
 if TYPE_CHECKING:
     from trunkline.access.redis_rates import RedisRateCounter
@@ -49,7 +49,7 @@ class Rates:
         if principal.rate is None:
             return
         limit, period = principal.rate
-        now = time.monotonic()
+        now = clock.elapsed()
         window = self._windows.get((principal.name, period))
         if window is None or window.ends <= now:
             window = self._open(principal.name, period, now)
@@ -57,7 +57,7 @@ class Rates:
         if self._counter is not None and place <= limit:
             shared = await self._counter.count(principal.name, period)
             if shared is not None:
-                now = time.monotonic()
+                now = clock.elapsed()
                 place, ms_left = shared
                 window.used, window.ends = place, now + ms_left / 1000
         if place > limit:

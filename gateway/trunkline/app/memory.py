@@ -10,6 +10,8 @@ from typing import Any
 from trunkline.core.quotas import Total
 
 _COLLECT_EVERY = 30
+# So many allocated blocks are gone through in well under 0.1 s.
+_SMALL_HEAP = 300_000
 # Freed pages are handed back once buffers have shrunk by this much from their peak.
 _WORTH_RETURNING = 8 * 2**20
 
@@ -34,6 +36,26 @@ def _tuned_glibc() -> Any:
     return None
 
 
+class CycleCollector:
+    """Collects everything while that is quick, and otherwise only what is young.
+
+    A full collection stops every call: for about a second with 5,000 instances. So a large heap gets one
+    only when it has doubled, which also bounds the garbage that can wait in it.
+    """
+
+    def __init__(self) -> None:
+        self._frozen = self._after_last = sys.getallocatedblocks()
+
+    def collect(self) -> None:
+        blocks = sys.getallocatedblocks()
+        self._after_last = min(self._after_last, blocks)
+        if blocks - self._frozen < _SMALL_HEAP or blocks > 2 * self._after_last:
+            gc.collect()
+            self._after_last = sys.getallocatedblocks()
+        else:
+            gc.collect(1)
+
+
 async def manage_memory(total: Total) -> None:
     # Freeing a large block raises glibc's thresholds, so it keeps the pages that large messages reuse.
     bytes(_OWN_PAGES)
@@ -41,6 +63,7 @@ async def manage_memory(total: Total) -> None:
     gc.freeze()
     # Calls leave no cycles, so a thousand in flight should start no collection.
     gc.set_threshold(60_000)
+    collector = CycleCollector()
     while True:
         for _ in range(_COLLECT_EVERY):
             await asyncio.sleep(1)
@@ -48,4 +71,4 @@ async def manage_memory(total: Total) -> None:
                 # It keeps freed pages that lie below one in use, until it is asked for them.
                 libc.malloc_trim(0)
         # Closed connections do leave some cycles, too few to reach that threshold soon.
-        gc.collect()
+        collector.collect()

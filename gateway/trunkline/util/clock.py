@@ -9,8 +9,8 @@ What ages in the world outside, such as a cached answer or a token, goes by `wal
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from time import monotonic
 from typing import Any
 from weakref import WeakSet
@@ -25,6 +25,7 @@ _RESOLUTION = 0.002
 _last_reading = monotonic()
 _paused = _advanced = 0.0
 _heartbeats = 0
+_longest_gap, _counted = _PAUSE, _COUNTED
 _timers: "WeakSet[Timer]" = WeakSet()
 
 
@@ -32,8 +33,8 @@ def now() -> float:
     """Return seconds from an arbitrary start, without pauses. Not comparable with `time.monotonic`."""
     global _last_reading, _paused
     reading = monotonic()
-    if reading - _last_reading > _PAUSE and _heartbeats:
-        _paused += reading - _last_reading - _COUNTED
+    if reading - _last_reading > _longest_gap and _heartbeats:
+        _paused += reading - _last_reading - _counted
     _last_reading = reading
     return reading - _paused + _advanced
 
@@ -43,12 +44,30 @@ def wall() -> float:
     return time.time() + _advanced
 
 
+def elapsed() -> float:
+    """Return seconds from an arbitrary start, pauses included. Unlike `wall`, it is never set back."""
+    return monotonic() + _advanced
+
+
 def advance(seconds: float) -> None:
-    """Move both clocks forward, and let the timers fire that are then due. Any thread may call it."""
+    """Move the clocks forward, and let the timers fire that are then due. Any thread may call it."""
     global _advanced
     _advanced += seconds
     for timer in list(_timers):
         timer.recheck()
+
+
+@contextmanager
+def stopped() -> Iterator[None]:
+    """Have `now` move only by `advance`, by taking every gap between two readings for a pause."""
+    global _longest_gap, _counted, _heartbeats
+    now()
+    _longest_gap, _counted, _heartbeats = 0.0, 0.0, _heartbeats + 1
+    try:
+        yield
+    finally:
+        now()
+        _longest_gap, _counted, _heartbeats = _PAUSE, _COUNTED, _heartbeats - 1
 
 
 class Timer:
