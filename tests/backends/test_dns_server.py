@@ -257,7 +257,7 @@ async def test_a_kept_answer_ends_with_its_ttl(zone, client):
 async def test_the_oldest_answers_give_way():
     async def provider(question):
         asked[question.name] += 1
-        return {"A": Answer(records=(), ttl=60)}
+        return {"A": Answer(records=[], ttl=60)}
 
     asked, answers = Counter(), cache.AnswerCache(provider)
     for number in (*range(cache.MOST_ANSWERS + 1), 1, 0):

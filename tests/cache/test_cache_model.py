@@ -16,7 +16,6 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 from tests.cache.stage import Server, Stage, is_hit
 from trunkline.config.models import CacheConfig
 from trunkline.protocol.errors import ServerFailure
-from trunkline.util import clock
 
 BRIEF = 0.02
 USERS = ["ann", "bob"]
@@ -168,7 +167,7 @@ class History(RuleBasedStateMachine):
     @rule()
     def expire(self):
         if self.brief_answers - self.expired:
-            clock.advance(BRIEF * 1.1)
+            self.runner.run(self.stages[0].age(BRIEF * 1.1))
             self.expired |= self.brief_answers
 
     @rule(changed=st.booleans(), megabytes=st.sampled_from([0.006, 64]))

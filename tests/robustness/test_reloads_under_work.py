@@ -120,3 +120,16 @@ async def test_no_cached_call_fails_in_a_reload_with_redis(gateways, tmp_path):
                 await save(gateway, settings(label))
             is_over = True
             await asyncio.gather(*callers)
+
+
+@pytest.mark.parametrize("revision", [LEGACY, MODERN])
+async def test_a_subscription_outlasts_an_edit_that_breaks_its_server(gateways, revision):
+    gateway = gateways.stdio(config(a=entry(revision)))
+    async with connect(gateway, revision) as client:
+        await client.subscribe("a+note://first")
+        await save(gateway, config(a=entry(revision) | {"command": "a-misspelt-command"}))
+        assert "a-misspelt-command" in await failure(client, "a__echo")
+        await save(gateway, config(a=entry(revision, label="mended")))
+        await client.report("a__until", watched="note://first")
+        await client.report("a__touch", uri="note://first")
+        assert await client.notified("notifications/resources/updated")

@@ -1,5 +1,6 @@
 """Clients whose id is a URL. Every fetch here goes to this file's own server on loopback."""
 
+import asyncio
 import json
 import ssl
 import threading
@@ -12,12 +13,14 @@ from hypothesis import strategies as st
 
 from tests.signin.company import Company
 from tests.support.certificates import self_signed
+from tests.support.polling import eventually
 from tests.support.signing_in import REDIRECT
 from trunkline.access.challenges import own_resource
 from trunkline.access.signin import client_documents
 from trunkline.access.signin.client_documents import fetch_document, is_public
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.access.signin.redirects import is_registered, problem_with
+from trunkline.util import clock
 
 pytestmark = pytest.mark.anyio
 
@@ -124,10 +127,12 @@ async def test_the_connection_goes_to_the_address_that_was_checked(publisher, tr
         await fetch_document(f"{publisher.url}/good", ["localhost"])
 
 
-async def test_a_slow_document_is_given_up(publisher, trusted, monkeypatch):
-    monkeypatch.setattr(client_documents, "DEADLINE_SECONDS", 0.3)
+async def test_a_slow_document_is_given_up(publisher, trusted):
+    fetching = asyncio.create_task(fetch_document(f"{publisher.url}/slow", ["localhost"]))
+    await eventually(lambda: publisher.requests)
+    clock.advance(client_documents.DEADLINE_SECONDS)
     with pytest.raises(OAuthRefusal):
-        await fetch_document(f"{publisher.url}/slow", ["localhost"])
+        await asyncio.wait_for(fetching, 3)
 
 
 def embeddings(address):

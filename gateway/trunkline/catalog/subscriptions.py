@@ -88,7 +88,10 @@ class SubscriptionHub:
                     if family in listener.families:
                         listener.notify(f"notifications/{family}/list_changed", {})
 
-    async def subscribe(self, listener: Listener, kind: str, exposed: str, retries: int = 3) -> None:
+    async def subscribe(
+        self, listener: Listener, kind: str, exposed: str, *, is_move: bool = False, retries: int = 3
+    ) -> None:
+        """A subscription that moves is kept even while its new server fails to start."""
         if (kind, exposed) in listener.topics:
             return
         if len(listener.topics) >= MOST_TOPICS:
@@ -118,12 +121,15 @@ class SubscriptionHub:
         try:
             holder = None if kind == RESOURCES else backend.task_holder(caller, original, exposed)
             instance = holder or backend.pool.instance_for(caller)
-            await instance.lifecycle.ready(instance.timeout)
+            if is_move:
+                instance.lifecycle.start()
+            else:
+                await instance.lifecycle.ready(instance.timeout)
             await instance.subscriptions.add(kind, original, subscriber)
         except RouteOutdated:
             if retries == 0:
                 raise RpcError(INTERNAL_ERROR, failure_text(backend.name, RouteOutdated())) from None
-            await self.subscribe(listener, kind, exposed, retries - 1)
+            await self.subscribe(listener, kind, exposed, is_move=is_move, retries=retries - 1)
             return
         except ServerFailure as failure:
             raise RpcError(INTERNAL_ERROR, failure_text(backend.name, failure)) from None
@@ -152,11 +158,13 @@ class SubscriptionHub:
                 is_current = self._catalog.backends.get(topic.backend.name) is topic.backend
                 if kind == RESOURCES and (topic.instance.is_retired or not is_current):
                     self.unsubscribe(listener, kind, exposed)
-                    self._moves.start(self.try_to_subscribe(listener, kind, exposed))
+                    self._moves.start(self.try_to_subscribe(listener, kind, exposed, is_move=True))
 
-    async def try_to_subscribe(self, listener: Listener, kind: str, exposed: str) -> None:
+    async def try_to_subscribe(
+        self, listener: Listener, kind: str, exposed: str, *, is_move: bool = False
+    ) -> None:
         with suppress(RpcError):
-            await self.subscribe(listener, kind, exposed)
+            await self.subscribe(listener, kind, exposed, is_move=is_move)
 
     async def close(self) -> None:
         await self._moves.close()
