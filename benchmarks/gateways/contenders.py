@@ -39,6 +39,19 @@ class Contender:
     warm_up: float = 0.5
 
 
+_GUARDS = {
+    "env": {"API_TOKEN": "b7Qm2xKd9RfT4hLw8ZpC3vNy"},
+    "redact": [r"\bAKIA[0-9A-Z]{16}\b"],
+    "pin": True,
+    "confirm": ["find_*"],
+    "arguments": {
+        "echo": {"properties": {"token": {"type": "string", "pattern": "^t"}}, "required": ["token"]}
+    },
+    "rate": "10000000/minute",
+    "maxConcurrent": 64,
+}
+
+
 def trunkline_config(stage: Stage) -> str:
     setup = stage.setup
     server = stage.server_entry()
@@ -47,6 +60,8 @@ def trunkline_config(stage: Stage) -> str:
         server["lazy"] = True
     if setup.sandbox:
         server["sandbox"] = True
+    if setup.guards:
+        server |= _GUARDS
     if setup.search:
         config["discovery"] = "search"
     if setup.cache:

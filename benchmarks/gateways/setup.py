@@ -19,10 +19,12 @@ class Setup:
     lazy: bool = False
     search: bool = False
     sandbox: bool = False
+    # Every guard that has a key, and a credential to look for.
+    guards: bool = False
     cache: Literal["memory", "redis"] | None = None
     # Either comes with roles, rates and the audit log.
     auth: Literal["keys", "jwt"] | None = None
 
     def plain(self) -> "Setup":
         """Return the same path with no feature turned on."""
-        return replace(self, lazy=False, search=False, cache=None, auth=None)
+        return replace(self, lazy=False, search=False, guards=False, cache=None, auth=None)

@@ -36,6 +36,9 @@ TARGETS = [
     Target("CPU for a memory hit of 1 MB", "memory-hit-1m", "cpu", 1, PLAIN.name),
     Target("CPU with keys, roles, rates and audit", "keys", "cpu", 1.5, PLAIN.name),
     Target("CPU with JWTs, roles, rates and audit", "jwt", "cpu", 1.5, PLAIN.name),
+    Target("CPU with every guard on", "guards", "cpu", 1.6, PLAIN.name),
+    Target("CPU for 1 MB of text with every guard on", "guards-text-1m", "cpu", 2, PLAIN.name),
+    Target("CPU for a 1 MB result with every guard on", "guards-1m", "cpu", 2, PLAIN.name),
 ]
 
 

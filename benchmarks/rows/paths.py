@@ -60,6 +60,9 @@ PATHS = [
     Row("redis-hit-1m", "Cache hit, Redis, 1 MB", Setup(cache="redis"), Calls(records=MB, repeats=4), 2),
     Row("keys", "Keys, roles, rates and audit", Setup(auth="keys")),
     Row("jwt", "JWTs, roles, rates and audit", Setup(auth="jwt")),
+    Row("guards", "Small call, every guard on", Setup(guards=True), length=3),
+    Row("guards-text-1m", "1 MB of text, every guard on", Setup(guards=True), Calls(prose=MB), 2),
+    Row("guards-1m", "1 MB structured, every guard on", Setup(guards=True), Calls(records=MB), 2),
     *(_route(setup) for setup in _ROUTES if setup != USUAL),
 ]
 

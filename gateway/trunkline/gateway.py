@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
@@ -23,13 +23,14 @@ from trunkline.config.load import config_from, load_config
 from trunkline.config.models import Config, ServerConfig
 from trunkline.core.call import Backend, Client, Handler, Middleware, Route
 from trunkline.core.caller import Caller
-from trunkline.core.listing import Failure
+from trunkline.core.listing import Failure, Listing
 from trunkline.middleware.arguments import check_arguments
 from trunkline.middleware.cache import use_cache
 from trunkline.middleware.caller_limits import limit_caller
 from trunkline.middleware.confirm import confirm
 from trunkline.middleware.mirror_headers import check_mirrored_headers
 from trunkline.middleware.observe import Observer
+from trunkline.middleware.pin import check_pin
 from trunkline.middleware.redact import redact
 from trunkline.middleware.resolve import Resolver
 from trunkline.middleware.retry_after import Pauses
@@ -49,6 +50,7 @@ from trunkline.util import clock
 from trunkline.util.tasks import first_of
 
 if TYPE_CHECKING:
+    from trunkline.catalog.changes.watch import ToolWatch
     from trunkline.session import ClientSession
 
 
@@ -70,7 +72,7 @@ class Gateway:
         self._plugins = self._load_plugins(config)
         self.metrics = Metrics()
         self.runtime = Runtime(config, self, self.metrics, client_profile or ClientProfile())
-        self.catalog = Catalog(self.runtime.turns)
+        self.catalog = Catalog(self.runtime.turns, lambda: self._watch)
         self.quotas = self.runtime.quotas
         self.observer = Observer(self.metrics)
         self.quotas.total.elsewhere = lambda: self.observer.audit.waiting if self.observer.audit else 0
@@ -111,6 +113,7 @@ class Gateway:
             ],
             # Here a call is resolved to its route. Lists, handshakes and subscriptions are answered instead.
             [
+                partial(check_pin, self.catalog),
                 check_mirrored_headers,
                 self.suspended.suspend,
                 self._require_account,
@@ -208,6 +211,8 @@ class Gateway:
                     stop.set()
         finally:
             await self._server_limits.close()
+            if "_watch" in vars(self):
+                await self._watch.close()
             await asyncio.gather(
                 self.cache.close(), self._rates.close(), self._tracing.close(), self.runtime.close_store()
             )
@@ -331,6 +336,17 @@ class Gateway:
 
     def listing_replaced(self) -> None:
         self.catalog.outdate()
+
+    def tools_listed(self, server: str, owner: Caller, before: Listing | None, after: Listing) -> None:
+        backend = self.catalog.backends.get(server)
+        if backend and (backend.config.pin or (before and "tools" in before.items)):
+            self._watch.listed(backend, owner, before, after)
+
+    @cached_property
+    def _watch(self) -> "ToolWatch":
+        from trunkline.catalog.changes.watch import ToolWatch
+
+        return ToolWatch(self.runtime, self.observer.tool_changed)
 
     def list_changed(
         self, server: str, family: str, concerns: Callable[[Caller], bool], user: str | None = None

@@ -45,7 +45,8 @@ def misspelled_rules(config: Config) -> Iterator[str]:
     ruled |= {f"toolsets.{name}": each for name, each in config.toolsets.items()}
     for where, role in ruled.items():
         # Only a deny is also matched against exposed names, which a server without a prefix chooses freely.
-        denies = [rule for rule in role.deny if ":" not in rule and ("__" in rule or all(prefixes))]
+        restricted = [*role.deny, *getattr(role, "arguments", ())]
+        denies = [rule for rule in restricted if ":" not in rule and ("__" in rule or all(prefixes))]
         for rules, known in ((role.allow, [*config.servers]), (denies, [*config.servers, *prefixes])):
             for rule in rules:
                 if not any(map(Rules([rule], (), known).reaches, known)):

@@ -112,6 +112,10 @@ async def _examine(gateway: Gateway, server: McpBackend) -> Report:
     if error or instance.listing is None:
         advice = hint or remedy(error or "", is_confined=bool(server.config.sandbox))
         return Report(server.name, "failed", error, instance.lifecycle.stderr(), advice, warnings=narrowed)
+    withheld = []
+    if server.config.pin:
+        await gateway.catalog.prepare(local_caller(), "tools")
+        withheld = gateway.catalog.withheld(server, local_caller())
     server_catalogs = {
         kind: gateway.catalog.server_catalog(server, kind, items)
         for kind, items in instance.listing.items.items()
@@ -136,6 +140,7 @@ async def _examine(gateway: Gateway, server: McpBackend) -> Report:
             *narrowed,
             *filter(None, [hint]),
             *instance.lists.problems.values(),
+            *(f"{name} is withheld by `pin`. Review it with `trunkline approve`." for name in withheld),
             *(each for server_catalog in server_catalogs.values() for each in server_catalog.problems),
         ],
     )

@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from trunkline.config.clients.formats import ClientFormat
+from trunkline.config.launch.credentials import SHORTEST_CREDENTIAL
+from trunkline.config.launch.prepare import unblanked_settings
 from trunkline.config.models import Config, ServerConfig
 
 
@@ -53,6 +55,17 @@ def missing_files(config: Config) -> Iterator[str]:
             yield f"{key}: {path} does not exist. Create it, or correct the path."
 
 
+def short_credentials(config: Config) -> Iterator[str]:
+    """Name the settings whose credentials could be ordinary words, and so are not blanked."""
+    for server in config.servers.values():
+        if server.patterns is not None and not server.disabled and (names := unblanked_settings(server)):
+            yield (
+                f"mcpServers.{server.name}: the credential in {', '.join(names)} has under "
+                f"{SHORTEST_CREDENTIAL} characters, so it is not blanked in results. "
+                'Use a longer one, or add a "redact" pattern.'
+            )
+
+
 def misnamed_tools(config: Config, offered: Mapping[str, Collection[str]]) -> Iterator[tuple[str, str]]:
     """Yield a server and a warning for each tool that its settings name in vain.
 
@@ -70,5 +83,7 @@ def misnamed_tools(config: Config, offered: Mapping[str, Collection[str]]) -> It
 
 def _tools_named(server: ServerConfig) -> list[tuple[str, str]]:
     rules = {key: getattr(server, key) or () for key in ("include", "exclude", "rename", "cache")}
+    rules |= {"readOnly": server.read_only, "arguments": server.arguments}
+    rules["confirm"] = [] if isinstance(server.confirm, str) else set(server.confirm) - {"destructive"}
     # A glob that matches nothing today may be there for tomorrow's tools.
     return [(key, tool) for key, tools in rules.items() for tool in tools if not re.search(r"[*?[]", tool)]

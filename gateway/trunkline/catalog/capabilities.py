@@ -30,6 +30,7 @@ async def describe_gateway(catalog: Catalog, caller: Caller, client: Client) -> 
     with suppress(TimeoutError):
         async with clock.timeout(_WAIT):
             starting = [each for each in shown if not each.listing(caller) and not each.names_caller]
+            starting += [each for each in shown if each.config.pin and not each.names_caller]
             # One that failed last time may have been mended, and a model would not try it.
             retried = [each for each in shown if not each.names_caller and each.failure_for(caller)]
             await catalog.settle(caller, "tools", starting)

@@ -7,8 +7,9 @@ built from, so a list that has changed or whose instance has ended leaves nothin
 
 import asyncio
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from trunkline.catalog.endpoints import Endpoints
 from trunkline.catalog.server_catalog import CatalogEntry, ServerCatalog, build_server_catalog
@@ -16,8 +17,9 @@ from trunkline.catalog.view import CatalogView
 from trunkline.config.models import Config
 from trunkline.core.call import Backend, Route
 from trunkline.core.caller import Caller
-from trunkline.core.listing import Items
+from trunkline.core.listing import Items, Listing
 from trunkline.observe.log import logger
+from trunkline.protocol.errors import Refused
 from trunkline.protocol.methods import is_vendor_method
 from trunkline.protocol.wire import finish
 from trunkline.upstream.backend import McpBackend
@@ -25,6 +27,11 @@ from trunkline.upstream.instance import Instance
 from trunkline.util.bounded import BoundedDict
 from trunkline.util.turns import Turns
 
+if TYPE_CHECKING:
+    from trunkline.catalog.changes.watch import ToolWatch
+
+# A call to a withheld tool is told why, if that is among so many. Others are told that it is unknown.
+_MOST_EXPLAINED = 100
 # A list of more bytes than this is built in turns with other work.
 _LONG_LIST = 2**18
 _CALLERS_REMEMBERED = 32_768
@@ -55,8 +62,9 @@ class _Derived:
 class Catalog:
     """The backends of the running config, and each caller's view of what they offer."""
 
-    def __init__(self, turns: Turns) -> None:
+    def __init__(self, turns: Turns, watch: Callable[[], "ToolWatch"]) -> None:
         self._turns = turns
+        self._watch = watch
         self._preparing = asyncio.Lock()
         self.backends: dict[str, Backend] = {}
         self._discovery: dict[str, Backend] = {}
@@ -71,6 +79,7 @@ class Catalog:
         self.endpoints.adopt(config)
         self.name_limit = config.max_name_length
         self.mcp_servers = [each for each in backends.values() if isinstance(each, McpBackend)]
+        self._pinned = [backend for backend in backends.values() if backend.config.pin]
         self.by_tag: dict[str, list[Backend]] = {}
         for backend in backends.values():
             self.by_tag.setdefault(backend.tag, []).append(backend)
@@ -106,6 +115,33 @@ class Catalog:
     def route(self, backend: Backend, method: str) -> Route:
         """Return the route of a method that is not about one listed tool or prompt."""
         return (self._routes if len(method) <= _LONGEST_REMEMBERED else Route)(method, backend)
+
+    def listing(self, backend: Backend, caller: Caller) -> Listing | None:
+        """Return what a backend offers the caller, without what its `pin` withholds."""
+        listing = backend.listing(caller)
+        if listing is None or not backend.config.pin:
+            return listing
+        return self._watch().pins_for(backend, caller).filter(listing)
+
+    def withheld(self, backend: Backend, caller: Caller) -> list[str]:
+        """Return a backend's own names for the tools that its `pin` withholds."""
+        return [entry.original for entry in self._withheld(backend, caller)]
+
+    def _withheld(self, backend: Backend, caller: Caller) -> list[CatalogEntry]:
+        if not backend.config.pin or not (listing := backend.listing(caller)):
+            return []
+        withheld = Items(self._watch().pins_for(backend, caller).withheld(listing)[:_MOST_EXPLAINED])
+        untouched = caller.endpoint.server is not None
+        return self.server_catalog(backend, "tools", withheld, untouched=untouched).entries
+
+    def refuse_withheld(self, caller: Caller, backend: Backend, name: str) -> None:
+        """Raise `Refused` if only its `pin` keeps the caller from a backend's tool of this exposed name."""
+        for entry in self._withheld(backend, caller):
+            if entry.exposed == name and caller.may_use(backend.name, entry.original, entry.merged):
+                raise Refused(
+                    f"{name} is withheld: it is new or has changed since it was approved, or its pin cannot "
+                    "be read. Nothing was run. The gateway's operator can review it with `trunkline approve`."
+                )
 
     # Views
 
@@ -145,7 +181,7 @@ class Catalog:
         sources = {
             backend: items
             for backend in backends
-            if (listing := backend.listing(caller)) and (items := listing.items.get(kind))
+            if (listing := self.listing(backend, caller)) and (items := listing.items.get(kind))
         }
         untouched = caller.endpoint.server is not None
         key, lists = (kind, caller.restrictions, untouched, *sources), list(sources.values())
@@ -179,7 +215,7 @@ class Catalog:
     def _unbuilt(self, caller: Caller, kind: str) -> tuple[Backend, Items] | None:
         """Return one of the caller's long lists that has no `ServerCatalog` yet."""
         for backend in self.visible(caller):
-            if (listing := backend.listing(caller)) and (items := listing.items.get(kind)):
+            if (listing := self.listing(backend, caller)) and (items := listing.items.get(kind)):
                 is_built = self._derived.get((backend, kind, caller.endpoint.server is not None), [items])
                 if not is_built and sum(map(len, items.raws)) > _LONG_LIST:
                     return backend, items
@@ -187,6 +223,9 @@ class Catalog:
 
     async def prepare(self, caller: Caller, kind: str) -> None:
         """Build the caller's long lists in turns with other work, so that `view` finds them ready."""
+        for backend in self._pinned if kind == "tools" else ():
+            if caller.sees(backend.name):
+                await self._watch().review(backend, caller)
         untouched = caller.endpoint.server is not None
         # Bounded, or a list that changes without pause would keep its callers waiting for ever.
         for _ in range(len(self.backends) + 1):

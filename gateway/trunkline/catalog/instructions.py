@@ -95,7 +95,7 @@ def _failures(caller: Caller, backends: list[Backend]) -> str:
 def _sections(catalog: Catalog, caller: Caller, backends: list[Backend]) -> dict[str, str]:
     sections = {}
     for backend in backends:
-        if (listing := backend.listing(caller)) and listing.server_info.instructions:
+        if (listing := catalog.listing(backend, caller)) and listing.server_info.instructions:
             prefix = caller.endpoint.shown(backend.config.prefix)
             start = name_start(prefix, catalog.name_limit)
             heading = f"## {prefix} (names start with {start})\n\n" if prefix else ""

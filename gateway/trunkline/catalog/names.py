@@ -46,6 +46,8 @@ async def resolve_missing(catalog: Catalog, caller: Caller, kind: str, name: str
             return await resolve_missing(catalog, caller, kind, name)
     if down:
         raise down
+    for backend in backends if kind == "tools" else ():
+        catalog.refuse_withheld(caller, backend, name)
     nearest = _suggestions.nearest(catalog.view(caller, kind), name[:200])
     advice = f"Did you mean {', '.join(nearest)}?" if nearest else f"List or search the {kind}."
     raise NotFound(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {name[:200]}. {advice}")

@@ -3,6 +3,7 @@
 import json
 import textwrap
 
+from trunkline.cli.output import agrees
 from trunkline.install.plans import Plan
 from trunkline.observe.log import printable
 
@@ -46,12 +47,7 @@ def show_entry(plan: Plan) -> None:
 def confirm_and_apply(plan: Plan, yes: bool) -> bool:
     show_rules(plan)
     show_warnings(plan.warnings)
-    try:
-        agreed = yes or input("\nGo ahead? [y/N] ").strip().lower() in ("y", "yes")
-    except EOFError:
-        print("\nThere is nobody to ask. Add --yes to go ahead.")
-        agreed = False
-    if not agreed:
+    if not agrees("\nGo ahead?", yes):
         print("Nothing was changed.")
         return False
     backups = plan.apply()

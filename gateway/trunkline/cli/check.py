@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
+from trunkline.access.argument_rules import loose_rules
 from trunkline.access.roles import misspelled_rules
 from trunkline.app import loop
 from trunkline.app.check import Report, check_servers
-from trunkline.app.diagnostics import confinement_problems, missing_files, too_many_tools
+from trunkline.app.diagnostics import confinement_problems, missing_files, short_credentials, too_many_tools
 from trunkline.cli.output import count, say, say_json
 from trunkline.config.clients.formats import CLIENTS
 from trunkline.config.launch.prepare import problems
@@ -26,6 +27,7 @@ def run(args: argparse.Namespace) -> int:
     reports = {} if args.no_start else {report.name: report for report in loop.run(check_servers(config))}
     tools = sum(report.tools for report in reports.values())
     warnings = [*config.notes, *missing_files(config), *misspelled_rules(config)]
+    warnings += [*loose_rules(config), *short_credentials(config)]
     warnings += too_many_tools(config, tools, CLIENTS.values())
     servers = {name: facts_of(server, reports.get(name)) for name, server in config.servers.items()}
     if args.json:

@@ -83,6 +83,10 @@ def _parser() -> argparse.ArgumentParser:
 
     _server_commands(command)
 
+    approve = command("approve", "show the recorded changes to pinned tools, and accept them")
+    approve.add_argument("server", metavar="SERVER", nargs="?", help="default: all servers")
+    approve.add_argument("--yes", action="store_true", help="do not ask first")
+
     command("login", "log in to a remote server that uses OAuth").add_argument("server", metavar="SERVER")
     command("logout", "forget a login, and revoke it").add_argument("server", metavar="SERVER")
 

@@ -27,6 +27,15 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def agrees(question: str, yes: bool) -> bool:
+    """Ask, unless `--yes` has answered."""
+    try:
+        return yes or input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        print("\nThere is nobody to ask. Add --yes to go ahead.")
+        return False
+
+
 def complain(text: str) -> None:
     sys.stdout.flush()
     print(f"trunkline: {printable(text)}", file=sys.stderr)

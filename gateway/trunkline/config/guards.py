@@ -21,8 +21,6 @@ def check_guards(where: str, server: ServerConfig) -> None:
             parse_rate(server.rate)
     except ConfigError as error:
         raise ConfigError(f"{where}.rate: {error}") from None
-    if server.pin:
-        raise ConfigError(f"{where}.pin: this Trunkline would not enforce it. Remove it.")
     check_schemas(f"{where}.arguments", server.arguments)
     check_patterns(f"{where}.redact", server.redact)
 

@@ -227,6 +227,10 @@ class Backend(ABC):
         """Return what a list should wait for, if anything. `missed` says that a name was not found in it."""
         return None
 
+    def announced_change(self, caller: Caller) -> Awaitable[None] | None:
+        """Return what to wait for if it has said that its tools have changed, and they are being read."""
+        return None
+
     async def await_listing(self, caller: Caller, kind: str) -> None:  # noqa: B027
         """Wait for a first list for as long as a call may. Raises `NotDelivered` with the cause."""
 

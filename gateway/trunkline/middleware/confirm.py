@@ -11,6 +11,7 @@ from typing import Any
 
 from trunkline.cache.keys import key_of
 from trunkline.core.call import Call, Handler, Route
+from trunkline.observe.log import visible
 from trunkline.protocol.errors import Refused, RouteOutdated, RpcError
 from trunkline.protocol.questions import Lack, check_capability
 from trunkline.protocol.wire import Fields, text_of
@@ -86,8 +87,7 @@ def _question(route: Route, arguments: dict[str, Any]) -> Fields:
         shown = None
     if shown is None or len(shown) > _LONGEST_SHOWN:
         raise Refused("These arguments are too long to show to the person who must confirm. Split the call.")
-    # Marks that are invisible, or that turn the direction of text, could disguise what is asked.
-    shown = "".join(each if each.isprintable() or each == "\n" else json.dumps(each)[1:-1] for each in shown)
+    shown = "\n".join(map(visible, shown.split("\n")))
     return {
         "message": f"Run {route.merged} with these arguments?\n\n{shown}",
         "requestedSchema": {"type": "object", "properties": {}},

@@ -125,6 +125,13 @@ class Observer:
                 details.result = _beginning(result)
         return details
 
+    def tool_changed(self, user: str, server: str, tool: str, summary: str) -> None:
+        """Record that a server has changed a tool, which is no call of anyone's."""
+        if self.audit:
+            self.audit.record(
+                user, "tools/changed", tool, server, "ok", 0, False, details=CallDetails(cause=summary)
+            )
+
     def malformed(self, caller: Caller, method: str, params: Fields, error: RpcError) -> None:
         """Record a request that was too malformed to become a call."""
         name, details = subject_of(method, params), details_of(caller, str(error))

@@ -111,6 +111,11 @@ class McpBackend(Backend):
         instance.lists.recheck(kind, missed=missed)
         return instance.lists.settled(kind) if instance.lists.is_awaited(kind, missed=missed) else None
 
+    def announced_change(self, caller: Caller) -> Awaitable[None] | None:
+        instance = self.pool.running_for(caller)
+        is_read = instance and instance.lists.is_confirmed and instance.lists.is_awaited("tools")
+        return instance.lists.settled("tools") if instance and is_read else None
+
     async def await_listing(self, caller: Caller, kind: str) -> None:
         instance = self.pool.shown_to(caller) or self.pool.instance_for(caller)
         if instance.listing is None or instance.lifecycle.is_starting:

@@ -90,6 +90,7 @@ class Instance:
             config,
             shipped or saved.listing,
             runtime.events.listing_replaced,
+            partial(runtime.events.tools_listed, config.name, owner),
             partial(on_list_change, weakref.ref(self)),
         )
         self.subscriptions = Subscriptions(partial(_missed_notices, runtime, config.name, self.lists))

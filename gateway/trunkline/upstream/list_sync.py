@@ -43,6 +43,7 @@ class ListSync:
         config: ServerConfig,
         snapshot: Listing | None,
         on_change: Callable[[], None],
+        on_tools: Callable[[Listing | None, Listing], None],
         announce: Callable[[str], None],
     ) -> None:
         self.listing = snapshot and Listing(
@@ -59,7 +60,8 @@ class ListSync:
         self.public: set[str] = set()
         self._name = config.name
         self._timeout = config.timeout or _PAGE_TIMEOUT
-        self._is_blanked = config.patterns is not None
+        self._is_blanked, self._is_pinned = config.patterns is not None, config.pin
+        self._on_tools = on_tools
         self._on_change = on_change
         self._announce = announce
         self._connection: Connection | None = None
@@ -80,8 +82,8 @@ class ListSync:
 
     def reconfigure(self, config: ServerConfig) -> None:
         self._timeout = config.timeout or _PAGE_TIMEOUT
-        if self._is_blanked != (config.patterns is not None):
-            self._is_blanked = not self._is_blanked
+        if (self._is_blanked, self._is_pinned) != (guards := (config.patterns is not None, config.pin)):
+            self._is_blanked, self._is_pinned = guards
             if self._connection and self.listing:
                 self._connection.redaction.follow(config.patterns)
                 self.attach(self._connection, self.listing.server_info, None, self._meta)
@@ -172,7 +174,12 @@ class ListSync:
             self.listing = seen_so_far
             self._shown.update(KINDS)
         if self.listing is None or self.listing.server_info != server_info:
-            self.listing = Listing(server_info, self.listing.items if self.listing else {})
+            before, self.listing = (
+                self.listing,
+                Listing(server_info, self.listing.items if self.listing else {}),
+            )
+            if before and before.server_info.instructions != server_info.instructions:
+                self._on_tools(before, self.listing)
         for kind in KINDS:
             self._read_again(kind)
 
@@ -272,10 +279,17 @@ class ListSync:
     def _publish(self, kind: str, raws: list[Raw]) -> None:
         assert self.listing is not None
         before = self.listing.items.get(kind)
-        if raws == (before.raws if before else []):
+        # A first list is the one that a pin approves, even if it is empty.
+        is_first_pinned = before is None and kind == "tools" and self._is_pinned
+        if raws == (before.raws if before else []) and not is_first_pinned:
             return
-        self.listing = Listing(self.listing.server_info, {**self.listing.items, kind: _shared(raws)})
+        old, self.listing = (
+            self.listing,
+            Listing(self.listing.server_info, {**self.listing.items, kind: _shared(raws)}),
+        )
         self._on_change()
+        if kind == "tools":
+            self._on_tools(old, self.listing)
         if kind in self._shown and not (before and _differ_only_in_key_order(raws, before.raws)):
             self._shown.discard(kind)
             self._announce(KINDS[kind][1])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from trunkline.config.models import Config
 from trunkline.core.caller import Caller
+from trunkline.core.listing import Listing
 from trunkline.core.loops import LoopDetector
 from trunkline.core.quotas import UserQuotas
 from trunkline.core.sealing import Sealer
@@ -25,6 +26,9 @@ class InstanceEvents(Protocol):
     """What instances report upwards. A `user` narrows an event to that user's callers."""
 
     def listing_replaced(self) -> None: ...
+
+    def tools_listed(self, server: str, owner: Caller, before: Listing | None, after: Listing) -> None:
+        """An instance has other tools or instructions than it had."""
 
     def list_changed(
         self, server: str, family: str, concerns: Callable[[Caller], bool], user: str | None = None

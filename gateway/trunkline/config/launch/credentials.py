@@ -28,17 +28,18 @@ _NAMES_OTHER = (
 
 def find_credentials(
     settings: Iterable[tuple[str, str]], args: Sequence[str], variables: Mapping[str, str]
-) -> tuple[str, ...]:
-    """`settings` are names with their values. `variables` are the values that `${…}` gave, with its name."""
-    pairs = [*settings, *((name, value) for value, name in variables.items())]
+) -> dict[str, str]:
+    """Return each credential with the name of its setting. `variables` maps what `${…}` gave to its name."""
+    pairs = [*((name, value) for value, name in variables.items()), *settings]
     for before, arg in zip(("", *args), args, strict=False):
         assignment = re.fullmatch(r"([\w-]+)(?:=|: *(?!//))(.+)", arg, re.S)
         flag = before if before[:1] == "-" and "=" not in before and arg[:1] != "-" else ""
         pairs.append((assignment[1], assignment[2]) if assignment else (flag, arg))
-    found = {each for name, value in pairs for each in _credentials_in(name, value.strip())}
+    found = {each: name or "args" for name, value in pairs for each in _credentials_in(name, value.strip())}
     # A private key may be quoted line by line.
-    lines = {line.strip() for each in found if "\n" in each for line in each.splitlines()}
-    return tuple(sorted((found | {line for line in lines if KEY_LIKE.search(line)}) - {""}))
+    lines = {line.strip(): name for each, name in found.items() for line in each.splitlines()}
+    found |= {line: name for line, name in lines.items() if KEY_LIKE.search(line)}
+    return {each: name for each, name in found.items() if each}
 
 
 def _meaning(name: str) -> bool | None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch.commands import WINDOWS, resolve
-from trunkline.config.launch.credentials import find_credentials
+from trunkline.config.launch.credentials import SHORTEST_CREDENTIAL, find_credentials
 from trunkline.config.launch.environment import basics, inherited
 from trunkline.config.launch.expansion import Expansion
 from trunkline.config.launch.redaction import find_secrets, is_secret_name
@@ -109,6 +109,21 @@ def problems(server: ServerConfig) -> list[str]:
     return found
 
 
+def unblanked_settings(server: ServerConfig) -> list[str]:
+    """Name the settings that hold a credential which is too short to be blanked for callers."""
+    expanded = Expansion(server, "someone", dict.fromkeys(caller_inputs(server)[1], "something"), 1)
+    found = _credentials(server, expanded, expanded.env)
+    # Such a word is what a template leaves around a caller's value, or a switch.
+    words = ("bearer", "basic", "token", "true", "false", "none", "0", "1")
+    return sorted(
+        {
+            name
+            for each, name in found.items()
+            if len(each) < SHORTEST_CREDENTIAL and each.lower() not in words
+        }
+    )
+
+
 def _expand(
     server: ServerConfig, user: str | None, headers: Mapping[str, str], port: int | None
 ) -> Expansion:
@@ -148,11 +163,11 @@ def _launch(server: ServerConfig, expanded: Expansion) -> Launch:
         headers=expanded.headers,
         secrets=secrets,
         oauth=expanded.oauth,
-        credentials=_credentials(server, expanded, private),
+        credentials=tuple(_credentials(server, expanded, private)),
     )
 
 
-def _credentials(server: ServerConfig, expanded: Expansion, env: Mapping[str, str]) -> tuple[str, ...]:
+def _credentials(server: ServerConfig, expanded: Expansion, env: Mapping[str, str]) -> dict[str, str]:
     def own(template: str, value: str) -> str:
         """A caller's values are theirs to see, and must not be able to disguise the operator's."""
         return substitute(template, lambda _: "") if names_caller(template) else value

@@ -1,0 +1,1 @@
+"""Changes to what servers say of their tools: noticed, recorded and, with `pin`, withheld."""
