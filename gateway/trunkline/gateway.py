@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -15,7 +15,7 @@ from trunkline.cache.cache import Cache
 from trunkline.catalog.catalog import Catalog
 from trunkline.catalog.instructions import with_instructions
 from trunkline.catalog.lists import list_handlers
-from trunkline.catalog.status import ServerStatus, status_of
+from trunkline.catalog.status import ServerStatus, status_in_turns, status_of
 from trunkline.catalog.subscriptions import SubscriptionHub
 from trunkline.catalog.tasks import TaskRoutes
 from trunkline.catalog.uris import Uris
@@ -50,6 +50,7 @@ from trunkline.util import clock
 from trunkline.util.tasks import first_of
 
 if TYPE_CHECKING:
+    from trunkline.access.authenticator import Authenticator
     from trunkline.catalog.changes.watch import ToolWatch
     from trunkline.session import ClientSession
 
@@ -83,6 +84,8 @@ class Gateway:
         self.subscriptions = SubscriptionHub(self.catalog, self.uris, self._tasks, self.quotas)
         self._stop_events: dict[Backend, asyncio.Event] = {}
         self._has_been_ready = self._draining = False
+        # Set by the HTTP front, so that the console finds it on any address.
+        self.authenticator: Authenticator | None = None
         # Why the config file, as it is now, is not what runs.
         self.config_problem: Failure | None = None
         # Lasts while the gateway serves. It fails if any of the gateway's long-lived tasks does.
@@ -248,6 +251,10 @@ class Gateway:
         stop.set()
         self.catalog.forget_retired(backend)
 
+    def run_while_serving(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run work that is cancelled when the gateway closes."""
+        self.task_group.start_soon(lambda: first_of(work(), self._closing.wait()))
+
     def begin_drain(self) -> None:
         self._draining = True
 
@@ -261,6 +268,9 @@ class Gateway:
 
     def status(self) -> list[ServerStatus]:
         return [status_of(self.catalog, config) for config in self.config.servers.values()]
+
+    async def status_in_turns(self) -> list[ServerStatus]:
+        return [await status_in_turns(self.catalog, config) for config in self.config.servers.values()]
 
     def introduce(self, client: Client) -> None:
         """Take note of what a client declares, and tell the servers if it is the only one."""

@@ -4,6 +4,7 @@ import gc
 import json
 import time
 import weakref
+from contextlib import suppress
 
 import pytest
 
@@ -134,13 +135,23 @@ async def test_a_restart_replaces_the_process_and_frees_the_old_instance_without
             gc.enable()
 
 
-@pytest.mark.parametrize(("code", "cause"), [(500, "500"), (401, "login")])
+@pytest.mark.parametrize(("code", "cause"), [(500, "500"), (401, "login"), (503, "no database")])
 async def test_a_remote_server_that_answers_with_errors_is_failing_until_a_call_works(code, cause):
+    def refuse(handler):
+        error = {"jsonrpc": "2.0", "id": handler.message["id"], "error": {"code": -32603, "message": cause}}
+        handler.answer(code, json.dumps(error).encode() if code == 503 else b"")
+
     with remote() as server:
         async with gateway_of({"url": server.url}) as gateway, gateway.connect() as session:
             await session.call_tool("a__work", {})
-            server.faults.extend([lambda handler: handler.answer(code)] * 3)
-            assert (await session.call_tool("a__work", {}))["isError"]
+            server.faults.extend([refuse] * 3)
+            with suppress(RpcError):
+                assert (await session.call_tool("a__work", {}))["isError"]
+            # It still answers the ping that follows a refusal.
+            await eventually(lambda: server.seen[-1][0] == "ping")
+            await eventually(
+                lambda: not gateway.catalog.backends["a"].pool.shared.lifecycle.connection.pending
+            )
             (status,) = gateway.status()
             assert status.state == "failing" and cause in status.error
             server.faults.clear()

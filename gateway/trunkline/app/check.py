@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from trunkline.app.diagnostics import confinement_problems, misnamed_tools, remedy
 from trunkline.app.terminal import terminal_gateway
 from trunkline.cache.policy import skipped_by_wildcard
+from trunkline.catalog.server_catalog import BYTES_PER_TOKEN
 from trunkline.config.launch.prepare import caller_inputs
 from trunkline.config.models import Config, ServerConfig
 from trunkline.core.caller import local_caller
@@ -22,7 +23,6 @@ from trunkline.util import clock
 
 _PATIENCE = 60.0
 _SHORTEST_PATIENCE = 5.0
-_BYTES_PER_TOKEN = 4
 
 
 class Report(msgspec.Struct, rename="camel"):
@@ -132,7 +132,7 @@ async def _examine(gateway: Gateway, server: McpBackend) -> Report:
         prompts=len(prompts),
         resources=len(resources),
         resource_templates=len(templates),
-        tokens=sum(len(tool.modern) for tool in tools) // _BYTES_PER_TOKEN,
+        tokens=sum(len(tool.modern) for tool in tools) // BYTES_PER_TOKEN,
         not_cached=skipped_by_wildcard(
             server.config, {tool.original: tool.route.read_only for tool in tools}
         ),

@@ -1,8 +1,8 @@
 """What a running gateway answers on its control channel."""
 
 import os
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -15,9 +15,21 @@ from trunkline.protocol.wire import fields_of, text_of
 from trunkline.upstream.backend import McpBackend
 from trunkline.version import __version__
 
+if TYPE_CHECKING:
+    from trunkline.front.console.local import LocalConsole
+
 
 def commands_of(gateway: Gateway, address: tuple[str, int] | None) -> dict[str, Command]:
-    return {"status": partial(status_of_gateway, gateway, address)}
+    @cache
+    def local_console() -> "LocalConsole":
+        from trunkline.front.console.local import LocalConsole
+
+        return LocalConsole(gateway)
+
+    return {
+        "status": partial(status_of_gateway, gateway, address),
+        "ui": lambda _: local_console().new_link(),
+    }
 
 
 async def answer_commands(gateway: Gateway, address: tuple[str, int] | None) -> None:
@@ -40,7 +52,7 @@ async def status_of_gateway(
         "transport": "http" if address else "stdio",
         "client": text_of(fields_of(client.info).get("name")) if client else None,
         "folder": _folder(),
-        "servers": {server.name: _server(gateway, server) for server in gateway.status()},
+        "servers": {server.name: _server(gateway, server) for server in await gateway.status_in_turns()},
     }
 
 

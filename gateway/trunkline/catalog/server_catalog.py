@@ -1,5 +1,7 @@
 """One list of one server, filtered and under the names that clients see."""
 
+import re
+import unicodedata
 from collections.abc import Generator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -21,6 +23,9 @@ from trunkline.protocol.names import expose_name, expose_uri
 from trunkline.protocol.wire import Fields, fields_of, freeze, mentions, text_of, value_of
 
 _METHODS = {"tools": "tools/call", "prompts": "prompts/get"}
+BYTES_PER_TOKEN = 4
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_LONGEST_SEARCHED = 4000
 
 
 @dataclass(slots=True)
@@ -35,6 +40,25 @@ class CatalogEntry:
     # The item as a modern and as a legacy client gets it.
     modern: Raw
     legacy: Raw
+    _searchable: tuple[str, str] | None = None
+
+    @property
+    def description(self) -> str:
+        return text_of(fields_of(self.modern).get("description")) or ""
+
+    def searchable(self) -> tuple[str, str]:
+        """Return its server's name with its own names, and its description, both folded."""
+        if self._searchable is None:
+            names = f"{self.route.server} {self.exposed} {self.original}"
+            self._searchable = fold(names), fold(self.description[:_LONGEST_SEARCHED])
+        return self._searchable
+
+
+def fold(text: str) -> str:
+    """Drop the differences of case and accent, which someone who searches does not mind."""
+    return (
+        text.lower() if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold()
+    )
 
 
 @dataclass
@@ -45,11 +69,9 @@ class ServerCatalog:
     problems: list[str] = field(default_factory=list)
 
     @cached_property
-    def summaries(self) -> list[dict[str, str]]:
-        return [
-            {"name": entry.exposed, "description": text_of(fields_of(entry.modern).get("description")) or ""}
-            for entry in self.entries
-        ]
+    def tokens(self) -> int:
+        """About how much of a model's context the list takes."""
+        return sum(len(entry.modern) for entry in self.entries) // BYTES_PER_TOKEN
 
 
 def build_server_catalog(

@@ -90,6 +90,10 @@ def _parser() -> argparse.ArgumentParser:
     command("login", "log in to a remote server that uses OAuth").add_argument("server", metavar="SERVER")
     command("logout", "forget a login, and revoke it").add_argument("server", metavar="SERVER")
 
+    ui = command("ui", "open the console of a running gateway")
+    ui.add_argument("--pid", type=int, help="which gateway, as `status` shows it")
+    ui.add_argument("--no-browser", action="store_true", help="only print the link")
+
     keys = command("key", "manage a team's keys").add_subparsers(
         dest="action", metavar="ACTION", required=True
     )

@@ -112,8 +112,8 @@ class Observer:
         details.id, details.client = record.id, _client_name(call.client.info)
         level = logging.INFO if outcome in ("failed", "error") and record.server else logging.DEBUG
         if cause and logger.isEnabledFor(level) and self._log_allowance.take():
-            what = record.name[:LONGEST_NAME] or method
-            logger.log(level, "%s: call %s to %s: %s", record.server or "-", record.id, what, details.cause)
+            words = (record.server or "-", record.id, record.name[:LONGEST_NAME] or method, details.cause)
+            logger.log(level, "%s: call %s to %s: %s", *words, extra={"call_id": record.id})
         if audit := self.audit:
             server, is_hit = record.server or None, record.cache_hit
             audit.record(

@@ -58,6 +58,8 @@ class _JsonFormatter(logging.Formatter):
             "logger": record.name,
             "message": mask_credentials(record.getMessage()[:_LONGEST]),
         }
+        if call_id := getattr(record, "call_id", None):
+            line["callId"] = call_id
         if record.exc_info:
             line["exception"] = mask_credentials(self.formatException(record.exc_info))
         return json.dumps(line)

@@ -4,6 +4,7 @@ from array import array
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from time import monotonic
 
 from msgspec import Struct
 
@@ -98,7 +99,7 @@ class ServerMetrics:
     def intervals(self) -> Iterator[Interval]:
         """Yield those that had calls, the latest first."""
         if self._samples:
-            yield self._open_interval(self._samples)
+            yield self._open_interval(list(self._samples))
         yield from reversed(self._past)
 
     def _open_interval(self, samples: Sequence[float]) -> Interval:
@@ -118,6 +119,7 @@ class Metrics:
     """The gateway's counters, by server."""
 
     def __init__(self) -> None:
+        self.started = monotonic()
         self.servers: dict[str, ServerMetrics] = {}
 
     def server(self, name: str) -> ServerMetrics:

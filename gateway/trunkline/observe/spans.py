@@ -26,6 +26,7 @@ def with_server_span(tracer: Tracer, method: str, forward: Handler) -> Handler:
     def describe(span: Span, call: Call) -> None:
         record = call.record
         _describe(span, call.method, record.name, call.client.revision, is_known=bool(record.server))
+        span.set_attribute("trunkline.call_id", record.id)
         if record.server:
             span.set_attributes({"trunkline.server": record.server, "trunkline.cache_hit": record.cache_hit})
         if call.id is not None:

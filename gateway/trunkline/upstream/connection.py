@@ -111,8 +111,9 @@ class Connection:
         self.replies_heard = 0
         # By id, the calls that were abandoned: whose each is, and until when it may be running.
         self._abandoned: BoundedDict[Any, tuple[Client, float]] = BoundedDict(_MOST_LINGERING)
-        # Why the latest call or list got no answer, until there is a reply again.
+        # Why the latest call or list got no answer, until the server shows that it works again.
         self.failure: Failure | None = None
+        self._failed_method = ""
         # An HTTP transport marks a call as sent itself, once it has a connection to write it to.
         self.is_remote = False
         # Until when the server's notices may have gone unheard, because its stream was closed.
@@ -244,7 +245,8 @@ class Connection:
     def _take(self, message: Message, origin: Pending | None) -> None:
         if message.method is None:
             self.replies_heard += 1
-            self.failure = None
+            if self.failure and self._shows_recovery(self.pending.get(message.id)):
+                self.failure = None
         if message.method == "notifications/progress" and self._progress(message.params or {}):
             pass
         elif message.method is not None:
@@ -262,6 +264,10 @@ class Connection:
             request.reply.set_exception(error)
         else:
             request.reply.set_result(message.result or {})
+
+    def _shows_recovery(self, answered: Pending | None) -> bool:
+        """A server that fails every call may well answer its pings and lists."""
+        return answered is not None and (answered.call is not None or answered.method == self._failed_method)
 
     def _blank(self, message: Message) -> bool:
         """Blank a question or notice, which may reach a client outside any call. Tell whether it goes on."""
@@ -331,12 +337,14 @@ class Connection:
         if timed:
             self._loop.call_later(_SWEEP, self._sweep)
 
-    def fail(self, request: Pending, failure: ServerFailure | RpcError) -> None:
+    def fail(self, request: Pending, failure: ServerFailure | RpcError, *, is_outage: bool = False) -> None:
+        """`is_outage` marks an error that says more about the server than about the request."""
         self.pending.pop(request.id, None)
         if not request.reply.done():
             is_servers_fault = isinstance(failure, ServerFailure) and not isinstance(failure, Unsuited)
-            if is_servers_fault and (request.call or request.method.endswith("/list")):
+            if (is_servers_fault or is_outage) and (request.call or request.method.endswith("/list")):
                 self.failure = Failure(redact(str(failure), self.secrets), time.time())
+                self._failed_method = request.method
             request.reply.set_exception(failure)
             # Whoever sent it may have stopped caring; asyncio need not warn about that.
             request.reply.exception()

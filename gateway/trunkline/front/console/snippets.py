@@ -2,13 +2,23 @@
 
 import json
 import shlex
+from collections import defaultdict
 from typing import Any
 
 from trunkline.config.clients.formats import CLIENTS, ClientFormat
 from trunkline.config.launch.batch_files import quoted
+from trunkline.config.models import AuthConfig, Config
 
 _KEY = "YOUR_KEY"
-_FOLDERS = {"HOME": "~", "CONFIG": "~/.config", "CODEX": "~/.codex", "APP": "…", "LOCAL": "…"}
+# As they are unless the user has moved them. One that differs between systems is left open.
+_FOLDERS = defaultdict(
+    lambda: "…", HOME="~", CLAUDE="~", GEMINI="~", CONFIG="~/.config", XDG="~/.config", CODEX="~/.codex"
+)
+
+
+def needs_key(config: Config) -> bool:
+    """With an identity provider, a client finds the login by itself."""
+    return isinstance(config.auth, AuthConfig) and not (config.auth.jwt or config.auth.sign_in)
 
 
 def snippets(url: str, needs_key: bool) -> list[dict[str, str]]:
@@ -19,7 +29,7 @@ def snippets(url: str, needs_key: bool) -> list[dict[str, str]]:
             "client": client.title,
             "command": f"{variable}trunkline install {client.name} --url {shlex.quote(url)}",
             "windowsCommand": f"{in_cmd}trunkline install {client.name} --url {quoted(url)}",
-            "file": client.user_files[0].format(**_FOLDERS),
+            "file": client.user_files[0].format_map(_FOLDERS),
             "entry": _entry(client, url, needs_key),
         }
         for client in CLIENTS.values()

@@ -1,9 +1,9 @@
-"""Every HTTP path that is not an MCP endpoint: probes, metrics, the status page and login metadata."""
+"""Every HTTP path that is neither MCP nor a page: probes, metrics, admins' commands and login metadata."""
 
 import hashlib
 import re
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qs
 
 from trunkline.access.authenticator import Authenticator
@@ -12,25 +12,18 @@ from trunkline.access.roles import ADMINS_ONLY, is_user_name
 from trunkline.config.models import AuthConfig
 from trunkline.core.caller import Principal
 from trunkline.core.http import ENDPOINT_PATH, HTTPError, Request, Response
-from trunkline.front.console.status import Status, assets
 from trunkline.front.http.request_audit import RequestAudit
+from trunkline.front.http.web.request import WebRequest
 from trunkline.gateway import Gateway
 from trunkline.protocol import wire
 from trunkline.protocol.errors import ServerFailure
 
+if TYPE_CHECKING:
+    from trunkline.front.http.web.browser import BrowserSessions
+
 # Whether or not such a server exists: the answer needs no credential.
 _METADATA = re.compile(f"{re.escape(METADATA_PATH)}({ENDPOINT_PATH.pattern}|/)?")
 _HEADERS = ((b"cache-control", b"no-store"), (b"x-content-type-options", b"nosniff"))
-# The page shows servers' text. It never treats that as markup, and the browser would refuse if it did.
-_PAGE_HEADERS = (
-    *_HEADERS,
-    (
-        b"content-security-policy",
-        b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-        b"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
-    ),
-    (b"referrer-policy", b"no-referrer"),
-)
 _READ = ("GET", "HEAD")
 
 
@@ -45,20 +38,24 @@ class _Route(NamedTuple):
 
 
 class AdminRoutes:
-    """Answers probes, metrics, the status page and login metadata."""
+    """Answers probes, metrics, admins' commands and login metadata."""
 
-    def __init__(self, gateway: Gateway, authenticator: Authenticator, audit: RequestAudit) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        authenticator: Authenticator,
+        audit: RequestAudit,
+        browsers: Callable[[], "BrowserSessions"],
+    ) -> None:
         self._audit = audit
         self._gateway = gateway
         self._authenticator = authenticator
-        self._status = Status(gateway)
+        self._browsers = browsers
         self._routes = {
             "/healthz": _Route(_READ, False, self._health),
             "/readyz": _Route(_READ, False, self._readiness),
             "/affinity": _Route(_READ, False, self._affinity),
             "/metrics": _Route(_READ, True, self._metrics),
-            "/status.json": _Route(_READ, True, self._totals),
-            "/catalog.json": _Route(_READ, True, self._catalog),
             "/cache/clear": _Route(("POST",), True, self._clear_cache, ("cache/clear", "server")),
             "/users/revoke": _Route(("POST",), True, self._revoke_user, ("user/revoke", "user")),
         }
@@ -84,12 +81,7 @@ class AdminRoutes:
 
     async def _admin(self, request: Request) -> Principal:
         credential = request.headers.get(b"authorization")
-        try:
-            principal = await self._authenticator.authenticate(credential, request.base_url)
-        except HTTPError as refusal:
-            if credential and refusal.status == 401:
-                self._audit.refused(str(refusal))
-            raise
+        principal = await self._audit.authenticate(self._authenticator, credential, request.base_url)
         if not principal.admin:
             self._audit.refused(ADMINS_ONLY, principal.name)
             raise HTTPError(403, ADMINS_ONLY)
@@ -98,9 +90,7 @@ class AdminRoutes:
     def _find(self, path: str) -> _Route | None:
         if path in self._routes:
             return self._routes[path]
-        if _METADATA.fullmatch(path):
-            return _Route(_READ, False, self._metadata)
-        return _Route(_READ, False, self._asset) if path in assets() else None
+        return _Route(_READ, False, self._metadata) if _METADATA.fullmatch(path) else None
 
     async def _health(self, request: Request) -> Response:
         return _json(200, {"status": "ok"})
@@ -116,27 +106,26 @@ class AdminRoutes:
             caller = await self._authenticator.authenticate(
                 request.headers.get(b"authorization"), request.base_url, None
             )
+            user: str | None = caller.name
         except HTTPError:
+            # The console's questions and their answers have to meet on one replica too.
+            is_browser = b"cookie" in request.headers
+            user = self._browsers().user_of(WebRequest(request, b"", "")) if is_browser else None
+        if user is None:
             # The request itself is refused next, with the challenge for its own path.
             return Response(204, headers=_HEADERS)
-        affinity = hashlib.sha256(caller.name.encode()).hexdigest()[:16].encode()
+        affinity = hashlib.sha256(user.encode()).hexdigest()[:16].encode()
         return Response(204, headers=(*_HEADERS, (b"trunkline-affinity", affinity)))
 
     async def _metrics(self, request: Request) -> Response:
         from trunkline.observe.prometheus import CONTENT_TYPE, exposition
 
         return Response(
-            200, exposition(self._gateway.metrics, self._gateway.status()), CONTENT_TYPE, _HEADERS
+            200,
+            exposition(self._gateway.metrics, await self._gateway.status_in_turns()),
+            CONTENT_TYPE,
+            _HEADERS,
         )
-
-    async def _totals(self, request: Request) -> Response:
-        return _json(200, self._status.totals())
-
-    async def _catalog(self, request: Request) -> Response:
-        return _json(200, self._status.catalog(request.base_url))
-
-    async def _asset(self, request: Request) -> Response:
-        return Response(200, *assets()[request.path], _PAGE_HEADERS)
 
     async def _metadata(self, request: Request) -> Response:
         auth = self._gateway.config.auth

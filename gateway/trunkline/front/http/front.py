@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Collection
 from contextlib import suppress
+from functools import cached_property
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from trunkline.config.models import Config
 from trunkline.core.caller import Caller, Endpoint
 from trunkline.core.http import ENDPOINT_PATH, Headers, HTTPError, Request, Response
 from trunkline.core.loops import VIA_HEADER
+from trunkline.front.console import is_console_path
 from trunkline.front.handler import SHUTTING_DOWN, RequestHandler
 from trunkline.front.http.admin_routes import AdminRoutes
 from trunkline.front.http.host_check import HostOriginCheck
@@ -33,6 +35,8 @@ from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 if TYPE_CHECKING:
+    from trunkline.front.console.routes import Console
+    from trunkline.front.http.web.browser import BrowserSessions
     from trunkline.front.http.web.routes import WebRoutes
 
 # Load balancers probe by address, whatever name the gateway goes by.
@@ -57,12 +61,12 @@ class HttpFront:
         # The requests under way. A legacy call outlives its connection.
         self._tasks: dict[asyncio.Task[None], Exchange] = {}
         self._audit = RequestAudit(gateway.observer, self._tasks)
-        self.authenticator = Authenticator(gateway.runtime, self._audit.event)
+        self.authenticator = gateway.authenticator = Authenticator(gateway.runtime, self._audit.event)
         self._web: WebRoutes | None = None
         self._sessions = SessionTable(handler)
         self._streamable = StreamableEndpoint(handler, self._sessions)
         self._sse = SseEndpoint(handler, self._sessions)
-        self._admin_routes = AdminRoutes(gateway, self.authenticator, self._audit)
+        self._admin_routes = AdminRoutes(gateway, self.authenticator, self._audit, self._browsers)
         self._tls = tls.Certificate(gateway.config.tls) if gateway.config.tls else None
         self._connections: set[HttpConnection] = set()
         self._sweepers = BackgroundTasks()
@@ -125,13 +129,7 @@ class HttpFront:
                 500, RpcError(INTERNAL_ERROR, "Internal error in the gateway; its log has the details.")
             )
         finally:
-            if exchange.quota:
-                exchange.quota.release(exchange)
-            assert exchange.task is not None
-            del self._tasks[exchange.task]
-            exchange.task = None
-        if not exchange.complete:
-            exchange.keep_alive = False
+            del self._tasks[exchange.release()]
         exchange.respond(response)
 
     async def _route(self, exchange: Exchange, request: Request) -> Response:
@@ -149,6 +147,8 @@ class HttpFront:
         if path != "/mcp":
             if is_web:
                 return await self.web_routes().handle(exchange)
+            if is_console_path(path):
+                return await self._console.handle(exchange)
             if (found := ENDPOINT_PATH.fullmatch(path)) is None:
                 return await self._admin_routes.handle(request)
             server, toolset, transport = found.groups()
@@ -181,6 +181,17 @@ class HttpFront:
 
             self._web = WebRoutes(self._gateway, self.authenticator)
         return self._web
+
+    @cached_property
+    def _console(self) -> "Console":
+        from trunkline.front.console.admission import TeamAdmission
+        from trunkline.front.console.routes import Console
+
+        admission = TeamAdmission(self._gateway, self.authenticator, self._browsers, self._audit)
+        return Console(self._gateway, admission, self._audit)
+
+    def _browsers(self) -> "BrowserSessions":
+        return self.web_routes().browsers
 
     def _announce_to(self, users: Collection[str]) -> None:
         if users:

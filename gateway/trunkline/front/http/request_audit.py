@@ -3,7 +3,9 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 
+from trunkline.access.authenticator import Authenticator
 from trunkline.access.keys import PREFIX, id_of
 from trunkline.core.caller import Principal
 from trunkline.core.http import HTTPError
@@ -19,6 +21,13 @@ _ACTION_BURST, _ACTIONS_A_SECOND = 300, 10
 def address_of_sender(exchange: Exchange) -> str:
     forwarded_for = exchange.request.headers.get(b"x-forwarded-for", b"")
     return sender_address(exchange.connection.peer(), forwarded_for[-LONGEST_ADDRESS:])
+
+
+@dataclass
+class Action:
+    """What an action is about, which it may find out only as it goes."""
+
+    name: str
 
 
 class RequestAudit:
@@ -46,20 +55,35 @@ class RequestAudit:
                 caller.user, request.method, request.path, outcome, cause, caller.principal.credential
             )
 
-    @contextmanager
-    def action(self, principal: Principal, method: str, name: str) -> Iterator[None]:
-        """Record the action that the block takes, and how it ends. Raises `HTTPError` under a flood."""
+    async def authenticate(
+        self, authenticator: Authenticator, credential: bytes | None, base_url: str
+    ) -> Principal:
+        """Check a credential, and record its refusal."""
+        try:
+            return await authenticator.authenticate(credential, base_url)
+        except HTTPError as refusal:
+            if credential and refusal.status == 401:
+                self.refused(str(refusal))
+            raise
+
+    def admit_action(self, principal: Principal, method: str) -> None:
+        """Raises `HTTPError` under a flood."""
         if not self._actions.take(principal.name):
             self._refusals.record(principal.name, method, "Too many actions.", "limited")
             raise HTTPError(429, "Too many actions at once. Try again shortly.", [(b"retry-after", b"1")])
-        outcome, cause = "ok", None
+
+    @contextmanager
+    def action(self, principal: Principal, method: str, name: str) -> Iterator[Action]:
+        """Admit the action that the block takes, and record how it ends."""
+        self.admit_action(principal, method)
+        action, outcome, cause = Action(name), "ok", None
         try:
-            yield
+            yield action
         except BaseException as error:
             outcome, cause = "error", str(error)[:1000] or "It was cut short."
             raise
         finally:
-            self._write(principal.name, method, name, outcome, cause, principal.credential)
+            self._write(principal.name, method, action.name, outcome, cause, principal.credential)
 
     def _write_refusal(self, user: str, method: str, cause: str, outcome: str) -> None:
         request = exchange.request if (exchange := self._current()) else None

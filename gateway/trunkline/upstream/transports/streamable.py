@@ -125,7 +125,8 @@ class StreamableTransport:
         except (ServerFailure, RpcError) as failure:
             if response is None and self._session and isinstance(failure, ConnectionDropped):
                 self._check.begin()
-            connection.fail(request, failure.with_traceback(None))
+            is_outage = isinstance(failure, RpcErrorWithStatus) and failure.failure.status >= 500
+            connection.fail(request, failure.with_traceback(None), is_outage=is_outage)
         except Exception as error:
             logger.exception("%s: internal error; please report it", connection.name)
             connection.fail(

@@ -1,16 +1,17 @@
-// One card of lines over the last minute. Its readings follow the pointer.
+// One card of lines over the last five minutes. Its readings follow the pointer.
 
 import { element, shape, write } from "./dom.js";
+import { duration } from "./format.js";
 
-export const SPAN = 60;
 const HEIGHT = 100;
+const WIDTH = 100;
 
 export class Chart {
-  // Each series is { label, tone, format, value(step) }. `ceiling` fixes the scale.
-  constructor(card, title, series, ceiling) {
-    Object.assign(this, { series, ceiling, steps: [], now: 0, pointer: null });
+  // Each series is { key, label, tone, format }.
+  constructor(card, title, series) {
+    Object.assign(this, { series, points: [], pointer: null });
     this.note = element("span", { class: "quiet" });
-    this.scale = element("p", { class: "axis ceiling" });
+    this.scale = element("span", {});
     this.cursor = shape("path", { class: "cursor" });
     this.parts = series.map(({ tone }) => ({
       reading: element("dd", {}),
@@ -19,12 +20,12 @@ export class Chart {
     }));
     const plot = shape(
       "svg",
-      { class: "plot", viewBox: `0 0 ${SPAN} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true },
-      shape("path", { class: "grid", d: [0, HEIGHT / 2, HEIGHT].map((y) => `M0 ${y}H${SPAN}`).join("") }),
+      { class: "plot", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true },
+      shape("path", { class: "grid", d: [0, HEIGHT].map((y) => `M0 ${y}H${WIDTH}`).join("") }),
       ...this.parts.flatMap(({ area, line }) => [area, line]),
       this.cursor,
     );
-    plot.onpointermove = ({ offsetX }) => this.point((offsetX / plot.clientWidth) * SPAN);
+    plot.onpointermove = ({ offsetX }) => this.point(offsetX / plot.clientWidth);
     plot.onpointerleave = () => this.point(null);
     const readings = series.map(({ label, tone }, i) =>
       element("div", {}, element("dt", { class: "key", "data-tone": tone }, label), this.parts[i].reading),
@@ -32,21 +33,20 @@ export class Chart {
     card.append(
       element("figcaption", {}, element("strong", {}, title), this.note),
       element("dl", { class: "readings" }, ...readings),
-      this.scale,
       plot,
-      element("p", { class: "axis" }, element("span", {}, "1 min ago"), element("span", {}, "now")),
+      element("p", { class: "axis" }, element("span", {}, "5 min ago"), this.scale, element("span", {}, "now")),
     );
   }
 
-  // `steps` are { at, ... } in order of time; `recent` is what the readings show when nothing is pointed at.
-  show(steps, now, recent, summary) {
-    Object.assign(this, { steps, now, recent, summary });
-    const values = this.series.map(({ value }) => steps.map(value));
+  // The points are `interval` seconds apart. A value of null leaves a gap.
+  show(points, interval) {
+    Object.assign(this, { points, interval });
+    const values = this.series.map(({ key }) => points.map((point) => point[key] ?? NaN));
     const highest = Math.max(0, ...values.flat().filter(Number.isFinite));
-    const ceiling = this.ceiling ?? roundUp(highest);
-    write(this.scale, highest ? this.series[0].format(ceiling) : "");
+    const ceiling = roundUp(highest);
+    write(this.scale, highest ? `0 to ${this.series[0].format(ceiling)}` : "");
     for (const [i, { area, line }] of this.parts.entries()) {
-      const runs = unbroken(steps.map((step, j) => [this.x(step), HEIGHT * (1 - values[i][j] / ceiling)]));
+      const runs = unbroken(values[i].map((value, j) => [this.x(j), HEIGHT * (1 - value / ceiling)]));
       // The `h0` makes a lone point a dot.
       line.setAttribute("d", runs.map((run) => `M${run.join("L")}h0`).join(""));
       area.setAttribute("d", runs.map((run) => `M${run[0][0]} ${HEIGHT}L${run.join("L")}V${HEIGHT}Z`).join(""));
@@ -54,17 +54,19 @@ export class Chart {
     this.point(this.pointer);
   }
 
-  x(step) {
-    return SPAN - (this.now - step.at);
+  x(place) {
+    return (WIDTH * place) / (this.points.length - 1);
   }
 
-  point(x) {
-    this.pointer = x;
-    const step = x === null ? undefined : this.steps.find((step) => Math.abs(this.x(step) - x) < 0.75);
-    const shown = step ?? this.recent;
-    this.cursor.setAttribute("d", step ? `M${this.x(step)} 0V${HEIGHT}` : "");
-    write(this.note, step ? `${Math.round(this.now - step.at)} s ago` : this.summary);
-    this.series.forEach(({ format, value }, i) => write(this.parts[i].reading, format(shown ? value(shown) : NaN)));
+  // `share` is how far along the pointer is. Without one, the readings are the latest that there are.
+  point(share) {
+    this.pointer = share;
+    const last = this.points.length - 1;
+    const latest = this.points.findLastIndex((point) => point[this.series[0].key] != null);
+    const place = share === null ? latest : Math.round(share * last);
+    this.cursor.setAttribute("d", share === null ? "" : `M${this.x(place)} 0V${HEIGHT}`);
+    write(this.note, place < 0 || place === last ? "" : `${duration((last - place) * this.interval)} ago`);
+    this.series.forEach(({ format, key }, i) => write(this.parts[i].reading, format(this.points[place]?.[key])));
   }
 }
 

@@ -1,46 +1,30 @@
 // The snippet for each client.
 
-import { byId, element, write } from "./dom.js";
+import { byId, copyable, element, render, write } from "./dom.js";
 
-let catalog;
+let known;
 let chosen = 0;
 
 export function showSnippets(latest) {
-  catalog = latest;
-  write(byId("url"), catalog.url);
-  if (!byId("clients").children.length) {
-    for (const [i, { client }] of catalog.snippets.entries()) {
-      const radio = element("input", { type: "radio", name: "client", class: "spoken" });
-      radio.checked = i === chosen;
-      radio.onchange = () => choose(i);
-      byId("clients").append(element("label", {}, radio, client));
-    }
-  }
+  known = latest;
+  byId("connect").hidden = !known.url;
+  if (!known.url) return;
+  write(byId("url"), known.url);
+  render(byId("clients"), known.snippets.map(({ client }) => client), (clients) =>
+    clients.map((client, i) => {
+      const radio = { type: "radio", name: "client", class: "spoken", checked: i === chosen && "", onchange: () => choose(i) };
+      return element("label", {}, element("input", radio), client);
+    }),
+  );
   choose(chosen);
 }
 
 function choose(i) {
   chosen = i;
-  const { command, windowsCommand, file, entry } = catalog.snippets[i];
-  const key = catalog.needsKey ? ", with the user’s own key for YOUR_KEY" : "";
-  write(byId("instruction"), `Run this on the user’s machine${key}:`);
-  write(byId("command"), navigator.userAgent.includes("Windows") ? windowsCommand : command);
-  write(byId("file"), `Or add this to ${file}:`);
-  write(byId("entry"), entry);
-  byId("by-hand").hidden = !entry;
+  const step = (text, snippet, what) => element("div", { class: "part" }, element("p", { class: "quiet" }, text), copyable(snippet, what));
+  const key = known.needsKey ? ", with your key for YOUR_KEY" : "";
+  render(byId("snippets"), known.snippets[i], ({ command, windowsCommand, file, entry }) => [
+    step(`Run this on your machine${key}:`, navigator.userAgent.includes("Windows") ? windowsCommand : command, "the command"),
+    Boolean(entry) && step(`Or add this to ${file}:`, entry, "the entry"),
+  ]);
 }
-
-async function copy({ target }) {
-  const snippet = target.previousElementSibling;
-  try {
-    await navigator.clipboard.writeText(snippet.textContent);
-    write(target, "Copied");
-  } catch {
-    // Browsers keep the clipboard from pages on plain HTTP.
-    getSelection().selectAllChildren(snippet);
-    write(target, "Selected");
-  }
-  setTimeout(() => write(target, "Copy"), 2000);
-}
-
-for (const button of document.querySelectorAll(".snippet button")) button.onclick = copy;

@@ -1,97 +1,123 @@
-// Polls the gateway, and asks for a key when it wants one.
+// Signs in, shows the screen that the address names, and keeps it fresh while the tab is in view.
 
-import { showSnippets } from "./connect.js";
+import { activity } from "./activity.js";
+import { explain, loadSession, session, signIn, signOut } from "./api.js";
 import { byId, write } from "./dom.js";
-import { duration } from "./figures.js";
-import { isFailing, showServers, showTools } from "./servers.js";
-import { showTraffic } from "./traffic.js";
+import { people } from "./people.js";
+import { refreshHealth, servers, showHealth } from "./servers.js";
+import { tryTool } from "./try.js";
+import { you } from "./you.js";
 
-const POLL_MS = 1000;
-const TIMEOUT_MS = 5000;
-// The catalog is fetched when a server's state or number of tools changes, and otherwise this often.
-const CATALOG_SECONDS = 30;
-const KEY = "trunkline-key";
+// A screen is { enter(query), refresh(), period }. `period` is the milliseconds between refreshes.
+const SCREENS = { servers, activity, try: tryTool, people, you };
+const HEALTH_MS = 10000;
+const RETRY_MS = 2000;
 
-let catalogVersion = null;
+let current = null;
 let timer;
+let healthAt = 0;
 
-class Refused extends Error {}
+const isOffered = (name) =>
+  Object.hasOwn(SCREENS, name) && ({ servers: session.admin, people: session.admin && session.hasUsers }[name] ?? true);
 
-async function get(path) {
-  const key = sessionStorage.getItem(KEY);
-  const headers = key ? { Authorization: `Bearer ${key}` } : {};
-  const response = await fetch(path, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
-  const body = await response.json();
-  if (response.status === 401 || response.status === 403) throw new Refused(key ? body.error : "");
-  if (!response.ok) throw new Error(body.error);
-  return body;
+function route(takesFocus) {
+  const [wanted, query] = location.hash.slice(1).split("?");
+  if (wanted.startsWith("token=")) return start();
+  if (session.user === undefined) return;
+  const name = isOffered(wanted) ? wanted : session.admin ? "servers" : "you";
+  for (const tab of byId("tabs").children) {
+    const its = tab.hash.slice(1);
+    tab.hidden = !isOffered(its);
+    tab.ariaCurrent = its === name ? "page" : null;
+    byId(`${its}-screen`).hidden = its !== name;
+    if (its === name) document.title = `${tab.textContent} · Trunkline`;
+  }
+  if (takesFocus && current !== SCREENS[name]) byId(`${name}-screen`).querySelector("h1").focus();
+  current = SCREENS[name];
+  current.enter?.(new URLSearchParams(query));
+  poll();
 }
 
 async function poll() {
+  clearTimeout(timer);
+  if (!current || document.hidden) return;
+  const screen = current;
+  let period = screen.period;
   try {
-    await refresh();
+    await screen.refresh();
+    if (session.admin && screen !== servers && Date.now() - healthAt > HEALTH_MS) {
+      await refreshHealth();
+      healthAt = Date.now();
+    }
+    showTrouble("");
   } catch (error) {
-    if (error instanceof Refused) return askForKey(error.message);
-    showHealth("bad", "No answer from the gateway");
-    byId("dashboard").classList.add("stale");
+    if (error.status === 401) return;
+    // The visitor may have lost a role.
+    if (error.status === 403 && session.admin) return location.reload();
+    showTrouble(explain(error));
+    [period, healthAt] = [RETRY_MS, 0];
   }
   clearTimeout(timer);
-  timer = setTimeout(poll, POLL_MS);
+  timer = setTimeout(poll, period);
 }
 
-async function refresh() {
-  const status = await get("status.json");
-  const outline = status.servers.map(({ name, state, tools }) => [name, state, tools]);
-  const version = JSON.stringify([status.run, outline, Math.floor(status.uptime / CATALOG_SECONDS)]);
-  const catalog = version === catalogVersion ? null : await get("catalog.json");
-
-  showTraffic(status);
-  showServers(status);
-  if (catalog) {
-    showTools(catalog);
-    showSnippets(catalog);
-    catalogVersion = version;
-  }
-  const failing = status.servers.filter(isFailing).length;
-  const starting = status.servers.some(({ state }) => state === "starting");
-  if (failing) showHealth("bad", `${failing} of ${status.servers.length} failing`);
-  else showHealth(...(starting ? ["warn", "Starting"] : ["good", "Healthy"]));
-  write(byId("about"), `${status.version} · up ${duration(status.uptime)}`);
-  byId("dashboard").classList.remove("stale");
-  showSignedIn(true);
+function showTrouble(text) {
+  write(byId("trouble"), text && current ? `${text.replace(/\.$/, "")}. What you see may be out of date.` : text);
+  if (text && session.admin) showHealth("quiet", "Unknown");
 }
 
-function showHealth(tone, text) {
-  byId("health").hidden = false;
-  byId("health").dataset.tone = tone;
-  write(byId("health"), text);
-  document.title = `${text} · Trunkline`;
-}
-
-function showSignedIn(signedIn) {
-  byId("sign-in").hidden = signedIn;
-  byId("dashboard").hidden = byId("health").hidden = byId("about").hidden = !signedIn;
-  byId("sign-out").hidden = !sessionStorage.getItem(KEY);
-}
-
-function askForKey(refusal) {
-  sessionStorage.removeItem(KEY);
-  showSignedIn(false);
-  write(byId("refusal"), refusal);
+function showSignIn(refusal) {
+  byId("sign-in").hidden = false;
+  for (const way of ["provider", "key", "link"]) byId(`with-${way}`).hidden = !session.ways.includes(way);
+  byId("with-key").querySelector("button").classList.toggle("primary", byId("with-provider").hidden);
+  write(byId("refusal"), refusal ?? "");
   document.title = "Sign in · Trunkline";
-  byId("key").focus();
+  (byId("with-provider").hidden ? byId("key") : byId("with-provider")).focus();
 }
 
-byId("sign-in").onsubmit = (event) => {
+async function start() {
+  const token = location.hash.match(/^#token=(.*)/)?.[1];
+  let refusal;
+  if (token) {
+    history.replaceState(null, "", location.pathname);
+    await signIn(token).catch((error) => (refusal = explain(error)));
+  }
+  try {
+    await loadSession();
+  } catch (error) {
+    showTrouble(explain(error));
+    return setTimeout(start, RETRY_MS);
+  }
+  showTrouble("");
+  if (session.user === undefined) return showSignIn(refusal ?? session.problem);
+  byId("sign-in").hidden = true;
+  byId("tabs").hidden = false;
+  byId("sign-out").hidden = !session.ways.length;
+  route(false);
+}
+
+byId("with-key").onsubmit = async (event) => {
   event.preventDefault();
-  sessionStorage.setItem(KEY, byId("key").value.trim());
-  byId("key").value = "";
-  poll();
+  try {
+    await loadSession();
+    await signIn(byId("key").value);
+    byId("key").value = "";
+    await start();
+    if (session.user === undefined) showSignIn(session.problem ?? "The browser has not kept the sign-in. Allow cookies.");
+    else document.querySelector(".screen:not([hidden]) h1").focus();
+  } catch (error) {
+    write(byId("refusal"), explain(error));
+  }
 };
 
-byId("sign-out").onclick = () => {
-  sessionStorage.removeItem(KEY);
-  location.reload();
-};
-
-poll();
+// A reload leaves nothing of one person's on the page for the next.
+byId("sign-out").onclick = () =>
+  signOut().then(
+    () => location.replace(location.pathname),
+    (error) => showTrouble(explain(error)),
+  );
+addEventListener("signedout", () => current && location.reload());
+addEventListener("hashchange", () => route(true));
+addEventListener("changed", poll);
+document.addEventListener("visibilitychange", poll);
+start();

@@ -1,91 +1,77 @@
-// The list of servers. Rows are kept and updated, so that what is open, focused or selected stays so.
+// The screen "Servers", and the health that the top of every screen shows.
 
-import { byId, element, write } from "./dom.js";
-import { count, duration, percent, plural, quantile, tally } from "./figures.js";
+import { get, latestOnly, session } from "./api.js";
+import { showAttention } from "./attention.js";
+import { byId, Rows, whenTyped, write } from "./dom.js";
+import { count, duration, isFailing, plural, sum } from "./format.js";
+import { ServerRow } from "./server-row.js";
+import { showTraffic } from "./traffic.js";
 
-const TONES = { ready: "good", starting: "warn", backoff: "bad", failing: "bad" };
-const FIGURES = ["Tools", "Calls", "Errors", "Median", "Cache hits"];
+// A search opens the servers that it finds, unless they are more than this.
+const MOST_OPENED = 5;
+const MANY_SERVERS = 50;
 
-const rows = new Map();
-let tools = new Map();
+const query = () => byId("filter").value.trim();
+const rows = new Rows(byId("servers"), ({ name }) => name, ({ name }) => new ServerRow(name, query));
+const findMatches = latestOnly((q) => (q ? get("console/matches", { q }) : null));
+let matches = null;
+let wanted = null;
 
-export const isFailing = (server) => TONES[server.state] === "bad";
+export const servers = {
+  period: 1000,
 
-class Row {
-  constructor(name) {
-    this.name = name;
-    this.facts = element("span", { class: "quiet" });
-    this.state = element("span", { class: "pill" });
-    this.figures = FIGURES.map(() => element("span", {}));
-    this.error = element("span", { class: "problem" });
-    this.tools = element("dl", { class: "tools" });
-    const cells = FIGURES.map((label, i) =>
-      element("span", { class: "figure" }, element("span", { class: "spoken" }, label), this.figures[i]),
-    );
-    const title = element("span", { class: "name" }, element("strong", {}, name), this.facts);
-    const summary = element("summary", { class: "row" }, title, this.state, ...cells, this.error);
-    this.node = element("details", {}, summary, this.tools);
-  }
+  enter(query) {
+    wanted = query.get("name");
+    if (wanted !== null) [byId("filter").value, matches] = ["", null];
+  },
 
-  show(server, bounds) {
-    const { calls, errors, hits, lookups } = tally(server);
-    const instances = server.instances > 1 && plural(server.instances, "instance");
-    const restarts = server.restarts && plural(server.restarts, "restart");
-    const revision = server.revision && `MCP ${server.revision}`;
-    write(this.facts, [server.transport, revision, instances, restarts].filter(Boolean).join(" · "));
-    write(this.state, server.state);
-    this.state.dataset.tone = TONES[server.state] ?? "";
-    const median = quantile(server.buckets, bounds, 0.5);
-    const texts = [count(server.tools), count(calls), count(errors), duration(median), percent(hits / lookups)];
-    texts.forEach((text, i) => write(this.figures[i], text));
-    this.figures[FIGURES.indexOf("Errors")].classList.toggle("failing", errors > 0);
-    const when = server.failedAt ? ` at ${new Date(server.failedAt * 1000).toLocaleString()}` : "";
-    write(this.error, server.error ? `Last error${when}: ${server.error}` : "");
-    this.error.dataset.tone = isFailing(server) ? "bad" : "";
-  }
-
-  // Returns whether the row is listed for its tools rather than for its name.
-  list(query) {
-    const has = (text) => (text ?? "").toLowerCase().includes(query);
-    const named = has(this.name);
-    const found = (tools.get(this.name) ?? []).filter((tool) => named || has(tool.name) || has(tool.description));
-    const listed = JSON.stringify(found);
-    if (listed !== this.listed) {
-      this.listed = listed;
-      this.tools.replaceChildren(...(found.length ? [] : [element("dd", {}, "No tools are listed.")]));
-      for (const { name, description } of found) {
-        this.tools.append(element("dt", {}, name), element("dd", { title: description ?? "" }, description ?? ""));
-      }
+  async refresh() {
+    const status = await refreshHealth();
+    this.period = status.servers.length > MANY_SERVERS ? 3000 : 1000;
+    rows.show(status.servers);
+    showAttention(status);
+    showTraffic(status);
+    showMatches();
+    const total = (key) => sum(status.servers.map((server) => server[key]));
+    const tools = `${plural(total("tools"), "tool")}, about ${count(total("tokens"))} tokens`;
+    write(byId("about"), `${tools} · up ${duration(status.uptime)} · version ${session.version}`);
+    if (wanted !== null) {
+      rows.get(wanted)?.reveal();
+      history.replaceState(null, "", "#servers");
+      wanted = null;
     }
-    this.node.hidden = !named && !found.length;
-    return !named && found.length > 0;
-  }
+    await Promise.all([...rows.values()].map((row) => row.refreshIfSeen()));
+  },
+};
+
+export async function refreshHealth() {
+  const status = await get("status.json");
+  const failing = status.servers.filter(isFailing).length;
+  if (failing) showHealth("bad", `${failing} of ${status.servers.length} failing`);
+  else if (status.auditProblem) showHealth("bad", "Audit trail failing");
+  else if (status.configProblem) showHealth("warn", "Config not applied");
+  else if (status.servers.some(({ state }) => state === "starting")) showHealth("warn", "Starting");
+  else showHealth("good", "Healthy");
+  return status;
 }
 
-export function showServers({ servers, bounds }) {
-  const names = servers.map(({ name }) => name);
-  if (JSON.stringify(names) !== JSON.stringify([...rows.keys()])) {
-    const kept = names.map((name) => rows.get(name) ?? new Row(name));
-    rows.clear();
-    for (const row of kept) rows.set(row.name, row);
-    byId("servers").replaceChildren(...kept.map(({ node }) => node));
-  }
-  for (const server of servers) rows.get(server.name).show(server, bounds);
+export function showHealth(tone, text) {
+  byId("health").hidden = false;
+  byId("health").dataset.tone = tone;
+  write(byId("health"), text);
 }
 
-export function showTools({ servers }) {
-  tools = new Map(servers.map((server) => [server.name, server.tools]));
-  applyFilter(false);
-}
-
-function applyFilter(typed) {
-  const query = byId("filter").value.trim().toLowerCase();
-  for (const row of rows.values()) {
-    const forItsTools = row.list(query);
-    if (typed) row.node.open = forItsTools;
-  }
+function showMatches() {
+  for (const [name, { node }] of rows) node.hidden = Boolean(matches) && !Object.hasOwn(matches, name);
   byId("no-servers").hidden = [...rows.values()].some(({ node }) => !node.hidden);
-  write(byId("no-servers"), rows.size ? "Nothing matches." : "The config has no servers yet.");
+  write(byId("no-servers"), rows.size ? "Nothing matches." : "The config has no servers yet. `trunkline add` adds one.");
 }
 
-byId("filter").oninput = () => applyFilter(true);
+whenTyped(byId("filter"), async () => {
+  const found = await findMatches(query()).catch(() => undefined);
+  if (found === undefined) return;
+  matches = found;
+  showMatches();
+  const opens = matches && Object.keys(matches).length <= MOST_OPENED;
+  for (const row of rows.values()) row.setOpen(Boolean(opens) && !row.node.hidden);
+});

@@ -173,6 +173,15 @@ class Exchange(ClientChannel):
         elif self.task is not None:
             self.task.cancel(reason)
 
+    def release(self) -> asyncio.Task[None]:
+        """Let go of what answering it held, just before the response. Return the task that did."""
+        if self.quota:
+            self.quota.release(self)
+        self.keep_alive = self.keep_alive and self.complete
+        task, self.task = self.task, None
+        assert task is not None
+        return task
+
     # The response
 
     def _head(self, status: int, own: bytes, headers: Headers) -> bytes:

@@ -72,6 +72,10 @@ class BrowserSessions:
         principal = await self._principal(request, cookie.credential)
         return Visitor(principal, cookie.id, cookie.by_provider) if principal else None
 
+    def user_of(self, request: WebRequest) -> str | None:
+        """Return whom a browser once signed in as. That may have ended, so it grants nothing."""
+        return cookie.user if (cookie := self._cookie(request)) else None
+
     def ask_to_sign_in(self, request: WebRequest, then: str | None = None) -> Response:
         """Send the browser to sign in, and `then` to that path, or back to where it is now."""
         here = request.path + ("?" + request.query.decode("latin-1") if request.query else "")

@@ -1,0 +1,84 @@
+// What is wrong right now, each with its cause: the config, failing and slow servers, and failed calls.
+
+import { byId, element, Rows, write } from "./dom.js";
+import { duration, isFailing, isSlow, link, moment, OUTCOMES, plural } from "./format.js";
+
+const FEW = 5;
+
+let items = [];
+let showsAll = false;
+
+const rows = new Rows(byId("attention-list"), ({ key }) => key, () => {
+  const mark = element("span", { class: "pill" });
+  const [title, cause, time] = [element("a", {}), element("span", { class: "cause" }), element("span", { class: "quiet" })];
+  return {
+    node: element("li", {}, mark, element("span", { class: "what" }, title, cause), time),
+    show(item) {
+      mark.dataset.tone = item.tone;
+      write(mark, item.word);
+      write(title, item.title);
+      write(cause, item.cause ?? "");
+      write(time, item.time ? moment(item.time) : "");
+      if (item.href) title.href = item.href;
+    },
+  };
+});
+
+export function showAttention({ servers, failures, configProblem, auditProblem }) {
+  const failing = servers.filter(isFailing);
+  const isTold = ({ server, outcome }) => outcome === "failed" && failing.some(({ name }) => name === server);
+  const calls = failures.filter((failure) => !isTold(failure)).map(failedCalls);
+  const kinds = [
+    configProblem ? [{ key: "config", tone: "warn", word: "Config", title: "The last edit is not in effect", ...configProblem }] : [],
+    auditProblem ? [{ key: "audit", tone: "bad", word: "Audit trail", title: "Lines are not being written", cause: auditProblem }] : [],
+    failing.map(failingServer),
+    servers.filter((server) => isSlow(server) && !isFailing(server)).map(slowServer),
+    calls,
+  ];
+  // Many of one kind must not hide the first of another.
+  const ranked = kinds.flatMap((kind) => kind.map((item, rank) => ({ ...item, rank })));
+  const first = new Set(ranked.toSorted((a, b) => a.rank - b.rank).slice(0, FEW));
+  items = ranked.map((item) => ({ ...item, isFirst: first.has(item) }));
+  draw();
+}
+
+function draw() {
+  rows.show(items.filter(({ isFirst }) => isFirst || showsAll));
+  byId("attention").hidden = !items.length;
+  byId("attention-more").hidden = items.length <= FEW;
+  write(byId("attention-more"), showsAll ? "Show fewer" : `Show all ${items.length}`);
+}
+
+const failingServer = ({ name, error, failedAt }) => ({
+  key: `failing ${name}`,
+  tone: "bad",
+  word: "Failing",
+  title: name,
+  cause: error,
+  time: failedAt,
+  href: link("servers", { name }),
+});
+
+const slowServer = ({ name, recent }) => ({
+  key: `slow ${name}`,
+  tone: "warn",
+  word: "Slow",
+  title: name,
+  cause: `Its latest calls took ${duration(recent.median)} at the median.`,
+  href: link("activity", { server: name }),
+});
+
+const failedCalls = ({ user, server, outcome, count, cause, time }) => ({
+  key: JSON.stringify([user, server, outcome]),
+  tone: OUTCOMES[outcome][0],
+  word: OUTCOMES[outcome][1],
+  title: [plural(count, "call"), user && `by ${user}`, server && `to ${server}`].filter(Boolean).join(" "),
+  cause,
+  time,
+  href: link("activity", { user, server, outcome }),
+});
+
+byId("attention-more").onclick = () => {
+  showsAll = !showsAll;
+  draw();
+};

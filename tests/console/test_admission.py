@@ -1,0 +1,148 @@
+"""Who may use the console: `trunkline ui`, users without the admin role, and other sites."""
+
+import asyncio
+import re
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+import httpx
+import pytest
+from playwright.async_api import expect
+
+from tests.console.screens import go_to, home, row
+from tests.support.clock import advance, movable
+from tests.support.gateway import trunkline
+from tests.support.polling import eventually
+from tests.support.scripted import entry
+from tests.team.browser import chromium
+from tests.team.crew import Team, bearer
+from trunkline.access.keys import id_of
+from trunkline.core.control import registrations
+
+pytestmark = pytest.mark.anyio
+
+ADMINS_ACTIONS = {
+    "restart": {"server": "a"},
+    "add-key": {"user": "eve", "roles": ["ops"]},
+    "revoke-user": {"user": "root"},
+    "revoke-key": {"user": "root", "id": "any"},
+}
+
+
+async def new_link(*words):
+    done = await asyncio.to_thread(trunkline, "ui", "--no-browser", *words)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def browser_of(gateway, key):
+    http = httpx.Client(base_url=home(gateway) + "console/")
+    http.headers["X-CSRF-Token"] = http.get("session").json()["csrf"]
+    http.post("signin", json={"secret": key}).raise_for_status()
+    return http
+
+
+async def test_ui_opens_a_stdio_gateways_console_once(gateways, tmp_path, page):
+    assert "No gateway is running" in trunkline("ui").stderr
+    gateway = gateways.stdio({"mcpServers": {"a": entry()}}, env=movable(tmp_path))
+    info = {
+        "protocolVersion": "2025-11-25",
+        "capabilities": {},
+        "clientInfo": {"name": "editor", "version": "1"},
+    }
+    gateway.send({"id": 1, "method": "initialize", "params": info})
+    gateway.receive()
+    await eventually(registrations)
+    link = await new_link()
+    base, _, token = link.partition("#token=")
+    assert httpx.get(base + "status.json").status_code == 401
+    assert httpx.get(base + "status.json", headers=bearer(token)).status_code == 401
+    assert httpx.get(base, headers={"Host": "rebound.example"}).status_code == 421
+    assert httpx.post(base + "mcp", json={}).status_code == 404
+
+    await page.goto(link)
+    await expect(row(page, "a").locator(".pill")).to_have_text("Running")
+    assert token not in page.url
+    await page.goto(base + "#try?name=a__count")
+    await page.reload()
+    await page.get_by_role("button", name="Run").click()
+    await expect(page.get_by_role("region", name="Result")).to_contain_text("OK")
+    await go_to(page, "Activity")
+    await expect(page.locator("#call-list")).to_contain_text("a__count")
+    await go_to(page, "You")
+    await expect(page.get_by_role("region", name="Your tools")).to_contain_text("a__echo")
+
+    second = await page.context.new_page()
+    await second.goto(link)
+    await expect(second.locator("#refusal")).to_contain_text("used already")
+    late = (await new_link()).partition("#token=")[2]
+    advance(gateway, 121)
+    assert httpx.post(base + "console/signin", json={"secret": late}).status_code == 403
+
+    other = gateways.http({"mcpServers": {}})
+    await eventually(lambda: len(registrations()) == 2)
+    assert f"--pid {other.process.pid}" in trunkline("ui").stderr
+    assert (await new_link("--config", gateway.config_path)).startswith(base)
+    assert not (await new_link("--pid", other.process.pid)).startswith(base)
+    gateway.process.stdin.close()
+    assert await asyncio.to_thread(gateway.process.wait, 30) == 0
+
+
+def test_a_user_takes_no_admins_action_and_a_header_or_a_cookie_alone_takes_none(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry(lazy=True)}, roles={"dev": {}, "ops": {"admin": True}})
+    gateway, root_key, ada_key = gateways.http(team.path), team.key("root", "ops"), team.key("ada")
+    ada, root, keys = browser_of(gateway, ada_key), browser_of(gateway, root_key), team.keys_path.read_text()
+    for path in ("../status.json", "server?name=a", "matches", "people"):
+        assert (ada.get(path).status_code, root.get(path).status_code) == (403, 200)
+    for path, body in ADMINS_ACTIONS.items():
+        assert ada.post(path, json=body).status_code == 403
+        assert httpx.post(root.base_url.join(path), json=body, headers=bearer(root_key)).status_code == 401
+        for header in (
+            {"X-CSRF-Token": ""},
+            {"Sec-Fetch-Site": "same-site"},
+            {"Origin": "http://localhost:1"},
+        ):
+            assert root.post(path, json=body, headers=header).status_code == 403
+        assert root.post(path, data=body).status_code == 415
+        assert root.post(path, json=[]).status_code == 400
+    assert ada.post("add-own-key", json={}).status_code == 403
+    assert ada.post("revoke-key", json={"user": "ada", "id": id_of(root_key.encode())}).status_code == 404
+    assert "Unknown tool" in ada.post("run", json={"name": "a__echo", "arguments": {}}).text
+    assert ada.get("tools").json()["tools"] == []
+    assert [key["id"] for key in ada.get("person").json()["keys"]] == [id_of(ada_key.encode())]
+    assert team.keys_path.read_text() == keys
+
+    # A load balancer keeps a browser on the replica of its user's clients.
+    by_key = httpx.get(home(gateway) + "affinity", headers=bearer(ada_key))
+    assert ada.get("../affinity").headers["trunkline-affinity"] == by_key.headers["trunkline-affinity"]
+
+
+class _EmptyPage(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+
+
+async def test_another_site_cannot_make_it_act_even_one_that_may_use_mcp(gateways):
+    with ThreadingHTTPServer(("127.0.0.1", 0), _EmptyPage) as site:
+        Thread(target=site.serve_forever, args=[0.02], daemon=True).start()
+        origin = f"http://127.0.0.1:{site.server_port}"
+        gateway = gateways.http({"mcpServers": {"a": entry()}, "origins": [origin]})
+        async with chromium() as browser:
+            page = await browser.new_page()
+            await page.goto(origin)
+            statuses = await page.evaluate(
+                """async (base) => {
+                    const post = {method: "POST", body: '{"name": "a__count", "arguments": {}}'};
+                    const json = {...post, headers: {"Content-Type": "application/json"}};
+                    const asked = [["console/run", json], ["console/run", post], ["status.json"]];
+                    const status = async ([path, how]) => (await fetch(base + path, how)).status;
+                    return Promise.all(asked.map(status));
+                }""",
+                home(gateway),
+            )
+        site.shutdown()
+    assert statuses == [403, 403, 403]
+    assert httpx.get(home(gateway) + "console/activity").json()["calls"] == []
+    assert re.search("frame-ancestors 'none'", httpx.get(home(gateway)).headers["content-security-policy"])
