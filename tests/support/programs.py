@@ -11,7 +11,8 @@ ROOT = Path(__file__).parents[2]
 # `tests/tools/install` puts the published servers and clients here.
 TOOLS = ROOT / ".tools"
 _TOOL_FOLDERS = [
-    TOOLS / folder for folder in ("node/bin", "node_modules/.bin", "servers/bin", "clients/node_modules/.bin")
+    TOOLS / folder
+    for folder in ("node/bin", "node_modules/.bin", "servers/bin", "linters/bin", "clients/node_modules/.bin")
 ]
 
 

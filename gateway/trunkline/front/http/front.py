@@ -136,7 +136,10 @@ class HttpFront:
         path, headers = request.path, request.headers
         is_web = path != "/mcp" and is_web_path(path, self._gateway.config)
         if path not in _PROBES:
-            request.base_url = self._host_check.admit(headers, is_form=is_web)
+            if path == "/metrics":
+                request.base_url = self._host_check.admit_scrape(headers)
+            else:
+                request.base_url = self._host_check.admit(headers, is_form=is_web)
             if b"origin" in headers and self._host_check.shares_with(headers[b"origin"]):
                 exchange.extra_headers = _sharing(headers)
                 if request.method == "OPTIONS":

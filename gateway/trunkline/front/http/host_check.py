@@ -9,6 +9,8 @@ from trunkline.core.http import HTTPError
 from trunkline.util.network import address_of, is_loopback
 
 _HOST = re.compile(rb"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?")
+# Names that the public DNS does not hand out.
+_INTERNAL_HOST = re.compile(rb"([\w-]+|[\w.-]+\.(svc|cluster\.local|internal))(:\d+)?")
 _PROXY_HEADERS = frozenset(
     b"forwarded x-forwarded-for x-forwarded-host x-forwarded-proto x-forwarded-port x-forwarded-server"
     b" x-forwarded-prefix x-forwarded-scheme x-real-ip".split()
@@ -37,18 +39,19 @@ class HostOriginCheck:
         if config.has_accounts and not self._public_url and not is_loopback(bound_to):
             raise ConfigError('The links that connect accounts need the gateway\'s address. Set "publicUrl".')
         self._local_only = config.auth is None
+        self._authenticates = config.authenticates
         self._on_loopback = is_loopback(bound_to)
         self._names = {bound_to.lower(), public_host}
         self._origins = {_origin_of(url) for url in (*config.origins, self._public_url) if url}
         self._scheme = "https" if config.tls else "http"
         self._base_urls: dict[bytes, str] = {}
 
-    def admit(self, headers: dict[bytes, bytes], *, is_form: bool = False) -> str:
+    def admit(self, headers: dict[bytes, bytes], *, is_form: bool = False, base_url: str = "") -> str:
         """Return the URL at which the caller knows the gateway, or raise `HTTPError`."""
         if self._local_only and not _PROXY_HEADERS.isdisjoint(headers):
             raise HTTPError(403, f"The request came through a proxy, and `auth` is not set. {_ADD_AUTH}")
         host = headers.get(b"host", b"")
-        base_url = self._base_urls.get(host) or self._admit_host(host)
+        base_url = base_url or self._base_urls.get(host) or self._admit_host(host)
         # The gateway's pages send no referrer, so their forms name no origin. Those carry a token.
         if is_form and headers.get(b"origin") == b"null":
             return base_url
@@ -57,6 +60,14 @@ class HostOriginCheck:
                 403, "Pages from this origin may not call the gateway. Add it to `origins` in the config."
             )
         return base_url
+
+    def admit_scrape(self, headers: dict[bytes, bytes]) -> str:
+        """The same for `/metrics`, which Prometheus asks for under a pod's or a service's name."""
+        host = headers.get(b"host", b"").lower()
+        # With `auth` it takes an admin's credential, which a rebound page does not have.
+        if _HOST.fullmatch(host) and (self._authenticates or _INTERNAL_HOST.fullmatch(host)):
+            return self.admit(headers, base_url=self._public_url or f"{self._scheme}://{host.decode()}")
+        return self.admit(headers)
 
     def _admit_host(self, header: bytes) -> str:
         found = _HOST.fullmatch(header.lower())
