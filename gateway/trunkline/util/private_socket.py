@@ -31,7 +31,7 @@ async def listening(
         # Windows lets only a pipe's owner and the administrators write to it.
         address = rf"\\.\pipe\trunkline-{name}"
         assert isinstance(loop, asyncio.ProactorEventLoop)
-        (server,) = await loop.start_serving_pipe(protocol, address)  # type: ignore[attr-defined]
+        (server,) = await loop.start_serving_pipe(protocol, address)  # type: ignore[arg-type]
     else:
         address = str(folder / f"{name}.sock")
         if spare_folders(folder):

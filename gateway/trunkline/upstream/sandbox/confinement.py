@@ -1,6 +1,5 @@
 """The sandbox of one run of a server: its grants, and what to tell the operator when it is stopped."""
 
-import errno
 import os
 import re
 import shlex
@@ -67,22 +66,23 @@ class Confinement:
     @contextmanager
     def prepared(self) -> Iterator[Callable[[], None]]:
         """Make the folders, and yield what confines the child. It blocks, so call it in a thread."""
-        assert sys.platform == "linux"
         own = self._make_own_folders()
         tree = FileTree(self._things.for_user(self._owner.user))
         self._check_user_folders(tree)
         reads, writes = self._grants(tree, own)
         writes += (*_DEVICES, *(_NAME_SERVICES if self._network else ()))
-        with closing(kernel.Ruleset(network=self._network, port=self._port)) as ruleset:
-            for paths, rights in ((reads, kernel.READ), (own + writes, kernel.WRITE)):
-                for path in dict.fromkeys(map(os.path.realpath, paths)):
-                    for part, only_list in tree.parts(path):
-                        with _opened(part) as (descriptor, status):
-                            if status and (only_list or not tree.is_protected(status)):
-                                ruleset.allow(
-                                    descriptor, status.st_mode, kernel.LIST if only_list else rights
-                                )
-            yield ruleset.enforce
+        if sys.platform == "linux":
+            with closing(kernel.Ruleset(network=self._network, port=self._port)) as ruleset:
+                for paths, rights in ((reads, kernel.READ), (own + writes, kernel.WRITE)):
+                    for path in dict.fromkeys(map(os.path.realpath, paths)):
+                        for part, only_list in tree.parts(path):
+                            if only_list:
+                                ruleset.allow(part, kernel.LIST)
+                            else:
+                                ruleset.allow(part, rights, unless=tree.is_protected)
+                yield ruleset.enforce
+        else:
+            raise ConfigError(" ".join(sandbox_problems(self._server)))
 
     def _fills_a_header(self, path: str) -> bool:
         """A header chooses a name in the operator's path, and never a path of its own."""
@@ -208,20 +208,3 @@ def _is_within(path: str, folder: str) -> bool:
 
 def _takes_writes(path: str) -> bool:
     return stat.S_IFMT(os.stat(path).st_mode) in (stat.S_IFDIR, stat.S_IFSOCK)
-
-
-@contextmanager
-def _opened(path: str) -> Iterator[tuple[int, os.stat_result | None]]:
-    """Open a path for a rule. One that has gone, or is out of this account's reach, has no status."""
-    assert sys.platform == "linux"
-    try:
-        descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-    except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
-            raise
-        yield -1, None
-        return
-    try:
-        yield descriptor, os.fstat(descriptor)
-    finally:
-        os.close(descriptor)

@@ -6,10 +6,12 @@ that one's environment or memory in /proc. Capabilities would get past that, so 
 """
 
 import ctypes
+import errno
 import os
 import stat
 import struct
 import sys
+from collections.abc import Callable
 from functools import cache
 
 assert sys.platform == "linux"
@@ -83,10 +85,21 @@ class Ruleset:
         if ports:
             _call(_syscall, _ADD_RULE, self._descriptor, 2, struct.pack("2Q", _BIND_TCP, port), 0)
 
-    def allow(self, descriptor: int, mode: int, rights: int) -> None:
-        """Give rights on an open file, or on a folder and all that is or will be in it."""
-        rights &= self._handled if stat.S_ISDIR(mode) else self._handled & _OF_FILES
-        _call(_syscall, _ADD_RULE, self._descriptor, 1, struct.pack("=Qi", rights, descriptor), 0)
+    def allow(self, path: str, rights: int, unless: Callable[[os.stat_result], bool] | None = None) -> None:
+        """Give rights on a file, or on a folder and all that is or will be in it."""
+        try:
+            descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                raise
+            return  # It has gone, or is out of this account's reach.
+        try:
+            status = os.fstat(descriptor)
+            rights &= self._handled if stat.S_ISDIR(status.st_mode) else self._handled & _OF_FILES
+            if not (unless and unless(status)):
+                _call(_syscall, _ADD_RULE, self._descriptor, 1, struct.pack("=Qi", rights, descriptor), 0)
+        finally:
+            os.close(descriptor)
 
     def enforce(self) -> None:
         """Confine the calling process and its descendants, for good."""
