@@ -73,3 +73,35 @@ def test_without_a_keychain_the_remedy_is_a_file():
     assert result.returncode == 2
     assert "no keychain" in result.stderr
     assert "${file:" in result.stderr
+
+
+LOCKED = """
+import os, time
+from keyring.backend import KeyringBackend
+
+class Locked(KeyringBackend):
+    priority = 1
+    set_password = None
+
+    def get_password(self, service, name):
+        while not os.path.exists(__file__ + ".unlocked"):
+            time.sleep(0.02)
+        return "late-value"
+"""
+
+
+async def test_a_locked_keychain_fails_only_its_server_and_only_until_it_is_unlocked(gateways, tmp_path):
+    (tmp_path / "locked.py").write_text(LOCKED)
+    env = {"PYTHONPATH": str(tmp_path), "PYTHON_KEYRING_BACKEND": "locked.Locked"}
+    gateway = gateways.stdio(
+        {"mcpServers": {"a": entry(env={"TOKEN": "${secret:a}"}), "b": entry()}}, env=env
+    )
+    async with connect(gateway) as client:
+        assert await client.report("b__echo", x=1) == {"x": 1}
+        assert "Unlock it" in text_of(await client.call("a__echo"))
+        (tmp_path / "locked.py.unlocked").touch()
+
+        async def works():
+            return "late-value" in str(await client.call("a__inspect", {"env": ["TOKEN"]}))
+
+        await eventually(works)

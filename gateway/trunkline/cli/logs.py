@@ -5,13 +5,13 @@ import sys
 import time
 
 from trunkline.cli.output import complain
-from trunkline.observe.history import Entry, HistoryReader
+from trunkline.observe.history import WRITE_EVERY, Entry, HistoryReader
 from trunkline.observe.log import printable
-
-_LOOK_EVERY = 0.2
 
 
 def run(args: argparse.Namespace) -> int:
+    # A running gateway has by then written what happened just before this command.
+    time.sleep(WRITE_EVERY)
     reader = HistoryReader()
     entries = reader.read()
     if not _show(entries, args.server) and not args.follow:
@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
         )
     while args.follow:
         sys.stdout.flush()
-        time.sleep(_LOOK_EVERY)
+        time.sleep(WRITE_EVERY)
         _show(reader.read(), args.server)
     return 0
 

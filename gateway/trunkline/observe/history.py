@@ -29,7 +29,7 @@ CallRow = tuple[float, float, str, str, str, str, str, bool]
 _FILE_BYTES = 2**19
 # For each kind, of all gateways together.
 _BUDGET_BYTES, _MOST_FILES = 8 * 2**20, 400
-_WRITE_EVERY = 0.2
+WRITE_EVERY = 0.2
 # More than a model ever makes. Beyond it, a busy gateway would only overwrite its own history.
 _CALLS_A_WRITE = 500
 _LINES_A_WRITE = 2000
@@ -91,7 +91,7 @@ class History(logging.Handler):
         super().close()
 
     def _run(self) -> None:
-        while not self._closing.wait(_WRITE_EVERY):
+        while not self._closing.wait(WRITE_EVERY):
             self._write()
         self._write()
 
