@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from .accounts import AccountStage
 from .install import PEERS
 from .process import TRUNKLINE, run
 from .setup import Setup
@@ -68,7 +69,11 @@ def trunkline_config(stage: Stage) -> str:
         server["cache"] = {"echo": 3600}
     if setup.cache == "redis":
         config["redis"] = stage.redis_url()
-    if setup.auth:
+    if setup.auth == "account":
+        stage.accounts = AccountStage(stage)
+        server |= {"scope": "user", "oauth": stage.accounts.oauth}
+        config |= {"auth": {"signIn": stage.accounts.provider.settings}, "roles": {"dev": {"allow": ["*"]}}}
+    elif setup.auth:
         server["scope"] = "user"
         config["auth"] = {"keys": "keys.json"} if setup.auth == "keys" else {"jwt": stage.identity_provider()}
         config["roles"] = {"dev": {"allow": ["s0__*"], "deny": ["s0__find_*"], "rate": "10000000/minute"}}
@@ -171,5 +176,5 @@ PEER_GATEWAYS = [
     Contender("mcp-proxy", _mcp_proxy, lambda s: _is_legacy(s) and _changes_transport(s) and not s.progress),
     # It relays progress only on this front, which is otherwise no faster.
     Contender("mcp-proxy SSE", _mcp_proxy, lambda s: _fronts_stdio(s) and s.progress, sse_path="/sse"),
-    Contender("FastMCP", _fastmcp),
+    Contender("FastMCP", _fastmcp, lambda s: s.auth != "account"),
 ]

@@ -38,6 +38,8 @@ async def start(contender: Contender, stage: Stage, tools: int | None = None) ->
         transport: Transport = Stdio(process.popen)
     else:
         wait_for_port(process, stage.port)
+        if stage.accounts:
+            stage.credential = await stage.accounts.sign_in_and_connect(f"http://127.0.0.1:{stage.port}")
         transport = (Sse if contender.sse_path else StreamableHttp)(url, stage.credential)
     # Search mode lists its own two tools, and the benchmark's role may use only `echo`.
     tools = tools or (2 if setup.search else 1 if setup.auth else setup.servers * setup.tools)

@@ -22,8 +22,8 @@ class Setup:
     # Every guard that has a key, and a credential to look for.
     guards: bool = False
     cache: Literal["memory", "redis"] | None = None
-    # Either comes with roles, rates and the audit log.
-    auth: Literal["keys", "jwt"] | None = None
+    # The first two come with roles, rates and the audit log. The last is sign-in and a connected account.
+    auth: Literal["keys", "jwt", "account"] | None = None
 
     def plain(self) -> "Setup":
         """Return the same path with no feature turned on."""

@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from benchmarks.load.transports import Failure
 
+from .accounts import AccountStage
 from .process import SERVER, Process, free_port
 from .setup import Setup
 
@@ -28,6 +29,7 @@ class Stage(ExitStack):
         self.port = free_port()
         # What the client sends as its bearer token.
         self.credential: str | None = None
+        self.accounts: AccountStage | None = None
         self.server_command = [*SERVER, setup.server_era, str(setup.tools)]
 
     def write(self, name: str, value: Any) -> str:

@@ -39,6 +39,7 @@ TARGETS = [
     Target("CPU with every guard on", "guards", "cpu", 1.6, PLAIN.name),
     Target("CPU for 1 MB of text with every guard on", "guards-text-1m", "cpu", 2, PLAIN.name),
     Target("CPU for a 1 MB result with every guard on", "guards-1m", "cpu", 2, PLAIN.name),
+    Target("CPU signed in, with a connected account", "account", "cpu", 1.3, PLAIN.name),
 ]
 
 

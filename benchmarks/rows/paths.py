@@ -63,6 +63,7 @@ PATHS = [
     Row("guards", "Small call, every guard on", Setup(guards=True), length=3),
     Row("guards-text-1m", "1 MB of text, every guard on", Setup(guards=True), Calls(prose=MB), 2),
     Row("guards-1m", "1 MB structured, every guard on", Setup(guards=True), Calls(records=MB), 2),
+    Row("account", "Signed in, with a connected account", Setup(back="json", auth="account")),
     *(_route(setup) for setup in _ROUTES if setup != USUAL),
 ]
 

@@ -3,10 +3,14 @@
 import json
 import os
 import shlex
-import subprocess
 import sys
 import tempfile
+import traceback
 from pathlib import Path
+
+import mcp.client.oauth  # noqa: F401
+
+from trunkline.cli.main import main
 
 _VISIT = "import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])"
 _MOST_LOGINS = 3
@@ -29,26 +33,43 @@ def oauth_for(scenario, given):
     return oauth or {"clientMetadataUrl": "https://conformance-test.local/client-metadata.json"}
 
 
+def trunkline(*words):
+    """Run a command in a fork, which spares it the SDK's import. Return its status and all that it said."""
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(writing, 1)
+        os.dup2(writing, 2)
+        sys.argv[1:] = words
+        status = 70
+        try:
+            main()
+        except SystemExit as ended:
+            status = ended.code
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+    os.close(writing)
+    with open(reading) as output:
+        said = output.read()
+    print(words, said, file=sys.stderr)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), said
+
+
 def drive(home, url):
     given = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
     oauth = oauth_for(os.environ["MCP_CONFORMANCE_SCENARIO"], given)
     Path(home, "config.json").write_text(json.dumps({"mcpServers": {"s": {"url": url, "oauth": oauth}}}))
     browser = shlex.join([sys.executable, "-S", "-c", _VISIT, "%s"])
-    env = os.environ | {"TRUNKLINE_HOME": home, "BROWSER": browser, "no_proxy": "*"}
-
-    def trunkline(*words):
-        command = [sys.executable, "-m", "trunkline", *words]
-        ended = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        print(words, ended.stdout, ended.stderr, file=sys.stderr)
-        return ended
-
+    os.environ.update(TRUNKLINE_HOME=home, BROWSER=browser, no_proxy="*")
     for _ in range(_MOST_LOGINS):
-        if "grant" not in oauth and trunkline("login", "s").returncode:
+        if "grant" not in oauth and trunkline("login", "s")[0]:
             return 1
-        called = trunkline("call", "s__test-tool")
-        if "trunkline login" not in called.stdout + called.stderr:
+        status, said = trunkline("call", "s__test-tool")
+        if "trunkline login" not in said:
             break
-    return called.returncode
+    return status
 
 
 if __name__ == "__main__":
