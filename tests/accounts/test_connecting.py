@@ -6,6 +6,7 @@ from tests.accounts.office import Office, link_in
 from tests.support.clients import CAPABILITIES, LEGACY, MODERN, Failure, connect, text_of
 from tests.support.oauth_server import OAuthServer
 from tests.support.signing_in import granted, query_of
+from tests.team.crew import bearer
 
 pytestmark = pytest.mark.anyio
 
@@ -161,3 +162,41 @@ async def test_accounts_are_offered_while_signing_in(gateways, crm, provider):
     async with connect(office.gateway, headers=tokens.headers) as client:
         assert await client.report("crm__whoami") == "alice"
     assert crm.presented <= {"", *(f"Bearer {token}" for token in crm.access_tokens)}
+
+
+async def test_a_pin_starts_from_the_servers_own_list(gateways, crm):
+    office = Office(gateways, {"crm": {"url": crm.url, "oauth": {}, "pin": True, "exclude": ["*connect"]}})
+    alice = await office.member("alice")
+    async with alice.client() as client:
+        assert await client.names() == ["crm__connect"]
+        await alice.visit()
+        assert await client.names() == tools_of("alice")
+        assert await client.report("crm__whoami") == "alice"
+
+
+async def test_search_and_a_servers_own_endpoint_lead_to_the_link(gateways, crm):
+    office = Office(gateways, {"crm": {"url": crm.url, "oauth": {}}}, discovery="search")
+    alice = await office.member("alice")
+    async with connect(f"{office.url}/servers/crm/mcp", headers=bearer(alice.key), capabilities={}) as alone:
+        assert await alone.names() == ["connect"]
+        assert link_in(text_of(await alone.call("whoami")))
+    async with alice.client() as client:
+        assert "crm__connect" in text_of(await client.call("search_tools", {"query": "crm"}))
+        await alice.visit(link_in(text_of(await client.call("call_tool", {"name": "crm__connect"}))))
+        assert await client.report("call_tool", name="crm__whoami") == "alice"
+
+
+async def test_an_account_outlasts_a_sign_in_that_has_run_out(gateways, crm, provider):
+    office = Office(gateways, {"crm": {"url": crm.url, "oauth": {}}}, provider)
+    app, browser = office.app(), office.browser("alice")
+    offers = await browser.allow(await app.url())
+    await browser.follow(await browser.submit(await browser.get("/connect/crm")))
+    tokens = granted(await app.redeem(query_of(await browser.submit(offers))["code"]))
+
+    provider.refresh_tokens.clear()
+    office.advance(600)
+    assert (await app.refresh(tokens)).status_code == 400
+    await office.recorded(user="alice", method="revoked")
+
+    async with connect(office.gateway, headers=office.join("alice")) as client:
+        assert await client.report("crm__whoami") == "alice"

@@ -1,6 +1,7 @@
 """Many users, two servers and two replicas."""
 
 import asyncio
+import time
 from collections import Counter
 from contextlib import AsyncExitStack
 
@@ -37,19 +38,25 @@ async def test_each_is_always_themselves_and_a_refresh_happens_once(gateways, re
 
             await asyncio.gather(*map(calls, members))
 
-        def expire():
+        def revoke_access_tokens():
             crm.access_tokens.clear()
             wiki.access_tokens.clear()
 
+        def have_run_out():
+            return all(ends < time.time() for each in (crm, wiki) for *_, ends in each.access_tokens.values())
+
+        crm.lifetime = wiki.lifetime = 1
         await asyncio.gather(*map(connect_both, members))
+        crm.lifetime = wiki.lifetime = 3600
+        await eventually(have_run_out)
         await all_call_at_once()
-        expire()
+        revoke_access_tokens()
         await all_call_at_once()
-        expire()
+        revoke_access_tokens()
         office.restart()
         await all_call_at_once()
 
-        assert crm.refreshes == wiki.refreshes == Counter({member.name: 2 for member in members})
+        assert crm.refreshes == wiki.refreshes == Counter({member.name: 3 for member in members})
 
         async def is_gone_on_the_other():
             return "/connect/crm" in await members[0].call(replica=1)

@@ -118,3 +118,16 @@ async def test_a_store_that_takes_no_write_loses_no_login(server):
 
     assert await Login("docs", server.url).authorization() == new != old
     assert server.reuses == 0
+
+
+@pytest.mark.anyio
+async def test_a_refresh_that_the_store_has_lost_is_not_made_again(server):
+    login = await store_as_release_1(server)
+    old, file = await login.authorization(), login.folder.path / "oauth.sqlite3"
+    before = file.read_bytes()
+    new = await login.renew(old)
+
+    file.write_bytes(before)
+
+    assert await login.renew(old) == await Login("docs", server.url).authorization() == new
+    assert server.reuses == 0

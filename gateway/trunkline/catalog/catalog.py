@@ -119,9 +119,9 @@ class Catalog:
     def listing(self, backend: Backend, caller: Caller) -> Listing | None:
         """Return what a backend offers the caller, without what its `pin` withholds."""
         listing = backend.listing(caller)
-        if listing is None or not backend.config.pin:
-            return listing
-        return self._watch().pins_for(backend, caller).filter(listing)
+        if listing is not None and backend.config.pin:
+            listing = self._watch().pins_for(backend, caller).filter(listing)
+        return backend.with_gateway_tools(caller, listing)
 
     def withheld(self, backend: Backend, caller: Caller) -> list[str]:
         """Return a backend's own names for the tools that its `pin` withholds."""

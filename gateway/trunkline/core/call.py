@@ -234,6 +234,10 @@ class Backend(ABC):
     async def await_listing(self, caller: Caller, kind: str) -> None:  # noqa: B027
         """Wait for a first list for as long as a call may. Raises `NotDelivered` with the cause."""
 
+    def with_gateway_tools(self, caller: Caller, own: Listing | None) -> Listing | None:
+        """Add those of `gateway_tools` that the caller is offered. No pin concerns them."""
+        return own
+
     def unlisted_route(self, caller: Caller, name: str) -> Route | None:
         """Return where to send a call for a tool or prompt under its prefix that the caller's list lacks."""
         return None

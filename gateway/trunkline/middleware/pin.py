@@ -14,7 +14,7 @@ from trunkline.protocol.wire import Fields
 
 def check_pin(catalog: Catalog, route: Route, forward: Handler) -> Handler:
     backend = route.backend
-    if route.method != "tools/call" or not backend.config.pin:
+    if route.method != "tools/call" or not backend.config.pin or route.source in backend.gateway_tools:
         return forward
 
     async def after_change(call: Call, change: Awaitable[None] | None) -> Fields:

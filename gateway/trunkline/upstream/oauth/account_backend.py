@@ -18,7 +18,7 @@ from trunkline.core.call import Route
 from trunkline.core.caller import Caller
 from trunkline.core.listing import Items, Listing, ServerInfo
 from trunkline.core.store.database import StoreUnavailable
-from trunkline.core.store.store import team_key, user_key
+from trunkline.core.store.store import team_key
 from trunkline.observe.log import logger
 from trunkline.protocol.errors import NotDelivered
 from trunkline.protocol.names import expose_name
@@ -67,7 +67,6 @@ class AccountBackend(McpBackend):
         self._no_tools = Items([])
         self._with_disconnect: WeakKeyDictionary[Items, Items] = WeakKeyDictionary()
         self._last_notice: tuple[str, str] | None = None
-        self._ended_users: set[str] = set()
 
     def account_of(self, user: str) -> Account:
         """Raises `NotDelivered` if the server's settings cannot be filled in."""
@@ -112,9 +111,9 @@ class AccountBackend(McpBackend):
                 await self._publish(user, "disconnect")
 
     def end_user(self, user: str) -> None:
+        """Only a revocation deletes the account. A key or a sign-in may just have run out."""
         super().end_user(user)
         self._accounts.pop(user, None)
-        self._ended_users.add(user)
         self._runtime.events.listing_replaced()
 
     def _changed(self, account: Account, is_other_connection: bool) -> None:
@@ -129,10 +128,13 @@ class AccountBackend(McpBackend):
 
     def listing(self, caller: Caller) -> Listing | None:
         account = self._accounts.get(caller.user)
+        # An expired account keeps its list, so that a call can lead to the link.
+        return super().listing(caller) if account and account.connection else None
+
+    def with_gateway_tools(self, caller: Caller, own: Listing | None) -> Listing | None:
+        account = self._accounts.get(caller.user)
         if account is None or not account.is_loaded:
             return None
-        # An expired account keeps its list, so that a call can lead to the link.
-        own = super().listing(caller) if account.connection else None
         if own is None:
             return None if account.is_usable else self._unconnected
         tools = own.items.get("tools", self._no_tools)
@@ -140,10 +142,6 @@ class AccountBackend(McpBackend):
             is_taken = any(text_of(fields_of(raw).get("name")) == "disconnect" for raw in tools.raws)
             extended = self._with_disconnect[tools] = Items([*tools.raws, self._disconnect_tools[is_taken]])
         return Listing(own.server_info, {**own.items, "tools": extended})
-
-    def revision(self, caller: Caller) -> str:
-        instance = self.pool.shown_to(caller)
-        return instance.revision if instance else NEWEST_LEGACY
 
     def expect(self, caller: Caller, kind: str, *, missed: bool = False) -> Awaitable[None] | None:
         account = self._accounts.get(caller.user)
@@ -198,18 +196,8 @@ class AccountBackend(McpBackend):
         while True:
             await asyncio.sleep(_READ_EVERY)
             with suppress(StoreUnavailable):
-                await self._delete_ended_users()
                 if self._accounts:
                     await self._read_notices()
-
-    async def _delete_ended_users(self) -> None:
-        for user in list(self._ended_users):
-            await self._runtime.store.delete_all(
-                user_key(self._runtime.config, user, accounts_prefix(self.name))
-            )
-            self._ended_users.discard(user)
-            if account := self._accounts.get(user):
-                await account.load()
 
     async def _read_notices(self) -> None:
         notices = _notices.decode(await self._runtime.store.get(self._notices_key) or b"[]")
