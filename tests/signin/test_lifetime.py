@@ -194,10 +194,15 @@ async def test_a_revoked_users_jwt_is_refused_and_a_later_one_is_not(gateways, p
     assert await company.status(bearer(provider.sign(claims))) == 200
 
 
-async def test_a_name_that_passes_to_another_account_takes_nothing_with_it(gateways, provider):
+async def test_a_name_passes_to_another_account_only_after_a_revocation(gateways, provider):
     company = Company(gateways, provider, {"userClaim": "email"})
     provider.people = {name: {"email": "sam@example.test", "roles": ["dev"]} for name in ("first", "second")}
     former = await company.app().sign_in("first")
+    assert "key revoke" in (await company.app().authorize("second"))["error_description"]
+    assert await company.status(former.headers) == 200
+
+    assert company.command("key", "revoke", "sam@example.test").returncode == 0
+    await until_status(company, former.headers, 401)
     assert await company.status((await company.app().sign_in("second")).headers) == 200
     assert await company.status(former.headers) == 401
 

@@ -70,9 +70,9 @@ class People:
         async with self._records.lock(user, _LOCK_SECONDS):
             before = await self._records.get(user, "person", Person)
             if before and before.realm == self._realm and before.subject != subject:
-                log.warning("%s is now another account at the provider; the former one is revoked", user)
-                await self._revocations.end_user(user)
-                before = None
+                # The name leads to the former holder's connections, cached results and servers' files.
+                text = "Another account has your name here. An admin can free it: trunkline key revoke."
+                raise UserRefused(text, user)
             id = secrets.token_hex(8)
             if before and before.tokens and self._is_good(before):
                 # Some providers give a refresh token only at the first consent.
