@@ -27,7 +27,7 @@ async def main(name, folder):
     # It has to share this namespace with the gateway.
     client.isolation = ()
     # The clients' own metadata documents are on the internet.
-    servers = {"a": client.server("a", "get")}
+    servers = {"a": client.server("a", "get") | {"sandbox": False}}
     with Gateways(folder) as gateways, real_company(gateways, servers, clientDocuments=False) as company:
         client.configure(
             {"team": {"url": company.gateway.url} | ({"type": "http"} if name == "Claude" else {})}
