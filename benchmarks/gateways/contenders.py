@@ -167,7 +167,9 @@ def _supergateway_has(setup: Setup) -> bool:
 
 OURS = Contender("Trunkline", _trunkline)
 DIRECT = Contender("direct", _direct, _is_plain, _without_a_gateway, warm_up=0.1)
-PLAIN = Contender("Trunkline, feature off", _trunkline, lambda s: bool(s.cache or s.auth), Setup.plain)
+PLAIN = Contender(
+    "Trunkline, feature off", _trunkline, lambda s: bool(s.cache or s.auth or s.guards), Setup.plain
+)
 PEER_GATEWAYS = [
     Contender("mcp-hub", _mcp_hub, _mcp_hub_has, sse_path="/mcp", warm_up=_NODE_WARM_UP),
     Contender("supergateway", _supergateway_streamable, _supergateway_has, warm_up=_NODE_WARM_UP),
