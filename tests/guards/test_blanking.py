@@ -1,18 +1,23 @@
 """What is blanked, in which forms, and what is left as it came."""
 
 import json
+import random
 import re
 import time
+from contextlib import suppress
 from urllib.parse import quote, quote_plus
 
 import pytest
+import re2
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trunkline.config.errors import ConfigError
+from trunkline.config.guards import compile_pattern
 from trunkline.config.launch.prepare import prepare
 from trunkline.config.load import config_from
 from trunkline.core.blanking import Blanker
+from trunkline.core.secret_forms import anchor_of_pattern
 from trunkline.protocol import envelope
 from trunkline.protocol.wire import encode
 from trunkline.util.turns import Turns
@@ -78,7 +83,7 @@ VALUES = st.recursive(
 
 @pytest.mark.anyio
 @settings(max_examples=60, derandomize=True, deadline=None)
-@given(VALUES, st.sampled_from([r"\btk-\d+", r"^7+$", r'"\s']), st.booleans())
+@given(VALUES, st.sampled_from([r"\btk-\d+", r"^7+$", r'"\s', "[7n]{3}"]), st.booleans())
 async def test_the_result_is_that_of_blanking_each_decoded_text(value, pattern, ascii_only):
     def expected(each):
         if isinstance(each, str):
@@ -92,6 +97,39 @@ async def test_the_result_is_that_of_blanking_each_decoded_text(value, pattern, 
 
     text = json.dumps({"structuredContent": value}, ensure_ascii=ascii_only)
     assert await blanked(text, (KEY,), (pattern,)) == {"structuredContent": expected(value)}
+
+
+PIECES = [
+    "a",
+    "b",
+    "-",
+    r"\.",
+    ".",
+    "[a-]",
+    r"\x61",
+    "(",
+    ")",
+    "(?:",
+    "|",
+    "?",
+    "*",
+    "+",
+    "{2}",
+    "{0,1}",
+    "(?i)",
+]
+
+
+def test_every_match_of_a_pattern_holds_its_anchor():
+    chance, anchored = random.Random(1), 0
+    for _ in range(3000):
+        pattern = "".join(chance.choices(PIECES, k=chance.randint(1, 6)))
+        with suppress(re2.error):
+            expression, anchor = compile_pattern(pattern), anchor_of_pattern(pattern)
+            anchored += bool(anchor)
+            found = expression.finditer("".join(chance.choices("abAB-.", k=60)).encode())
+            assert all(anchor in each.group() for each in found), pattern
+    assert anchored > 300 and anchor_of_pattern(r"\b[\w.]+@\w+\.com") == b".com"
 
 
 @pytest.mark.anyio

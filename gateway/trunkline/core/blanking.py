@@ -1,7 +1,7 @@
 """Blanks credentials and patterns in a message, and leaves every other byte as it came.
 
 Nearly every message has nothing to blank, so the first look is cheap. A credential, and most patterns, have
-an anchor: a run of letters and digits that is the same in every encoding. A value without any anchor is
+an anchor: a run of bytes that is the same in every encoding. A value without any anchor is
 clean. Any other is cut into pieces between its strings, and only the strings of a suspect piece are decoded
 and searched. The levels of a message that the protocol defines are opened first, so that base64 content and
 the members that steer the protocol are passed over.
@@ -15,8 +15,7 @@ import asyncio
 import re
 from collections.abc import Generator, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
-from itertools import takewhile
+from functools import cached_property
 from time import thread_time
 from typing import Any
 
@@ -24,6 +23,13 @@ import msgspec
 from msgspec import Raw
 
 from trunkline.config.guards import compile_pattern
+from trunkline.core.secret_forms import (
+    LONGEST_ANCHOR,
+    NEEDLESS_ESCAPE,
+    anchor_of_credential,
+    anchor_of_pattern,
+    spellings,
+)
 from trunkline.protocol.counting import STEP, TooManyValues, blank_escapes
 from trunkline.protocol.wire import Fields, fields_of, freeze, is_object, items_of
 from trunkline.util.turns import Turns
@@ -31,16 +37,11 @@ from trunkline.util.turns import Turns
 BLANK = b"***"
 # Values of up to so many bytes are blanked, and looked over, without leaving the loop.
 _SMALL, _QUICKLY_SCANNED = 2**13, 2**21
-_LONGEST_ANCHOR = 64
 _SECONDS_A_TEXT, _SECONDS_A_BYTE, _SECONDS_A_MATCH = 0.02, 1e-6, 20e-6
 _DEEPEST = 8
 
 _BACKSLASH = ord("\\")
-_PLAIN_RUN = re.compile(rb"[\w-]+")
-# No encoder needs to escape a character of an anchor, but JSON allows it.
-_NEEDLESS_ESCAPE = re.compile(rb"\\u00(?:2[dD]|3[0-9]|[46][1-9a-fA-F]|[57][0-9aA]|5[fF])")
 _STRING = re.compile(rb'("(?:[^"\\]++|\\.)*+")', re.S)
-_SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 
 # The members whose own members the protocol defines, and those that map names to such members.
 _DEFINED = frozenset(
@@ -65,16 +66,19 @@ class Blanker:
 
     def __init__(self, credentials: tuple[str, ...], patterns: tuple[str, ...]) -> None:
         self._credentials, self._patterns = credentials, patterns
-        anchors = [_longest_run(each.encode(errors="replace")) for each in credentials]
-        anchors += map(_anchor_of, patterns)
+        anchors = [anchor_of_credential(each) for each in credentials]
+        anchors += map(anchor_of_pattern, patterns)
         self._anchors = tuple(dict.fromkeys(filter(None, anchors)))
         self._is_anchored = all(anchors)
         # These hold in a text of its own, and not among others.
         self._needs_each_text = any(re.search(r"\\[Az]|\(\?\w*-", pattern) for pattern in patterns)
+        self._needs_lines = self._needs_each_text or any(
+            re.search(r"(?<!\[)\^|\\\[\^|\$", each) for each in patterns
+        )
 
     @cached_property
     def _expressions(self) -> list[Any]:
-        return [compile_pattern(each) for each in (*map(_spellings, self._credentials), *self._patterns)]
+        return [compile_pattern(each) for each in (*map(spellings, self._credentials), *self._patterns)]
 
     @cached_property
     def _without_patterns(self) -> "Blanker":
@@ -104,14 +108,14 @@ class Blanker:
         if self.is_plainly_clean(fields):
             return fields
         raw = freeze(fields)
-        if len(raw) <= 8 * _SMALL:
+        if len(raw) <= _SMALL:
             return self._fields(fields, 0)
         if len(raw) > 16 * _QUICKLY_SCANNED:
             return None
         if not any(map(self._is_suspect, _overlapping(raw))):
             return fields
         with suppress(TimeoutError):
-            if len(raw) <= _QUICKLY_SCANNED:
+            if len(raw) <= 4 * _QUICKLY_SCANNED:
                 return _Hurried(self._credentials, self._patterns)._fields(fields, 0)
         return None
 
@@ -127,10 +131,11 @@ class Blanker:
     def _is_suspect(self, data: bytes) -> bool:
         if not self._is_anchored:
             return True
+        # For a short needle, CPython searches backwards three times as fast.
         for anchor in self._anchors:
-            if data.find(anchor) >= 0:
+            if data.rfind(anchor) >= 0:
                 return True
-        return _BACKSLASH in data and data.find(b"\\u00") >= 0 and bool(_NEEDLESS_ESCAPE.search(data))
+        return _BACKSLASH in data and data.rfind(b"\\u00") >= 0 and bool(NEEDLESS_ESCAPE.search(data))
 
     def _scan_in_steps(self, values: list[Raw]) -> Generator[None, None, bool]:
         for value in values:
@@ -182,12 +187,18 @@ class Blanker:
     def _json(self, value: Raw) -> Raw:
         pieces, is_changed = [], False
         for piece, is_one_string in _pieces(value):
-            if any(map(self._is_suspect, _overlapping(piece))):
+            if any(map(self._is_suspect, _overlapping(piece))) and not self._is_clean_as_written(piece):
                 new = self._strings([b"", piece, b""] if is_one_string else _STRING.split(piece))
                 is_changed |= new is not None
                 piece = new or piece
             pieces.append(piece)
         return Raw(b"".join(pieces)) if is_changed else value
+
+    def _is_clean_as_written(self, piece: bytes) -> bool:
+        """Where nothing is escaped, each text stands in the piece as it is."""
+        if _BACKSLASH in piece or self._needs_lines:
+            return False
+        return piece.isascii() and not any(expression.search(piece) for expression in self._expressions)
 
     def _strings(self, parts: list[bytes]) -> bytes | None:
         """Every second part is a string. Return them all joined, or None if none has changed."""
@@ -261,7 +272,7 @@ def _raw(value: Any) -> Raw:
 
 def _overlapping(data: Raw | bytes) -> Iterator[bytes]:
     view = memoryview(data)
-    return (bytes(view[start : start + STEP + _LONGEST_ANCHOR]) for start in range(0, len(view), STEP))
+    return (bytes(view[start : start + STEP + LONGEST_ANCHOR]) for start in range(0, len(view), STEP))
 
 
 def _pieces(value: Raw) -> Iterator[tuple[bytes, bool]]:
@@ -283,41 +294,3 @@ def _end_of_string(view: memoryview, start: int) -> int:
         # A step never ends inside an escape.
         start += len(plain) + plain.endswith(b"\\")
     return len(view)
-
-
-def _longest_run(text: bytes) -> bytes:
-    return bytes(max(_PLAIN_RUN.findall(text), key=len, default=b""))[:_LONGEST_ANCHOR]
-
-
-@lru_cache(maxsize=512)
-def _anchor_of(pattern: str) -> bytes:
-    """Return a run that every match has near its start, or nothing if there is none."""
-    import re2
-
-    # RE2 gives the range for the start of a text, where a word's boundary would rule some matches out.
-    unbounded = re.sub(r"\\.", lambda escape: "(?:)" if escape[0] in (r"\b", r"\B") else escape[0], pattern)
-    with suppress(re2.error):
-        if r"\Q" not in pattern:
-            lowest, highest = compile_pattern(unbounded).possiblematchrange(32)
-            same = takewhile(lambda pair: pair[0] == pair[1], zip(lowest, highest, strict=False))
-            return _longest_run(bytes(byte for byte, _ in same))
-    return b""
-
-
-def _spellings(credential: str) -> str:
-    """Return a pattern for a credential as it is, JSON-escaped any number of times, or URL-encoded."""
-    return "".join(map(_spellings_of_character, credential))
-
-
-@lru_cache(maxsize=1024)
-def _spellings_of_character(character: str) -> str:
-    units = character.encode("utf-16-be", errors="replace").hex(" ", 2).split()
-    itself = rf"\x{{{ord(character.encode(errors='replace').decode()):x}}}"
-    forms = [itself, "".join(rf"\\+u(?i:{unit})" for unit in units)]
-    if not (character.isascii() and character.isalnum()):
-        forms.append("".join(f"%(?:25)*(?i:{byte:02x})" for byte in character.encode(errors="replace")))
-    if character in '"/\\' or character in _SHORT_ESCAPES:
-        forms.append(r"\\+" + _SHORT_ESCAPES.get(character, itself))
-    if character == " ":
-        forms.append(r"\+")
-    return f"(?:{'|'.join(forms)})"

@@ -4,14 +4,10 @@ It sits inside the cache, so that no entry holds a secret and a hit pays nothing
 a call is blanked by its connection, and its lists as they are read.
 """
 
-from contextlib import suppress
-from functools import lru_cache
-
-from trunkline.config.errors import ConfigError
-from trunkline.config.launch.prepare import prepare
+from trunkline.config.launch.prepare import common_credentials
 from trunkline.core.call import Call, CallRecord, Handler, Route, Sink
 from trunkline.core.redaction import Redaction
-from trunkline.protocol.errors import RpcError, ServerFailure
+from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
 from trunkline.protocol.wire import Fields
 from trunkline.upstream.backend import McpBackend
 from trunkline.util.turns import Turns
@@ -21,18 +17,13 @@ def redact(turns: Turns, route: Route, forward: Handler) -> Handler:
     config = route.config
     if config.patterns is None or route.backend.delegates:
         return forward
-    is_mcp = isinstance(route.backend, McpBackend)
-
-    @lru_cache(maxsize=1)
-    def by_settings() -> Redaction:
-        with suppress(ConfigError):
-            if not is_mcp:
-                return Redaction(prepare(config).credentials, config.patterns)
-        return Redaction((), config.patterns)
+    # A connection to an MCP server puts the credentials of its own run in place of these.
+    credentials = () if isinstance(route.backend, McpBackend) else tuple(common_credentials(config))
+    by_settings = Redaction(credentials, config.patterns)
 
     async def handle(call: Call) -> Fields:
         record = call.record
-        record.redaction = by_settings()
+        record.redaction = by_settings
         try:
             result = await forward(call.but(sink=_BlankingSink(call.sink, record, turns)))
         except RpcError as error:
@@ -41,10 +32,11 @@ def redact(turns: Turns, route: Route, forward: Handler) -> Handler:
                 error.args = (blanker.blank_text(str(error)[:4000]),)
             raise
         except ServerFailure as failure:
-            if (blanker := record.redaction.blanker) and (text := blanker.blank_text(str(failure))) != str(
-                failure
-            ):
-                raise failure.reworded(text) from None
+            blanker, text = record.redaction.blanker, str(failure)
+            if blanker and (blanked := blanker.blank_text(text)) != text:
+                raise (NotDelivered if isinstance(failure, NotDelivered) else ServerFailure)(
+                    blanked
+                ) from None
             raise
         blanker = record.redaction.blanker
         if blanker is None or blanker.is_plainly_clean(result):

@@ -65,9 +65,6 @@ class Refused(RpcError):
 class ServerFailure(Exception):
     """A server gave no answer: it is down, too slow or unreadable. The text says why, without secrets."""
 
-    def reworded(self, text: str) -> "ServerFailure":
-        return NotDelivered(text) if isinstance(self, NotDelivered) else ServerFailure(text)
-
 
 class NotDelivered(ServerFailure):
     """A failure after which the request certainly did not run, so it may be sent again."""

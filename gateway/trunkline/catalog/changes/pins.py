@@ -6,6 +6,7 @@ the record, finds the definitions that differ from the approved ones only in for
 """
 
 import asyncio
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from msgspec import Raw
@@ -41,12 +42,13 @@ _Seen = tuple[Items, str | None]
 class Pins:
     """The pins of one server, or of one user of it."""
 
-    def __init__(self, store: Store, server: ServerConfig, user: str) -> None:
+    def __init__(self, store: Store, server: ServerConfig, user: str, exempt: Iterable[Raw]) -> None:
+        """`exempt` are the tools that the gateway itself adds to the server's list."""
         self.server, self.user = server, user
         # Whether another process has changed the record since the latest review, and whether that failed.
         self.is_behind = self.has_failed = False
         self._store = store
-        self._approved: frozenset[bytes] = frozenset()
+        self._approved = self._exempt = frozenset(map(bytes, exempt))
         # The lists that callers are shown, each with its instructions and whether it has been reviewed.
         self._seen: WeakKeyDictionary[Items, dict[str | None, bool]] = WeakKeyDictionary()
         # None where all of a list is approved.
@@ -71,6 +73,9 @@ class Pins:
     def needs_review(self, listing: Listing) -> bool:
         """Take note of a listing, and tell whether it has yet to be reviewed."""
         if (tools := listing.items.get("tools")) is None:
+            return False
+        if len(tools.raws) == 1 and bytes(tools.raws[0]) in self._exempt:
+            # It stands in for the list of a server that has yet to give one.
             return False
         return not self._seen.setdefault(tools, {}).setdefault(listing.server_info.instructions, False)
 
@@ -122,7 +127,7 @@ class Pins:
         """Return the new record if it differs, what is approved, new changes, and whether any is over."""
         first = seen[0]
         record = read_record(stored) if stored else PinRecord(definitions_of(first[0].raws, first[1]))
-        approved, before = set(map(bytes, record.approved.values())), record.withheld
+        approved, before = {*self._exempt, *map(bytes, record.approved.values())}, record.withheld
         differing: dict[str, Raw] = {}
         for tools, text in seen:
             own = [(subject_of(raw), raw) for raw in tools.raws if bytes(raw) not in approved]

@@ -59,10 +59,12 @@ class ToolWatch:
     def pins_for(self, backend: Backend, caller: Caller) -> Pins:
         server, user = backend.config, _owner(backend, caller)
         pins = self._pins.get((server.name, user))
-        if pins is None or (pins.server is not server and lasting_name(pins.server) != lasting_name(server)):
+        if pins is None or (pins.server is not server and _pinned_as(pins.server) != _pinned_as(server)):
             if not self._pins:
                 self._poll.start(self._follow_store())
-            pins = self._pins[server.name, user] = Pins(self._runtime.store, server, user)
+            pins = self._pins[server.name, user] = Pins(
+                self._runtime.store, server, user, backend.gateway_tools
+            )
         pins.server = server
         return pins
 
@@ -152,6 +154,10 @@ class ToolWatch:
         await self._poll.close()
         await self._writes.join(_CLOSING_PATIENCE)
         await self._writes.close()
+
+
+def _pinned_as(server: ServerConfig) -> object:
+    return lasting_name(server), server.acts_as_user
 
 
 def _owner(backend: Backend, caller: Caller) -> str:

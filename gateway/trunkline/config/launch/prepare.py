@@ -109,10 +109,15 @@ def problems(server: ServerConfig) -> list[str]:
     return found
 
 
+def common_credentials(server: ServerConfig) -> dict[str, str]:
+    """Return the credentials that are the same for all callers, each with the name of its setting."""
+    expanded = Expansion(server, "someone", dict.fromkeys(caller_inputs(server)[1], "something"), 1)
+    return _credentials(server, expanded, expanded.env)
+
+
 def unblanked_settings(server: ServerConfig) -> list[str]:
     """Name the settings that hold a credential which is too short to be blanked for callers."""
-    expanded = Expansion(server, "someone", dict.fromkeys(caller_inputs(server)[1], "something"), 1)
-    found = _credentials(server, expanded, expanded.env)
+    found = common_credentials(server)
     # Such a word is what a template leaves around a caller's value, or a switch.
     words = ("bearer", "basic", "token", "true", "false", "none", "0", "1")
     return sorted(
