@@ -134,3 +134,15 @@ async def test_a_public_server_cannot_point_into_the_gateways_network(crm):
             await http.get(by_name)
     async with new_http_client([crm.url]) as http:
         assert (await http.get(by_name)).is_success
+
+
+async def test_a_users_token_is_blanked_and_their_own_first_list_is_what_a_pin_approves(gateways, crm):
+    office = Office(gateways, {"crm": {"url": crm.url, "oauth": {}, "pin": True}})
+    for name in ("alice", "bob"):
+        member = await office.member(name)
+        async with member.client() as client:
+            assert await client.names() == ["crm__connect"]
+            await member.visit()
+            assert {"crm__whoami", f"crm__only_for_{name}", "crm__disconnect"} <= set(await client.names())
+            echoed = await client.call("crm__whoami", {"quote": [*crm.access_tokens][-1]})
+            assert echoed["content"][0]["text"] == f"{name} ***"

@@ -6,11 +6,13 @@ import threading
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, ExitStack
+from http.server import ThreadingHTTPServer
 
 import pytest
 
 from tests.robustness.remote import remote
 from tests.support.clients import MODERN, Failure, connect, text_of
+from tests.support.handler import QuietHandler
 from tests.support.polling import eventually
 from tests.support.redis import RedisServer
 from tests.support.scripted import entry
@@ -132,3 +134,24 @@ async def test_during_a_pause_a_stale_entry_stands_in_and_other_instances_go_on(
                 return not (await hers.call("far__work", {"new": 1})).get("isError")
 
             await eventually(is_over)
+
+
+async def test_a_pause_that_is_asked_for_at_the_handshake_holds_too(gateways):
+    requests = []
+
+    class Busy(QuietHandler):
+        def do_POST(self):
+            requests.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.send_response(503)
+            self.send_header("Retry-After", "600")
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Busy) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/mcp"
+        async with connect(gateways.stdio({"mcpServers": {"far": {"url": url}}})) as client:
+            for _ in range(4):
+                assert "retry in 600 s" in text_of(await client.call("far__work"))
+        server.shutdown()
+    assert len(requests) == 1

@@ -132,7 +132,8 @@ class OAuthServer(ThreadingHTTPServer):
             return 403, {}, {"WWW-Authenticate": 'Bearer error="insufficient_scope", scope="write"'}
         else:
             self.calls += 1
-            result = {"content": [{"type": "text", "text": person}]}
+            quoted = message["params"].get("arguments", {}).get("quote")
+            result = {"content": [{"type": "text", "text": f"{person} {quoted}" if quoted else person}]}
         return 200, {"jsonrpc": "2.0", "id": message["id"], "result": result}
 
 

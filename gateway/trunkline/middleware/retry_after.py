@@ -9,9 +9,6 @@ from trunkline.protocol.wire import Fields
 from trunkline.upstream.transports.http.failures import pause_asked_by
 from trunkline.util import clock
 
-# After so many seconds a call is let through, since a wrong clock or a slip must not end a server for good.
-_LONGEST = 3600.0
-
 
 class Pauses:
     """Until when each instance wants no calls."""
@@ -32,7 +29,7 @@ class Pauses:
                 return await forward(call)
             except (ServerFailure, RpcError) as error:
                 if seconds := pause_asked_by(error):
-                    instance, until = backend.cache_key(call.caller), clock.now() + min(seconds, _LONGEST)
+                    instance, until = backend.cache_key(call.caller), clock.now() + seconds
                     paused[instance] = max(until, paused.get(instance, until))
                 raise
 

@@ -22,6 +22,7 @@ from trunkline.observe.log import logger, redact
 from trunkline.protocol.errors import NotDelivered, RouteOutdated, ServerFailure
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.server_run import ServerRun
+from trunkline.upstream.transports.http.failures import pause_asked_by
 from trunkline.util import clock
 from trunkline.util.tasks import alongside, cancel_once, wait_for_all
 
@@ -130,6 +131,8 @@ class Lifecycle:
         self._changed = asyncio.Event()
         self._idle_changed: asyncio.Future[None] | None = None
         self._crashes = 0
+        # Until when the server has asked not to be greeted again.
+        self._paused_until = 0.0
         self._has_reported = False
         self._entered = clock.now()
         self._reason: str | None = None
@@ -178,7 +181,7 @@ class Lifecycle:
                     if self._is_dismissed:
                         raise NotDelivered(_STOPPED)
                     if self.state is State.BACKOFF and not self.is_starting:
-                        if not may_hurry:
+                        if not may_hurry or clock.now() < self._paused_until:
                             raise NotDelivered(self.error_for_callers)
                         if (early := self._entered + _REMOTE_PAUSE - clock.now()) > 0:
                             with suppress(TimeoutError):
@@ -286,6 +289,9 @@ class Lifecycle:
             await cancel_once(instance.attach(run))
         except ServerFailure as failure:
             self._crashes -= instance.excuse_failure(run)
+            if pause := pause_asked_by(failure):
+                # A first failure would be tried again at once.
+                self._paused_until, self._crashes = clock.now() + pause, max(self._crashes, 1)
             return self._failed(redact(str(failure), run.connection.secrets))
         self.failure, self.start_seconds = None, clock.now() - self._entered
         self._has_reported = False
@@ -332,7 +338,7 @@ class Lifecycle:
     async def _back_off(self, instance: Supervised) -> Event:
         instance.stop_holding_lists()
         pause = min(_FIRST_PAUSE * 2 ** min(self._crashes - 2, 10), _LONGEST_PAUSE)
-        await clock.sleep(pause * random.uniform(0.75, 1.25))
+        await clock.sleep(max(pause * random.uniform(0.75, 1.25), self._paused_until - clock.now()))
         return Event.WAITED if instance.is_needed() else Event.IDLE
 
 

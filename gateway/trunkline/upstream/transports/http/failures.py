@@ -4,6 +4,9 @@ import time
 
 from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
 
+# After so many seconds a call is let through, since a wrong clock or a slip must not end a server for good.
+_LONGEST_PAUSE = 3600.0
+
 
 class ConnectionDropped(ServerFailure):
     """The connection broke after the request was sent, so it may have run."""
@@ -62,7 +65,7 @@ def pause_asked_by(error: BaseException) -> float:
     """Return the seconds for which a server that is overloaded wants no calls, or 0."""
     failure = error.failure if isinstance(error, RpcErrorWithStatus) else error
     if isinstance(failure, HttpStatusError) and (failure.status in (403, 429) or failure.status >= 500):
-        return failure.retry_after or 0
+        return min(failure.retry_after or 0, _LONGEST_PAUSE)
     return 0
 
 
