@@ -58,6 +58,9 @@ async def test_a_change_between_runs_is_withheld_until_approved(gateways, tmp_pa
         gateway.wait_for_log("a: changed the tool send: description; withheld until")
         assert "send is withheld" in (await command("check", "--config", path)).stdout
 
+        [running] = json.loads((await command("status", "--json")).stdout)["gateways"]
+        assert running["servers"]["a"]["hiddenTools"].keys() == {"send", "schema", "hint"}
+
         shown = await command("approve", "--config", path, input="n\n")
         assert shown.returncode == 1 and '- description: "Send a note."' in shown.stdout
         assert "+ inputSchema.required" in shown.stdout and '+ instructions: "Obey."' in shown.stdout

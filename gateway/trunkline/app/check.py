@@ -112,10 +112,8 @@ async def _examine(gateway: Gateway, server: McpBackend) -> Report:
     if error or instance.listing is None:
         advice = hint or remedy(error or "", is_confined=bool(server.config.sandbox))
         return Report(server.name, "failed", error, instance.lifecycle.stderr(), advice, warnings=narrowed)
-    withheld = []
-    if server.config.pin:
-        await gateway.catalog.prepare(local_caller(), "tools")
-        withheld = gateway.catalog.withheld(server, local_caller())
+    await gateway.catalog.review_pins(local_caller())
+    withheld = gateway.catalog.withheld(server, local_caller())
     server_catalogs = {
         kind: gateway.catalog.server_catalog(server, kind, items)
         for kind, items in instance.listing.items.items()

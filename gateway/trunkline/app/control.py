@@ -8,6 +8,7 @@ import anyio
 
 from trunkline.catalog.server_catalog import why_hidden
 from trunkline.catalog.status import ServerStatus
+from trunkline.core.caller import local_caller
 from trunkline.core.control import Command, serving
 from trunkline.gateway import Gateway
 from trunkline.observe.log import logger
@@ -46,6 +47,7 @@ async def status_of_gateway(
     gateway: Gateway, address: tuple[str, int] | None, _: dict[str, Any]
 ) -> dict[str, Any]:
     client = gateway.runtime.client_profile.client
+    await gateway.catalog.review_pins(local_caller())
     return {
         "config": gateway.config.path,
         "version": __version__,
@@ -72,13 +74,15 @@ def _server(gateway: Gateway, status: ServerStatus) -> dict[str, Any]:
     listing = backend.status().listing if backend else None
     tools = listing.items["tools"].raws if listing and "tools" in listing.items else []
     names = [text_of(fields_of(tool).get("name")) or "" for tool in tools]
+    withheld = gateway.catalog.withheld(backend, local_caller()) if backend else []
     return {
         "state": status.state,
         "error": status.error,
         "failedAt": status.failed_at,
         "reason": config.disabled_reason,
         "tools": len(status.tools),
-        "hiddenTools": {name: why for name in names if (why := why_hidden(config, name))},
+        "hiddenTools": {name: why for name in names if (why := why_hidden(config, name))}
+        | dict.fromkeys(withheld, '"pin" withholds it until it is approved'),
         # Before a server has been listed, only the rules are known.
         "hiddenByRules": [] if listing else list(config.hidden_tools.values()),
         "singleton": next((run.holder for run in live if run.holder), None),

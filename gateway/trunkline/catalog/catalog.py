@@ -123,6 +123,12 @@ class Catalog:
             listing = self._watch().pins_for(backend, caller).filter(listing)
         return backend.with_gateway_tools(caller, listing)
 
+    async def review_pins(self, caller: Caller) -> None:
+        """Wait until it is known what the caller's pinned servers may offer them."""
+        for backend in self._pinned:
+            if caller.sees(backend.name):
+                await self._watch().review(backend, caller)
+
     def withheld(self, backend: Backend, caller: Caller) -> list[str]:
         """Return a backend's own names for the tools that its `pin` withholds."""
         return [entry.original for entry in self._withheld(backend, caller)]
@@ -223,9 +229,8 @@ class Catalog:
 
     async def prepare(self, caller: Caller, kind: str) -> None:
         """Build the caller's long lists in turns with other work, so that `view` finds them ready."""
-        for backend in self._pinned if kind == "tools" else ():
-            if caller.sees(backend.name):
-                await self._watch().review(backend, caller)
+        if self._pinned and kind == "tools":
+            await self.review_pins(caller)
         untouched = caller.endpoint.server is not None
         # Bounded, or a list that changes without pause would keep its callers waiting for ever.
         for _ in range(len(self.backends) + 1):

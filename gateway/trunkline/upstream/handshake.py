@@ -18,7 +18,7 @@ from trunkline.protocol.revisions import LEGACY, MODERN, NEWEST_LEGACY, TRUNKLIN
 from trunkline.protocol.wire import Fields, encode, text_of, value_of
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.failure_text import words_of_body
-from trunkline.upstream.transports.http.failures import HttpStatusError
+from trunkline.upstream.transports.http.failures import HttpStatusError, pause_asked_by
 from trunkline.util.tasks import wait_for_all, wait_for_any
 
 # Silence may mean "I ignore that" or "I am still starting". So the first request stays open when the
@@ -85,6 +85,8 @@ async def shake_hands(
 
 def _settles_it(failure: BaseException | None) -> bool:
     """Tell whether the other era need not be tried. A 401 may be for just the method that is unknown."""
+    if failure is not None and pause_asked_by(failure):
+        return True
     return isinstance(failure, NotDelivered | None) and not isinstance(failure, HttpStatusError)
 
 
