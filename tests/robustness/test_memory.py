@@ -170,10 +170,11 @@ def test_fifty_users_at_their_limits_leave_a_quiet_one_served(gateways, tmp_path
     servers = {"calm": bulk(), "a": bulk(), "asks": bulk(scope="user", lazy=True)}
     team = Team(tmp_path, servers, defaults={"scope": "shared"})
     users, quiet = [team.join(f"user{number}") for number in range(50)], team.join("quiet")
+    # A confined server cannot read a file that appears beside the config after its start.
+    fetching = call("a__file", path=result_file(tmp_path, 60))
     gateway = gateways.http(team.path)
     cap_address_space(gateway)
     hanging, asking = padded("a__hang", 60), padded("asks__ask", 50, _meta=META)
-    fetching = call("a__file", path=result_file(tmp_path, 60))
     ways = [
         lambda wire: send(wire, hanging),
         lambda wire: wire.send(wire.head(Content_Length=len(hanging) + 1)) or wire.send(hanging),
