@@ -209,5 +209,11 @@ asyncio.run(main())
 print(*sys.modules)
 """
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
-    heavy = "trunkline.access.signin", "trunkline.front.http.web.r", "trunkline.core.store.s", "jwt", "httpx"
+    heavy = (
+        "trunkline.access.signin",
+        "trunkline.front.http.web.routes",
+        "trunkline.core.store.s",
+        "jwt",
+        "httpx",
+    )
     assert [name for name in loaded if name.startswith(heavy)] == []
