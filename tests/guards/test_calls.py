@@ -132,3 +132,19 @@ async def test_large_messages_do_not_hold_the_loop():
         await session.call_tool("a__count", {"text": "x" * 8_000_000, "many": [{"a": 1}] * 30_000})
         ticking.cancel()
     assert result["content"][0]["text"] == ('"***" ***' + "." * 1000) * 12_000 and longest < 0.25
+
+
+async def test_one_answer_does_not_cover_a_second_run_within_the_same_request():
+    def twice(route, forward):
+        async def handle(call):
+            await forward(call)
+            return await forward(call)
+
+        return handle
+
+    answers = iter(("accept", "decline"))
+    async with (
+        Gateway({"mcpServers": {"a": entry(confirm=["count"])}}, middleware=[twice]) as gateway,
+        gateway.connect(answer=lambda *_: {"action": next(answers)}) as session,
+    ):
+        assert "declined" in text_of(await session.call_tool("a__count"))

@@ -12,7 +12,7 @@ from typing import Any
 from trunkline.cache.keys import key_of
 from trunkline.core.call import Call, Handler, Route
 from trunkline.observe.log import visible
-from trunkline.protocol.errors import Refused, RouteOutdated, RpcError
+from trunkline.protocol.errors import URL_ELICITATION_REQUIRED, NotDelivered, Refused, RouteOutdated, RpcError
 from trunkline.protocol.questions import Lack, check_capability
 from trunkline.protocol.wire import Fields, text_of
 from trunkline.util.turns import Turns
@@ -41,9 +41,22 @@ def confirm(turns: Turns, route: Route, forward: Handler) -> Handler:
             listing = route.backend.listing(call.caller)
             if listing and "tools" in listing.items and route.source not in listing.items["tools"].raws:
                 raise RouteOutdated
-        return await forward(call)
+        try:
+            result = await forward(call)
+        except BaseException as error:
+            if not _has_not_run(error):
+                call.record.confirmed = ""
+            raise
+        call.record.confirmed = ""
+        return result
 
     return handle
+
+
+def _has_not_run(error: BaseException) -> bool:
+    """After these errors the same call comes again, and its answer is still unused."""
+    needs_visit = isinstance(error, RpcError) and error.code == URL_ELICITATION_REQUIRED
+    return needs_visit or isinstance(error, NotDelivered)
 
 
 def _needs_confirming(route: Route) -> bool:
