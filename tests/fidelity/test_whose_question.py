@@ -8,6 +8,7 @@ import pytest
 
 from tests.fidelity.rig import reachable
 from tests.fidelity.test_refusals import refusal
+from tests.robustness.test_reloads import save
 from tests.support import naive_server
 from tests.support.clients import connect
 from tests.support.clock import advance, movable
@@ -190,3 +191,16 @@ async def test_a_series_of_abandoned_calls_keeps_no_call_waiting_for_ever(naive,
         async with asyncio.timeout(8):
             await asking
         assert ada.questions == []
+
+
+async def test_a_tool_is_still_known_to_ask_after_its_server_is_replaced(naive, tmp_path):
+    async with two_clients(naive, MODERN) as (ada, bob):
+        await ada.call("a__ask")
+        await save(naive, {"mcpServers": {"a": naive_server.entry(tmp_path, env={"EDITED": "1"})}})
+        reading = await running(bob, tmp_path, "a__read", "read")
+        asking = ada.spawn(ada.report("a__ask"))
+        # Past the head start that a tool gets of which nothing is known.
+        assert not (await asyncio.wait([asking], timeout=1))[0]
+        (tmp_path / "read").touch()
+        await reading
+        assert (await asking)["result"] == named("ada")

@@ -1,5 +1,6 @@
 """A gateway that runs out of file descriptors says so, leaks none, and works again once it has some."""
 
+import json
 import os
 import socket
 import sys
@@ -11,6 +12,7 @@ import pytest
 
 from tests.robustness.watch import config, failure, logged, works
 from tests.support.clients import MODERN, Failure, connect
+from tests.support.gateway import trunkline
 from tests.support.polling import eventually
 from tests.support.scripted import entry
 from tests.team.balancer import certify
@@ -125,3 +127,10 @@ async def test_a_start_that_fails_leaks_nothing_and_names_the_limit(gateways, fr
             assert f"limit of {limit} file descriptors" in await failure(client, "a__echo")
         await eventually(lambda: works(client, "a__echo"))
         await eventually(lambda: process.num_fds() <= running, 5)
+
+
+async def test_running_out_right_after_the_start_only_delays_the_control_channel(gateways):
+    gateway = gateways.http(config())
+    with descriptors(gateway, 3):
+        await logged(gateway, "New connections are turned away")
+    await eventually(lambda: json.loads(trunkline("status", "--json").stdout)["gateways"])

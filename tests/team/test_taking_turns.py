@@ -81,6 +81,18 @@ async def test_a_parallel_server_keeps_its_throughput(gateways):
     assert time.monotonic() - began < 7
 
 
+async def test_so_does_one_whose_calls_differ_in_length(gateways):
+    gateway, ada, _ = with_users(gateways, {"a": entry(LEGACY, scope="shared")})
+    chance = random.Random(0)
+    async with connect(gateway, MODERN, headers=ada) as ada:
+        await ada.report("a__sleep", seconds=0)
+        began = time.monotonic()
+        await asyncio.gather(*(ada.report("a__sleep", seconds=chance.uniform(0.3, 1)) for _ in range(150)))
+
+    # Four at a time would take 24 s.
+    assert time.monotonic() - began < 10
+
+
 async def test_free_places_go_round_the_users():
     queue, order = FairQueue(1), []
 

@@ -14,6 +14,7 @@ from trunkline.gateway import Gateway
 from trunkline.observe.log import logger
 from trunkline.protocol.wire import fields_of, text_of
 from trunkline.upstream.backend import McpBackend
+from trunkline.util.descriptors import shortage
 from trunkline.version import __version__
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ async def answer_commands(gateway: Gateway, address: tuple[str, int] | None) -> 
         async with serving(commands_of(gateway, address), gateway.config.path):
             await anyio.sleep_forever()
     except OSError as error:
+        if shortage(error):
+            raise
         logger.info(
             "`status` will not find this gateway: %s. Set TRUNKLINE_HOME to a writable folder.", error
         )

@@ -88,9 +88,16 @@ def _front(handler: RequestHandler, address: tuple[str, int] | None) -> Front:
 
 async def _answer_commands(gateway: Gateway, address: tuple[str, int] | None) -> None:
     await asyncio.sleep(_AFTER_FIRST_REPLIES)
-    from trunkline.app.control import answer_commands
+    while True:
+        try:
+            from trunkline.app.control import answer_commands
 
-    await answer_commands(gateway, address)
+            await answer_commands(gateway, address)
+            return
+        except OSError as error:
+            # Even an import needs a descriptor.
+            logger.debug("The control channel cannot open yet: %s", shortage(error) or error)
+            await asyncio.sleep(_RETRY_EVERY)
 
 
 def listen_for_signals() -> asyncio.Queue[int]:

@@ -1,9 +1,10 @@
 """What all instances of one gateway have in common."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakValueDictionary
 
 from trunkline.config.models import Config
 from trunkline.core.caller import Caller
@@ -55,6 +56,8 @@ class Runtime:
     reaper: Reaper = field(default_factory=Reaper)
     sealer: Sealer = field(default_factory=Sealer)
     turns: Turns = field(default_factory=Turns)
+    # By server, which of its tools ask questions. Kept for as long as any of its instances is.
+    tool_habits: MutableMapping[str, Any] = field(default_factory=WeakValueDictionary)
     # Set with `auth.signIn`. Gives a user's fresh tokens, or None if they have to sign in at the provider.
     provider_tokens: "Callable[[str], Awaitable[ProviderTokens | None]] | None" = None
     # Each is called with a user who has lost their access, on every replica.

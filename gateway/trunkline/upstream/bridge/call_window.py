@@ -5,15 +5,20 @@ server that works in parallel should get all calls at once. Nothing says which k
 has a window of calls out, which follows the replies as TCP's does. It widens while replies come about as
 fast as the tool's fastest, and narrows while they show that they have queued. The rest wait in a fair queue.
 
+Slow replies need not have queued, since a tool's calls may differ in length. Such calls show that they run
+side by side when a reply both overtakes earlier calls and comes right after another. Either alone happens
+at a server that does one thing at a time too: its lock may be unfair, or one of its calls short.
+
 When no reply comes at all though the server answers a ping, the calls are either long waits or a slow queue.
-Only a reply can tell which. So the window then returns at once to a width that the server has been seen to
-serve in parallel, and doubles slowly from there.
+Only a reply can tell which, so until then the window doubles slowly.
 """
 
 import math
+import operator
 from collections.abc import Hashable
 from contextlib import suppress
 
+from trunkline.core.call import Call
 from trunkline.protocol.errors import ServerFailure, TurnMissed
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.health import send_ping
@@ -25,6 +30,8 @@ _NARROWEST = 4
 # The seconds of queueing at the server that are put up with, and of silence that call for a ping.
 _SLACK = 0.25
 _GROWTH = 4
+# Calls out for each one that the server has been seen to run at once.
+_AHEAD = 3
 # The seconds of further silence in which a window doubles.
 _DOUBLING = 0.6
 # A server that ignores pings gets its wider window after this long.
@@ -36,14 +43,20 @@ _FORGOTTEN = 1.0
 class CallWindow:
     """The calls of one tool that are out at a shared instance."""
 
-    def __init__(self, tasks: BackgroundTasks) -> None:
-        self._queue = FairQueue(_NARROWEST, one_each=True)
+    def __init__(self, tasks: BackgroundTasks, width: int = _NARROWEST) -> None:
+        self._queue = FairQueue(width, one_each=True)
+        self._first_width = width
         self.try_enter = self._queue.try_enter
         self._tasks = tasks
         self._fastest = math.inf
         self._last_reply = self._last_prompt_reply = 0.0
-        # The most calls that were out while replies showed them to run side by side.
+        # The most calls that were out while slow replies came together.
         self._proven = 0
+        # The width that overtaking replies have shown to be safe.
+        self._floor = _NARROWEST
+        self._usual_gap = 0.0
+        # When each call went out, the earliest first.
+        self._out: dict[Call, float] = {}
         self._is_watched = False
 
     async def enter(self, user: Hashable, connection: Connection, timeout: float | None) -> None:
@@ -59,30 +72,44 @@ class CallWindow:
                 f"it timed out after {timeout:g} s (`timeout`), waiting behind your other calls"
             ) from None
 
-    def leave(self, user: Hashable, sent_at: float | None) -> None:
-        """`sent_at` is None for a call that got no reply."""
-        queue = self._queue
-        if sent_at is not None:
-            now = clock.now()
-            if (took := now - sent_at) < self._fastest:
-                self._fastest = took
-            if took <= 2 * self._fastest + _SLACK:
-                self._last_prompt_reply = now
-                if queue.has_waiters:
-                    # Two replies in less time than one call takes show that calls run side by side.
-                    is_parallel = now - self._last_reply < self._fastest / 2 and took < 1.5 * self._fastest
-                    if is_parallel:
-                        self._proven = max(self._proven, queue.taken)
-                    queue.resize(queue.limit + (_GROWTH if is_parallel else int(took < _SLACK)))
-            elif now - self._last_prompt_reply > _SLACK:
-                queue.resize(max(_NARROWEST, queue.limit - 1))
-                self._proven = 0
-            self._last_reply = now
-        queue.leave(user)
+    def sent(self, call: Call, now: float) -> None:
+        self._out[call] = now
+
+    def leave(self, user: Hashable, call: Call, answered: bool) -> None:
+        if answered:
+            self._follow_reply(call)
+        del self._out[call]
+        self._queue.leave(user)
+
+    def _follow_reply(self, call: Call) -> None:
+        queue, now = self._queue, clock.now()
+        if (took := now - self._out[call]) < self._fastest:
+            self._fastest = took
+        width = queue.limit
+        if took <= 2 * self._fastest + _SLACK:
+            self._last_prompt_reply = now
+            # Two replies in less time than one call takes show that calls run side by side.
+            is_parallel = now - self._last_reply < self._fastest / 2 and took < 1.5 * self._fastest
+            if is_parallel and took > _SLACK:
+                self._proven = max(self._proven, queue.taken)
+            if queue.has_waiters:
+                width += _GROWTH if is_parallel else int(took < _SLACK)
+        elif now - self._last_prompt_reply > _SLACK:
+            width, self._proven = width - 1, 0
+        if queue.has_waiters and self._last_reply:
+            gap = min(now - self._last_reply, took)
+            if gap < self._usual_gap / 3:
+                overtaken = operator.indexOf(self._out, call)
+                self._floor = max(self._floor, min(self._floor + 2 * _GROWTH, _AHEAD * (overtaken + 1)))
+            self._usual_gap += (gap - self._usual_gap) / 4
+        self._last_reply = now
+        if (width := max(width, self._floor)) != queue.limit:
+            queue.resize(width)
 
     def narrow_if_unused(self, now: float) -> None:
         if now - self._last_reply > _FORGOTTEN and not self._queue.taken:
-            self._queue.resize(_NARROWEST)
+            self._floor = _NARROWEST
+            self._queue.resize(max(self._first_width, self._proven))
 
     async def _widen_in_silence(self, connection: Connection) -> None:
         queue = self._queue
@@ -93,11 +120,10 @@ class CallWindow:
                 await clock.sleep(_SLACK + usual)
                 if queue.has_waiters and self._last_reply == before:
                     await _answers_ping(connection)
-                width = max(queue.limit, self._proven)
                 while queue.has_waiters and self._last_reply == before:
-                    queue.resize(width)
                     await clock.sleep(_DOUBLING)
-                    width = 2 * queue.limit
+                    if self._last_reply == before:
+                        queue.resize(2 * queue.limit)
                 if not queue.has_waiters:
                     return
         finally:

@@ -76,7 +76,9 @@ class Inbox:
         self.shares_roots = runtime.client_profile.single or bool(config.roots)
         # None where no question needs it: there is one client, or no question is ever relayed unlinked.
         has_several = not runtime.client_profile.single and config.scope != "session" and not self._is_common
-        self.turns = QuestionTurns(calls, self._withdraw) if has_several else None
+        self.turns = (
+            QuestionTurns(calls, self._withdraw, runtime.tool_habits, config.name) if has_several else None
+        )
         self._unprompted_until = -math.inf
         self._relays = BackgroundTasks()
         self._open: dict[Any, _Question] = {}

@@ -11,8 +11,9 @@ finishes alone without asking. Its very first call gets a short head start, as m
 
 import asyncio
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, MutableMapping
 from enum import Enum, auto
+from typing import Any
 
 from trunkline.core.call import Call
 from trunkline.protocol.questions import can_be_asked
@@ -47,10 +48,17 @@ class QuestionTurns:
 
     _connection: Connection
 
-    def __init__(self, calls: CallsInFlight, withdraw_questions: Callable[[Hashable], None]) -> None:
+    def __init__(
+        self,
+        calls: CallsInFlight,
+        withdraw_questions: Callable[[Hashable], None],
+        known: MutableMapping[str, Any],
+        server: str,
+    ) -> None:
+        """A server's instances share its tools' habits through `known`, so that a reload forgets none."""
         self._calls = calls
         self._withdraw_questions = withdraw_questions
-        self._habits: BoundedDict[str, _Habit] = BoundedDict(_TOOLS_REMEMBERED)
+        self._habits: BoundedDict[str, _Habit] = known.setdefault(server, BoundedDict(_TOOLS_REMEMBERED))
         self._waiting: dict[Call, tuple[CallState, asyncio.Future[None]]] = {}
         self._holders: set[Call] = set()
         # When a turn last began, asked or ended. Waiters are patient for as long as turns move on.

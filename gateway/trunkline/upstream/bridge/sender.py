@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Hashable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 from trunkline.config.models import ServerConfig
@@ -44,6 +45,8 @@ from trunkline.util.bounded import BoundedDict
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 _MOST_WINDOWS = 10_000
+# Where nobody has asked for sharing, an agent's usual handful of parallel calls goes out at once.
+_FAN_OUT = 16
 # Some servers ignore a second `initialize`.
 _REGREETING_PATIENCE = 2.0
 
@@ -84,8 +87,8 @@ class CallSender:
         # Without `auth` all clients are one user, with one instance. They take turns once there are two.
         self._awaits_company = has_many and config.scope == "user" and not runtime.has_users
         self._first_party: Hashable = None
-        # Each ends by itself once no call waits.
-        self._window_tasks = BackgroundTasks()
+        # Each of their tasks ends by itself once no call waits.
+        self._new_window = partial(CallWindow, BackgroundTasks())
         self.calls = CallsInFlight()
         self.open_rounds = OpenRounds()
         self._is_child = config.command is not None
@@ -121,7 +124,8 @@ class CallSender:
                     await window.enter(user, connection, self.timeout)
                     call.record.queued_as = None
                     state.start(clock.now())
-                place = window, user, state.active
+                window.sent(call, state.active)
+                place = window, user
             try:
                 result = await self._send(connection, call)
             except NotDelivered as failure:
@@ -143,7 +147,7 @@ class CallSender:
             if turns:
                 turns.ended(call, state, answered)
             if place:
-                place[0].leave(place[1], place[2] if answered else None)
+                place[0].leave(place[1], call, answered)
             if call.method == "tasks/result":
                 self.tasks.claimed(call.target)
             if not answered:
@@ -171,10 +175,11 @@ class CallSender:
             self._first_party = party
         elif party != self._first_party:
             self._windows, self._awaits_company = BoundedDict(_MOST_WINDOWS), False
+            self._new_window = partial(self._new_window, _FAN_OUT)
 
     def _window_for(self, windows: BoundedDict[str, CallWindow], call: Call, state: CallState) -> CallWindow:
         if (window := windows.get(tool := tool_of(call))) is None:
-            window = windows[tool] = CallWindow(self._window_tasks)
+            window = windows[tool] = self._new_window()
         window.narrow_if_unused(state.active)
         return window
 
