@@ -7,7 +7,8 @@ fast as the tool's fastest, and narrows while they show that they have queued. T
 
 Slow replies need not have queued, since a tool's calls may differ in length. Such calls show that they run
 side by side when a reply both overtakes earlier calls and comes right after another. Either alone happens
-at a server that does one thing at a time too: its lock may be unfair, or one of its calls short.
+at a server that does one thing at a time too: its lock may be unfair, or one of its calls short. Several slow
+replies that come together show it too.
 
 When no reply comes at all though the server answers a ping, the calls are either long waits or a slow queue.
 Only a reply can tell which, so until then the window doubles slowly.
@@ -52,9 +53,9 @@ class CallWindow:
         self._last_reply = self._last_prompt_reply = 0.0
         # The most calls that were out while slow replies came together.
         self._proven = 0
-        # The width that overtaking replies have shown to be safe.
+        # The width that replies have shown to be safe.
         self._floor = _NARROWEST
-        self._usual_gap = 0.0
+        self._overtaken, self._together, self._usual_gap = 0, 1, 0.0
         # When each call went out, the earliest first.
         self._out: dict[Call, float] = {}
         self._is_watched = False
@@ -96,20 +97,28 @@ class CallWindow:
                 width += _GROWTH if is_parallel else int(took < _SLACK)
         elif now - self._last_prompt_reply > _SLACK:
             width, self._proven = width - 1, 0
-        if queue.has_waiters and self._last_reply:
-            gap = min(now - self._last_reply, took)
-            if gap < self._usual_gap / 3:
-                overtaken = operator.indexOf(self._out, call)
-                self._floor = max(self._floor, min(self._floor + 2 * _GROWTH, _AHEAD * (overtaken + 1)))
-            self._usual_gap += (gap - self._usual_gap) / 4
+        if queue.has_waiters:
+            self._raise_floor(call, took, min(now - self._last_reply, took))
         self._last_reply = now
         if (width := max(width, self._floor)) != queue.limit:
             queue.resize(width)
 
+    def _raise_floor(self, call: Call, took: float, gap: float) -> None:
+        """`gap` is the time since the reply before."""
+        self._overtaken = max(self._overtaken, operator.indexOf(self._out, call))
+        if gap < self._usual_gap / 2:
+            self._floor = max(self._floor, min(2 * self._floor, _AHEAD * (self._overtaken + 1)))
+        self._usual_gap += (gap - self._usual_gap) / 4
+        # A queue's replies would be `took / taken` apart.
+        is_together = took > _SLACK and gap < took / self._queue.taken / 4
+        self._together = self._together + 1 if is_together else 1
+        if self._together > 2:
+            self._floor = max(self._floor, _AHEAD * self._together)
+
     def narrow_if_unused(self, now: float) -> None:
         if now - self._last_reply > _FORGOTTEN and not self._queue.taken:
-            self._floor = _NARROWEST
-            self._queue.resize(max(self._first_width, self._proven))
+            self._floor, self._overtaken = _NARROWEST, 0
+            self._queue.resize(max(self._first_width, 2 * self._proven))
 
     async def _widen_in_silence(self, connection: Connection) -> None:
         queue = self._queue
