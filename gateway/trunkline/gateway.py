@@ -28,6 +28,7 @@ from trunkline.middleware.arguments import check_arguments
 from trunkline.middleware.cache import use_cache
 from trunkline.middleware.caller_limits import limit_caller
 from trunkline.middleware.confirm import confirm
+from trunkline.middleware.indirect import check_indirect_call
 from trunkline.middleware.mirror_headers import check_mirrored_headers
 from trunkline.middleware.observe import Observer
 from trunkline.middleware.pin import check_pin
@@ -121,6 +122,7 @@ class Gateway:
                 self.suspended.suspend,
                 self._require_account,
                 lambda route, forward: self._plugins(route, forward),
+                partial(check_indirect_call, lambda: self.config),
                 partial(check_arguments, self.runtime),
                 partial(confirm, self.runtime.turns),
                 partial(translate, self.uris),
@@ -312,7 +314,8 @@ class Gateway:
             self.cache.invalidate(name)
         self.subscriptions.move_subscriptions()
         looks = [
-            (each.discovery, each.max_name_length, each.roles, each.toolsets) for each in (before, config)
+            (each.discovery, each.always_list, each.max_name_length, each.roles, each.toolsets)
+            for each in (before, config)
         ]
         if changed or looks[0] != looks[1]:
             self.subscriptions.announce(FAMILIES)
@@ -331,7 +334,7 @@ class Gateway:
         return {name: backend_for(server) for name, server in config.servers.items() if not server.disabled}
 
     async def _adopt(self, config: Config, backends: dict[str, Backend]) -> None:
-        discovery = create_discovery(config, self.catalog, self._call_tool)
+        discovery = create_discovery(self.runtime, self.catalog, self._call_tool, self.pipeline.handle)
         wanted, running = [*backends.values(), *discovery.values()], self.catalog.all_backends
         for backend in wanted:
             if backend not in self._stop_events:

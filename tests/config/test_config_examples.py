@@ -53,7 +53,7 @@ async def test_published(gateways):
 
 async def test_search(gateways):
     async with connect(gateways.stdio(EXAMPLES / "search.json")) as client:
-        assert await client.names() == ["search_tools", "call_tool"]
+        assert await client.names() == ["search_tools", "call_tool", "call_read_tool"]
         assert "Echo: hi" in str(
             await client.report("call_tool", name="hello__echo", arguments={"message": "hi"})
         )

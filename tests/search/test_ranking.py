@@ -1,11 +1,10 @@
-import os
-
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from benchmarks.search.model import MODEL
+from trunkline.protocol.wire import finish
 from trunkline.providers.search.ranking import ToolIndex
+from trunkline.providers.search.signatures import brief
 
 ZONE = {"properties": {"options": {"properties": {"unit": {"enum": ["celsius"], "description": "A scale"}}}}}
 TOOLS = [
@@ -25,8 +24,14 @@ TOOLS = [
 ]
 
 
-def found(query, limit=5, tools=TOOLS, model=None):
-    return [tools[position]["name"] for position in ToolIndex(tools, model).search(query, limit)]
+def search(tools, query, limit):
+    index = ToolIndex()
+    finish(index.build(tools))
+    return finish(index.search(query, limit))
+
+
+def found(query, limit=5, tools=TOOLS):
+    return [tools[position]["name"] for position in search(tools, query, limit)]
 
 
 @pytest.mark.parametrize(
@@ -39,6 +44,7 @@ def found(query, limit=5, tools=TOOLS, model=None):
         ("github", "hub__get_pull_request"),
         ("ENG-404", "tracker__get_issue"),
         ("celsius", "weather__now"),
+        ("do I need an umbrella", "weather__now"),
         ("scale", "weather__now"),
         ("明日の天気は", "weather__now"),
         ("celsuis", "weather__now"),
@@ -97,12 +103,21 @@ def test_a_deep_schema_is_indexed():
     assert found("deep", tools=[{"name": "deep", "inputSchema": schema}]) == ["deep"]
 
 
-def test_a_model_that_cannot_load_leaves_keywords_and_a_remedy(tmp_path, caplog):
-    assert found("committing", model=str(tmp_path))[0] == "git__git_commit"
-    assert f"searchModel: cannot load {tmp_path}" in caplog.text
-
-
-KEYS = st.sampled_from(["name", "title", "description", "inputSchema", "properties", "enum", "annotations"])
+KEYS = st.sampled_from(
+    [
+        "type",
+        "items",
+        "anyOf",
+        "required",
+        "name",
+        "title",
+        "description",
+        "inputSchema",
+        "properties",
+        "enum",
+        "annotations",
+    ]
+)
 TEXT = st.text(st.characters(), max_size=20) | st.text("ab_ .\ud800天", max_size=8)
 JUNK = st.recursive(
     st.none() | st.integers() | TEXT,
@@ -116,18 +131,23 @@ JUNK = st.recursive(
 )
 @given(st.lists(st.dictionaries(KEYS, JUNK), max_size=5), TEXT, st.integers(0, 6))
 def test_any_query_over_any_definitions_gives_distinct_positions(tools, query, limit):
-    positions = ToolIndex(tools).search(query, limit)
+    positions = search(tools, query, limit)
     assert len(positions) == len(set(positions)) <= limit
     assert set(positions) <= set(range(len(tools)))
+    assert all(len(brief(tool)["signature"]) < 140 for tool in tools)
 
 
-def test_the_model_finds_a_tool_that_shares_no_word_with_the_request():
-    if not MODEL.exists():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
-            "run python -m benchmarks.search.model"
-        )
-    model = str(MODEL)
-    assert found("dessert") == []
-    assert found("dessert\ud800", model=model)[0] == "café__menu"
-    assert found("git_log", model=model)[0] == "git__git_log"
-    assert len(found("\0" + "很长 " * 10_000, model=model)) == 5
+def test_a_signature_has_required_arguments_first_and_a_bound():
+    properties = {
+        "tags": {"type": "array", "items": {"type": ["string", "integer"]}},
+        "size": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+        "zone": {"enum": [f"zone-{n}" for n in range(400)]},
+        **{f"option_{n}": {} for n in range(400)},
+    }
+    schema = {"properties": properties, "required": ["zone"]}
+    assert brief({"name": "a", "description": "Does it.\nSlowly.", "inputSchema": schema}) == {
+        "name": "a",
+        "signature": "(zone: 'zone-0'|'zone-1'|'zone-2'|'zone-3'|…, tags?: (string|integer)[],"
+        " size?: integer, option_0?: any, option_1?: any, …)",
+        "description": "Does it.",
+    }

@@ -13,13 +13,11 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from benchmarks.search.model import MODEL
 from tests.robustness.raw_http import HELLO
 from tests.robustness.watch import config, ended, failure, pid_of, works
 from tests.support.clients import LEGACY, MODERN, connect
 from tests.support.gateway import DEADLINE, TRUNKLINE
 from tests.support.polling import eventually
-from tests.support.programs import missing
 from tests.support.scripted import entry, listening
 from tests.windows.shims import busy_shim
 
@@ -147,12 +145,3 @@ def test_a_client_may_write_everything_before_it_reads(gateways):
         finally:
             process.kill()
     assert sorted(reply["id"] for reply in replies if "result" in reply) == list(range(41))
-
-
-async def test_search_by_meaning_answers_on_stdio(gateways):
-    if not MODEL.exists():
-        missing("the sentence model")
-    settings = {"discovery": "search", "searchModel": str(MODEL), **config(a=entry())}
-    async with connect(gateways.stdio(settings)) as client:
-        found = await client.report("search_tools", query="nap")
-    assert "a__sleep" in [tool["name"] for tool in found["tools"]]

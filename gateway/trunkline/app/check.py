@@ -6,7 +6,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from trunkline.app.diagnostics import confinement_problems, misnamed_tools, remedy
+from trunkline.app.diagnostics import confinement_problems, listed_for_client_rules, misnamed_tools, remedy
 from trunkline.app.terminal import terminal_gateway
 from trunkline.cache.policy import skipped_by_wildcard
 from trunkline.catalog.server_catalog import BYTES_PER_TOKEN
@@ -64,6 +64,7 @@ async def check_servers(config: Config, on_done: Callable[[Report], object] = id
         report = await _examine(gateway, server)
         if report.state == "ready":
             report.own_tools = offered[server.name] = _own_tool_names(server)
+            report.warnings += listed_for_client_rules(config, server.name, report.own_tools)
         on_done(report)
         return report
 

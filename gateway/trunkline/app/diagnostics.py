@@ -42,6 +42,18 @@ def too_many_tools(config: Config, tools: int, clients: Iterable[ClientFormat]) 
         )
 
 
+def listed_for_client_rules(config: Config, server: str, tools: Iterable[str]) -> Iterator[str]:
+    """Name the tools, given by their own names, for which search would get around the client's rules."""
+    rules = config.servers[server].client_rules
+    if rules and config.discoveries != {"list"}:
+        ruled = [tool for tool in tools if rules.has_own_rule(tool) and not rules.lapsed(tool)]
+        if ruled:
+            yield (
+                f"search would get around the client's own rule for {', '.join(ruled)}. Such a tool stays"
+                " listed, and call_tool, call_read_tool and run_code refuse it."
+            )
+
+
 def missing_files(config: Config) -> Iterator[str]:
     """Name the paths in the top-level settings that `serve` would not find."""
     paths = {
@@ -51,7 +63,8 @@ def missing_files(config: Config) -> Iterator[str]:
         "audit": config.audit and os.path.dirname(config.audit.path),
     }
     for key, path in paths.items():
-        if path and not os.path.exists(path):
+        # The one relative "path" is a model's name on the hub.
+        if path and os.path.isabs(path) and not os.path.exists(path):
             yield f"{key}: {path} does not exist. Create it, or correct the path."
 
 

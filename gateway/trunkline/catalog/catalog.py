@@ -7,10 +7,11 @@ built from, so a list that has changed or whose instance has ended leaves nothin
 
 import asyncio
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from trunkline.catalog.discovery import DiscoveryBackend
 from trunkline.catalog.endpoints import Endpoints
 from trunkline.catalog.server_catalog import CatalogEntry, ServerCatalog, build_server_catalog
 from trunkline.catalog.view import CatalogView
@@ -67,17 +68,20 @@ class Catalog:
         self._watch = watch
         self._preparing = asyncio.Lock()
         self.backends: dict[str, Backend] = {}
-        self._discovery: dict[str, Backend] = {}
+        self.discovery: Mapping[str, DiscoveryBackend] = {}
         # Backends that have left the config, and are finishing their tasks.
         self.retired: list[Backend] = []
         self.endpoints = Endpoints()
         self.replace(Config(), {}, {})
 
-    def replace(self, config: Config, backends: dict[str, Backend], discovery: dict[str, Backend]) -> None:
+    def replace(
+        self, config: Config, backends: dict[str, Backend], discovery: Mapping[str, DiscoveryBackend]
+    ) -> None:
         self.retired += [old for name, old in self.backends.items() if backends.get(name) is not old]
-        self.backends, self._discovery = backends, discovery
+        self.backends, self.discovery = backends, discovery
         self.endpoints.adopt(config)
         self.name_limit = config.max_name_length
+        self.always_list = config.always_list
         self.mcp_servers = [each for each in backends.values() if isinstance(each, McpBackend)]
         self._pinned = [backend for backend in backends.values() if backend.config.pin]
         self.by_tag: dict[str, list[Backend]] = {}
@@ -92,7 +96,7 @@ class Catalog:
 
     @property
     def all_backends(self) -> list[Backend]:
-        return [*self.backends.values(), *self._discovery.values()]
+        return [*self.backends.values(), *self.discovery.values()]
 
     def forget_retired(self, backend: Backend) -> None:
         if backend in self.retired:
@@ -153,7 +157,7 @@ class Catalog:
 
     def find(self, caller: Caller, kind: str, name: str) -> CatalogEntry | None:
         """None may also mean that a long list needs `prepare` first."""
-        if self._discovery and (view := self.discovery_view(caller, kind)) and name in view.entries:
+        if self.discovery and (view := self.discovery_view(caller, kind)) and name in view.entries:
             return view.entries[name]
         view = self._views.get(self._key(caller, kind))
         if view is None and self._unbuilt(caller, kind):
@@ -171,10 +175,13 @@ class Catalog:
             view = self._remember(key, self._merge(caller, kind, self.visible(caller)))
         return view
 
+    def discovery_at(self, caller: Caller, kind: str) -> DiscoveryBackend | None:
+        """Return the backend whose tools stand in for the caller's list, if there is one."""
+        return self.discovery.get(self.endpoints.discovery_at(caller.endpoint)) if kind == "tools" else None
+
     def discovery_view(self, caller: Caller, kind: str) -> CatalogView | None:
-        """Return what the caller's list holds in place of their view, if their endpoint has `discovery`."""
-        backend = self._discovery.get(self.endpoints.discovery_at(caller.endpoint))
-        if backend is None or kind != "tools":
+        """Return the tools of that backend."""
+        if (backend := self.discovery_at(caller, kind)) is None:
             return None
         key = (backend, caller.principal.rules, caller.endpoint)
         return self._views.get(key) or self._remember(key, self._merge(caller, kind, [backend]))

@@ -133,6 +133,8 @@ def _mend_schema(item: Fields, tool: Tool) -> None:
 
 def _describe_tool(entry: CatalogEntry, item: Fields, tool: Tool) -> None:
     entry.route.read_only = tool.annotations.read_only_hint
+    if rules := entry.route.config.client_rules:
+        entry.route.has_client_rule = rules.has_own_rule(entry.original)
     entry.route.needs_task = tool.execution.task_support == "required"
     if mentions(item["inputSchema"], b"x-mcp-header"):
         entry.route.mirrors = find_mirrors(value_of(item["inputSchema"]))

@@ -6,10 +6,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
 
 from trunkline.app.check import Report
-from trunkline.app.diagnostics import too_many_tools
+from trunkline.app.diagnostics import listed_for_client_rules, too_many_tools
 from trunkline.cli.changes import confirm_and_apply, show_entry, show_rules, show_servers, show_warnings
 from trunkline.cli.output import count
+from trunkline.config.clients.enforcement import with_client_rules
 from trunkline.config.clients.formats import CLIENTS
+from trunkline.config.clients.records import record_served_by
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import find_config
 from trunkline.config.places import client_config
@@ -46,6 +48,7 @@ def run(args: argparse.Namespace) -> int:
             print(
                 "\nAlready installed; nothing to change." if plan.entry else "\nThere is no server to move."
             )
+            _show_listed_tools(plan, None)
             show_warnings(plan.warnings)
             continue
         show_entry(plan)
@@ -55,6 +58,7 @@ def run(args: argparse.Namespace) -> int:
             reports = _start_servers(plan)
             if not args.url:
                 _apply_findings(plan, reports)
+                _show_listed_tools(plan, reports)
         finally:
             # Whoever interrupts the wait for a slow server has to know that the change is made.
             print(
@@ -79,6 +83,24 @@ def _apply_findings(plan: Plan, reports: list[Report]) -> None:
                 f"\nThese start with the gateway, and not at their first call: {printable(', '.join(eager))}"
             )
     show_warnings([warning for warning in second.warnings if warning not in plan.warnings])
+
+
+def _show_listed_tools(plan: Plan, reports: list[Report] | None) -> None:
+    """Say which tools stay listed under `discovery`. Without reports, it starts the servers if need be."""
+    if not plan.config or not plan.config.exists() or not (record := record_served_by(plan.config)):
+        return
+    config = startable(plan.config)[0]
+    if config.discoveries == {"list"}:
+        return
+    config = with_client_rules(config, record)
+    if any(server.client_rules for server in config.servers.values()):
+        show_warnings(
+            [
+                f"{report.name}: {warning}"
+                for report in (_start_servers(plan) if reports is None else reports)
+                for warning in listed_for_client_rules(config, report.name, report.own_tools)
+            ]
+        )
 
 
 def _show_clients() -> None:

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 from trunkline.config.clients.rules import ServerRules
 
 Scope = Literal["user", "shared", "session"]
-Discovery = Literal["list", "search"]
+Discovery = Literal["list", "search", "code"]
 Transport = Literal["stdio", "http", "sse"]
 # The upper bound keeps out NaN and infinity.
 Amount = Annotated[float, Meta(gt=0, le=1e9)]
@@ -234,6 +234,11 @@ class Limits(Section, frozen=True, kw_only=True):
     parked_for: Amount = 600
     # Seconds that calls in flight get to finish at shutdown.
     drain: Seconds = 10
+    # For one program of `run_code`: its own computing, its memory, its tool calls, the characters it returns.
+    program_seconds: Amount = 10
+    program_megabytes: Amount = 128
+    program_calls: Count = 200
+    program_output: Count = 20_000
 
     @property
     def message_bytes(self) -> int:
@@ -248,7 +253,9 @@ class Config(Section, frozen=True, kw_only=True):
     # In the file's order, disabled ones included.
     servers: dict[str, ServerConfig] = {}
     discovery: Discovery = "list"
+    # An absolute path, or else a name on the Hugging Face hub.
     search_model: str | None = None
+    always_list: tuple[str, ...] = ()
     max_name_length: Annotated[int, Meta(ge=16, le=128)] = 46
     cache: CacheConfig = field(default_factory=CacheConfig)
     redis: str | None = None

@@ -1,7 +1,9 @@
 """The top-level keys: everything in a config but its servers."""
 
 import os
+import re
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +38,7 @@ _SECTIONS: dict[str, type[models.Section]] = {
     "limits": models.Limits,
 }
 _NO_CLIENTS_KEYS = ("arguments", "confirm", "pin", "redact")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _PATHS = ("searchModel", "auth.keys", "audit.path", "tls.cert", "tls.key")
 
 
@@ -103,6 +106,8 @@ def _resolve(key: str, value: Any, folder: Path, notes: list[str]) -> Any:
     if key in _PATHS:
         if not value:
             raise ConfigError(f"{key}: is empty. Name a file.")
+        if key == "searchModel" and _HUB_NAME.fullmatch(value) and not (folder / value).exists():
+            return value
         return os.path.normpath(folder / os.path.expanduser(value))
     return value
 
@@ -135,6 +140,8 @@ def _check_role(where: str, written: Any, notes: list[str]) -> None:
 
 
 def _check(config: models.Config, notes: list[str]) -> None:
+    if "code" in config.discoveries and find_spec("pydantic_monty") is None:
+        raise ConfigError('discovery: "code" needs an extra: pip install "trunkline[code]"')
     check_patterns("redact", config.redact)
     if isinstance(config.auth, models.AuthConfig):
         from trunkline.config.sign_in import check_auth

@@ -71,6 +71,8 @@ class Route(Struct, eq=False):
     source: Raw | None = None
     read_only: bool = False
     needs_task: bool = False
+    # Whether the installed client has a rule for this tool, which it can only apply to a direct call.
+    has_client_rule: bool = False
     mirrors: Mirrors = {}
     # Set by a step that may ask the client something, so that a modern client's call is made suspendable.
     may_ask: bool = False
@@ -149,6 +151,8 @@ class Call(Struct, eq=False):
     client_mirrors: bool = False
     # Set by the cache, which drops a server's entries when a write goes out.
     on_sending: Callable[[], None] | None = None
+    # The gateway's own tool that the client called to make this call, such as `call_tool`.
+    via: str = ""
 
     @property
     def arguments(self) -> Any:

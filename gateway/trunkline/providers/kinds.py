@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from trunkline.catalog.catalog import Catalog
-from trunkline.config.models import Config, ServerConfig
+from trunkline.catalog.discovery import DiscoveryBackend
+from trunkline.config.models import ServerConfig
 from trunkline.core.call import Backend, Handler
 from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.runtime import Runtime
@@ -27,13 +28,28 @@ def create_backend(config: ServerConfig, runtime: Runtime, provided: Provided | 
     return FunctionBackend(config, provided)
 
 
-def create_discovery(config: Config, catalog: Catalog, call_tool: Handler) -> dict[str, Backend]:
+def create_discovery(
+    runtime: Runtime, catalog: Catalog, call_tool: Handler, handle: Handler
+) -> dict[str, DiscoveryBackend]:
     """Return the backend whose tools stand in for the list, for each `discovery` that the config uses.
 
-    `call_tool` takes a tool call from its look-up on.
+    `call_tool` takes a tool call from its look-up on, and `handle` from the start of the pipeline.
     """
+    config = runtime.config
     if config.discoveries == {"list"}:
         return {}
     from trunkline.providers.search.backend import SearchBackend
+    from trunkline.providers.search.finder import ToolFinder
 
-    return {"search": SearchBackend(catalog, call_tool, config.search_model)}
+    def backend_for(kind: str) -> DiscoveryBackend:
+        old = catalog.discovery.get(kind)
+        if isinstance(old, SearchBackend) and old.finder.model_name == config.search_model:
+            return old
+        finder = ToolFinder(runtime.turns, config.search_model)
+        if kind == "search":
+            return SearchBackend(catalog, call_tool, finder)
+        from trunkline.providers.code.backend import CodeBackend
+
+        return CodeBackend(catalog, call_tool, finder, runtime, handle)
+
+    return {kind: backend_for(kind) for kind in config.discoveries - {"list"}}

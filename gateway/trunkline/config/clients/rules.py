@@ -25,6 +25,8 @@ from trunkline.protocol.names import expose_name
 Verdict = Literal["allow", "ask", "deny", "hook", "use", "override"]
 _STRICTNESS = {"ask": 1, "hook": 1, "deny": 2}
 _DEEDS = {"allow": "allows", "ask": "asks about", "deny": "denies", "hook": "has a hook for"}
+# The gateway's own tools that run others, under `discovery`.
+_RUNNERS = ("call_tool", "call_read_tool", "run_code")
 # A tool that no rule names.
 ANY_TOOL = "x"
 # A pattern with more words than this is tried on its first words, and on the real tools once they are known.
@@ -172,10 +174,10 @@ class ServerRules(Struct, frozen=True):
         }
 
     def has_own_rule(self, tool: str) -> bool:
-        """Tell whether the client treats a tool otherwise than it would the gateway's `call_tool`."""
+        """Tell whether the client treats a tool by a rule that a tool which runs others would get around."""
         gateway = ToolNames(self.new.naming, self.new.entry)
         return any(
-            rule.matches(self.new, tool) != rule.matches(gateway, "call_tool")
+            rule.matches(self.new, tool) and not all(rule.matches(gateway, each) for each in _RUNNERS)
             for rule in self.rules
             if rule.verdict in _DEEDS
         )

@@ -1,1 +1,1 @@
-"""Tool search: the two tools that stand in for a large catalog, and the ranking behind them."""
+"""Tool search: the few tools that stand in for a large catalog, and the ranking behind them."""

@@ -34,6 +34,11 @@ def terms(text: str) -> list[str]:
     return found
 
 
+def spaced(name: str) -> list[str]:
+    """Return the words of an identifier, as they are written."""
+    return re.findall(r"[^\W_]+", _HUMPS.sub(" ", name))
+
+
 @lru_cache(maxsize=20_000)
 def _stems(word: str) -> tuple[str, ...]:
     # Imported here because it loads thirty languages, and most gateways never search.

@@ -17,7 +17,7 @@ HOMES = "homes"
 # What the gateway keeps in its own folders. The rest of those is closed too, until a setting names it.
 _OWN_NAMES = (
     HOMES, "run", "locks", "logins", "logs", "snapshots", "personal-snapshots", "installs", "backups",
-    "clients", "config.json*", "secret*", "store.sqlite*", "redis-outage-*", ".trunkline-*",
+    "clients", "config.json*", "secret*", "store.sqlite*", "redis-outage-*", ".trunkline-*", "search",
 )  # fmt: skip
 _CALLERS_PART = re.compile(f"{ANY_USER}|{ANY_HEADER}")
 

@@ -1,0 +1,216 @@
+"""One run of a model's program: its limits, its calls, and the text that goes back.
+
+Monty interprets the program in a process of its own, and offers it nothing of the machine. Its one way out is
+`call_tool`. Monty runs each such call as a task here, but ends none of them, so `Program` does.
+"""
+
+import asyncio
+import json
+import re
+from collections.abc import Awaitable, Callable, Generator
+from itertools import groupby
+from typing import Any
+
+from msgspec import Raw
+from pydantic_monty import AsyncMonty, MontyError, MontyRuntimeError, MontySyntaxError, ResourceLimits
+
+from trunkline.config.models import Limits
+from trunkline.protocol.envelope import parse_value
+from trunkline.protocol.errors import RpcError
+from trunkline.protocol.plain import MOST_PLAIN_VALUES, to_plain
+from trunkline.protocol.wire import Fields, encode, fields_of, items_of, text_of, value_of
+from trunkline.util import clock
+from trunkline.util.turns import Turns
+
+# Seconds from start to end, with the waits for tools and for people.
+_LIFETIME = 900
+_SIDE_BY_SIDE = 16
+# Each print costs the gateway a little, so a program ends when it has printed this many times its limit.
+_FLOOD = 100
+_LONGEST_ERROR, _LONGEST_NAME, _CALLS_NAMED = 8000, 200, 40
+_LIMIT_HINTS = {
+    "TimeoutError: feed time limit": "limits.programSeconds",
+    "MemoryError": "limits.programMegabytes",
+}
+
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_ARGUMENTS = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_LAST_VALUE = json.JSONEncoder(
+    separators=(",", ":"),
+    ensure_ascii=False,
+    default=lambda each: list(each) if type(each) is set else str(each),
+)
+
+
+class Program:
+    """Runs once."""
+
+    def __init__(self, call: Callable[[str, Raw], Awaitable[Fields]], limits: Limits, turns: Turns) -> None:
+        self._call = call
+        self._limits = limits
+        self._turns = turns
+        self._output: list[str] = []
+        self._printed = 0
+        self._attempts = 0
+        self._left_calls = False
+        # The name and the outcome of each call, in the order in which they began.
+        self._calls: list[list[str]] = []
+        self._in_flight: set[asyncio.Task[Any]] = set()
+        self._side_by_side = asyncio.Semaphore(_SIDE_BY_SIDE)
+        self._loop = asyncio.get_running_loop()
+        # Why the gateway ended the program, if it did.
+        self._stopped: asyncio.Future[str] = self._loop.create_future()
+
+    async def run(self, pool: AsyncMonty, code: str) -> Fields:
+        """Return the result of `run_code`."""
+        timer = clock.Timer(_LIFETIME, self._stop, f"The program took over {_LIFETIME} s, and was ended.")
+        interpreting, reason = asyncio.create_task(self._interpret(pool, code)), None
+        try:
+            ends: list[asyncio.Future[Any]] = [interpreting, self._stopped]
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+            error = self._stopped.result() if self._stopped.done() else interpreting.result()
+        except asyncio.CancelledError as cancellation:
+            reason = next(iter(cancellation.args), None)
+            raise
+        finally:
+            timer.cancel()
+            self._stop("")
+            self._left_calls = bool(self._in_flight)
+            if unfinished := [task for task in (interpreting, *self._in_flight) if task.cancel(reason)]:
+                await asyncio.wait(unfinished)
+        return self._result(error)
+
+    def _stop(self, why: str) -> None:
+        if not self._stopped.done():
+            self._stopped.set_result(why)
+
+    async def _interpret(self, pool: AsyncMonty, code: str) -> str | None:
+        """Return the program's error, if it has one."""
+        limits = ResourceLimits(
+            max_feed_duration_secs=self._limits.program_seconds,
+            max_total_sleep_secs=self._limits.program_seconds,
+            max_memory=int(self._limits.program_megabytes * 2**20),
+            max_suspensions=1000 + 4 * self._limits.program_calls,
+        )
+        try:
+            async with pool.checkout(limits=limits) as session:
+                value = await session.feed_run(
+                    code, external_lookup={"call_tool": self.call_tool}, print_callback=self._print
+                )
+        except (MontyRuntimeError, MontySyntaxError) as error:
+            hints = [f" ({key})" for start, key in _LIMIT_HINTS.items() if str(error).startswith(start)]
+            return error.display().replace("<python-input-0>", "program") + "".join(hints)
+        except (MontyError, OSError, RuntimeError, ValueError) as error:
+            return f"The program could not run: {error}"
+        if value is not None:
+            try:
+                if not isinstance(value, str):
+                    value, _ = await self._turns.run(
+                        _as_json(_LAST_VALUE, value, self._limits.program_output)
+                    )
+            except (TypeError, ValueError, RecursionError) as error:
+                return f"The last value cannot be written as JSON: {error}. Print it instead."
+            self._keep(("\n" if self._output and not self._output[-1].endswith("\n") else "") + value)
+        return None
+
+    def _print(self, _stream: str, text: str) -> None:
+        self._keep(text)
+        if self._printed > _FLOOD * self._limits.program_output:
+            self._loop.call_soon_threadsafe(self._stop, "The program printed far too much, and was ended.")
+
+    def _keep(self, text: str) -> None:
+        if (room := self._limits.program_output - self._printed) > 0:
+            self._output.append(text[:room])
+        self._printed += len(text)
+
+    async def call_tool(self, name: Any, arguments: Any = None) -> Any:
+        """The program's `call_tool`. What it raises is raised in the program."""
+        self._attempts += 1
+        if self._attempts > (most := self._limits.program_calls):
+            raise RuntimeError(f"A program can make {most} calls at most (limits.programCalls).")
+        if not isinstance(name, str) or not isinstance(arguments, dict | None):
+            raise TypeError("call_tool takes a tool's name and a dict of its arguments.")
+        if self._stopped.done():
+            raise RuntimeError("The program has ended.")
+        task = asyncio.current_task()
+        assert task is not None
+        self._in_flight.add(task)
+        try:
+            async with self._side_by_side:
+                return await self._make_call(name, arguments or {})
+        except RpcError as error:
+            raise RuntimeError(f"{name[:_LONGEST_NAME]} failed: {error}") from None
+        finally:
+            self._in_flight.discard(task)
+
+    async def _make_call(self, name: str, arguments: dict[str, Any]) -> Any:
+        text, is_whole = await self._turns.run(_as_json(_ARGUMENTS, arguments, self._limits.message_bytes))
+        if not is_whole:
+            raise ValueError(
+                "The arguments are too large (limits.messageMegabytes), or hold too many values."
+            )
+        self._calls.append(line := [name[:_LONGEST_NAME], "cancelled while it ran"])
+        try:
+            result = await self._call(name, parse_value(text))
+        except RpcError:
+            line[1] = "failed"
+            raise
+        if value_of(result.get("isError")) is True:
+            line[1] = "failed"
+            raise RuntimeError(f"{line[0]} failed: {_text_of(result) or 'it gave no reason'}")
+        line[1] = "done"
+        structured = _for_monty(result.get("structuredContent"))
+        return _for_monty(_text_of(result)) if structured is None else structured
+
+    def _result(self, error: str | None) -> Fields:
+        parts = ["".join(self._output).removesuffix("\n")]
+        if self._printed > (most := self._limits.program_output):
+            parts.append(f"[The output is cut at {most:,} characters (limits.programOutput). Print less.]")
+        if error is not None:
+            parts += [
+                error if len(error) <= _LONGEST_ERROR else f"{error[:_LONGEST_ERROR]}…",
+                self._history(),
+            ]
+        elif self._left_calls:
+            parts += ["[The program ended before some of its calls did. Await each call.]", self._history()]
+        text = "\n".join(filter(None, parts)) or "[The program printed nothing, and has no last value.]"
+        return {"content": [{"type": "text", "text": text}], "isError": error is not None}
+
+    def _history(self) -> str:
+        runs = [(name, outcome, len(list(same))) for (name, outcome), same in groupby(self._calls)]
+        named = [f"{name} ({outcome}{f', {n} times' if n > 1 else ''})" for name, outcome, n in runs]
+        if len(named) > _CALLS_NAMED:
+            named[_CALLS_NAMED:] = [f"and {sum(n for _, _, n in runs[_CALLS_NAMED:])} more"]
+        return f"Calls that had already run: {', '.join(named) or 'none'}."
+
+
+def _as_json(encoder: json.JSONEncoder, value: Any, most: int) -> Generator[None, None, tuple[str, bool]]:
+    """Return the text, and whether it is whole. A small value whose parts repeat can be endless as JSON."""
+    pieces, size = [], 0
+    for piece in encoder.iterencode(value):
+        pieces.append(piece)
+        size += len(piece)
+        if size > most or len(pieces) > 4 * MOST_PLAIN_VALUES:
+            return "".join(pieces), False
+        yield
+    return "".join(pieces), True
+
+
+def _for_monty(value: Any) -> Any:
+    """Return a plain value. JSON can carry half of a surrogate pair, which Monty refuses."""
+    plain = to_plain(value)
+    if _SURROGATE.search(encode(value)):
+        return json.loads(json.dumps(plain, ensure_ascii=False).encode(errors="replace"))
+    return plain
+
+
+def _text_of(result: Fields) -> str:
+    """Return a result's texts, a line each. A link is its URI, and binary content is named by its kind."""
+    texts = []
+    for block in map(fields_of, items_of(result.get("content"))):
+        body = fields_of(block.get("resource")) or block
+        text = text_of(body.get("text"))
+        texts.append(
+            (text_of(body.get("uri")) or f"[{text_of(block.get('type'))}]") if text is None else text
+        )
+    return "\n".join(texts)

@@ -1,0 +1,177 @@
+"""`run_code`, on a running gateway."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.clients import ANSWERS, LEGACY, MODERN, connect, text_of
+from tests.support.scripted import entry
+from tests.team.crew import Team
+
+pytestmark = pytest.mark.anyio
+CONFIG = {"discovery": "code", "mcpServers": {"a": entry()}}
+
+
+async def output(client, code):
+    return await client.report("run_code", code=code)
+
+
+async def error(client, code):
+    result = await client.call("run_code", {"code": code})
+    assert result["isError"], result
+    return text_of(result)
+
+
+async def test_only_what_a_program_prints_and_its_last_value_go_back(gateways):
+    async with connect(gateways.stdio(CONFIG)) as client:
+        assert await client.names() == ["search_tools", "call_tool", "call_read_tool", "run_code"]
+        code = (
+            "text = await call_tool('a__big', {'size': 2_000_000})\n"
+            "print(len(text))\n"
+            "await call_tool('a__echo', {'x': ['é', 10**30, None]})"
+        )
+        assert await output(client, code) == f'2000000\n{{"x":["é",{10**30},null]}}'
+        assert "printed nothing" in await output(client, "x = 1")
+        assert "NameError" in await error(client, "x")
+        assert await output(client, "{1}, (2,), 0") == "[[1],[2],0]"
+        assert "Print it instead" in await error(client, "{(1, 2): 3}")
+        assert 'takes "code"' in await error(client, 7)
+        assert "Await each call" in await output(client, "call_tool('a__wait')\n1")
+        half = "a\ud83db"
+        for result, said in [
+            ({"content": [{"type": "text", "text": half}]}, "a?b"),
+            ({"content": [], "structuredContent": {"x": half}}, '{"x":"a?b"}'),
+        ]:
+            assert (
+                await output(client, f"await call_tool('a__reply', {{'raw': {json.dumps(result)!r}}})")
+                == said
+            )
+
+
+async def test_calls_run_side_by_side(gateways):
+    code = (
+        "import asyncio\n"
+        "async def release():\n"
+        "    await call_tool('a__until', {'event': 'waiting at g'})\n"
+        "    await call_tool('a__release', {'gate': 'g'})\n"
+        "len(await asyncio.gather(call_tool('a__wait', {'gate': 'g'}), release()))"
+    )
+    async with connect(gateways.stdio(CONFIG)) as client:
+        assert await output(client, code) == "2"
+
+
+async def test_an_error_names_its_line_and_the_calls_that_had_run(gateways):
+    result = {"isError": True, "content": [{"type": "text", "text": "No"}]}
+    failing = f"call_tool('a__reply', {{'result': {result}}})"
+    async with connect(gateways.stdio(CONFIG)) as client:
+        said = await error(client, f"print('so far')\nawait call_tool('a__echo')\nawait {failing}")
+        assert said.startswith("so far\n")
+        assert "line 3" in said
+        assert said.endswith(
+            "a__reply failed: No\nCalls that had already run: a__echo (done), a__reply (failed)."
+        )
+        assert await output(client, f"try:\n  await {failing}\nexcept Exception as e:\n  print(e)")
+        assert "line 2" in await error(client, "x = 1\ndef f(:")
+        assert "Did you mean a__echo" in await error(client, "await call_tool('a__ecko')")
+        assert "Unknown tool" in await error(client, "await call_tool('run_code', {'code': '1'})")
+        assert "a dict" in await error(client, "await call_tool('a__echo', [1])")
+        assert "serializable" in await error(client, "await call_tool('a__echo', {'x': b''})")
+
+
+async def test_a_program_has_limits_and_nothing_of_the_machine(gateways, tmp_path):
+    (tmp_path / "note.txt").write_text("private")
+    limits = {"programSeconds": 1, "programMegabytes": 32, "programCalls": 3, "programOutput": 100}
+    gateway = gateways.stdio(CONFIG | {"limits": limits}, env={"NOTE": "private"})
+    async with connect(gateway) as client:
+        for code, cause in {
+            f"open({str(tmp_path / 'note.txt')!r}).read()": "PermissionError",
+            "import os\nos.getenv('NOTE')": "not supported",
+            "import socket": "ModuleNotFoundError",
+            "while True: pass": "limits.programSeconds",
+            "'x' * 10**9": "limits.programMegabytes",
+            "while True: await call_tool('a__echo')": "a__echo (done, 3 times)",
+            "while True: print('x' * 100)": "printed far too much",
+        }.items():
+            assert cause in await error(client, code)
+        for code in ("print('x' * 500)", "x = [1]\nfor _ in range(60): x = [x, x]\nx"):
+            said = await output(client, code)
+            assert "limits.programOutput" in said
+            assert len(said) < 200
+
+
+@pytest.mark.parametrize("server", [LEGACY, MODERN])
+@pytest.mark.parametrize("revision", [LEGACY, MODERN])
+async def test_questions_reach_the_client_and_no_call_runs_twice(gateways, revision, server):
+    config = {"discovery": "code", "mcpServers": {"a": entry(server, confirm=["echo"])}}
+    code = (
+        "await call_tool('a__count')\n"
+        "[await call_tool('a__ask'), await call_tool('a__echo', {'x': 1}), await call_tool('a__count')]"
+    )
+
+    def answer(method, params):
+        return {"action": "accept", "content": {}} if "echo" in params["message"] else ANSWERS["form"]
+
+    async with connect(gateways.stdio(config), revision, answer=answer) as client:
+        asked, echoed, counted = json.loads(await output(client, code))
+        assert len(client.questions) == 2
+    assert "Ada" in json.dumps(asked)
+    assert echoed == {"x": 1}
+    assert "2" in json.dumps(counted)
+
+
+async def test_cancelling_a_program_cancels_its_calls(gateways):
+    async with connect(gateways.stdio(CONFIG)) as client:
+        client.spawn(client.call("run_code", {"code": "await call_tool('a__wait')"}, id="program"))
+        await client.report("a__until", event="waiting at never")
+        await client.notify("notifications/cancelled", {"requestId": "program"})
+        await client.report("a__until", event="cancelled at never")
+        assert await output(client, "1 + 1") == "2"
+
+
+async def test_each_call_passes_roles_rates_the_cache_and_the_audit_trail(gateways, tmp_path):
+    roles = {"dev": {"allow": ["a__count"], "rate": "5/hour"}}
+    team = Team(tmp_path, {"a": entry(cache={"count": 60})}, roles=roles, discovery="code")
+    async with connect(gateways.http(team.path), headers=team.join("ada")) as ada:
+        assert "Unknown tool" in await error(ada, "await call_tool('a__echo')")
+        assert "(done, 2 times)" in await error(ada, "while True: await call_tool('a__count')")
+    lines = [line for line in await team.audited(6) if line["method"] == "tools/call"]
+    assert [(line["name"], line["outcome"]) for line in lines] == [
+        *[("a__echo", "refused"), ("run_code", "tool_error")],
+        *[("a__count", "ok"), ("a__count", "ok"), ("a__count", "limited"), ("run_code", "tool_error")],
+    ]
+    assert {line["user"] for line in lines} == {"ada"}
+    assert [line["cacheHit"] for line in lines[2:4]] == [False, True]
+
+
+async def test_one_users_programs_do_not_hold_up_anothers(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry()}, discovery="code")
+    keys = team.join("ada"), team.join("bob")
+    gateway = gateways.http(team.path)
+    async with connect(gateway, headers=keys[0]) as ada, connect(gateway, headers=keys[1]) as bob:
+        hers = [ada.spawn(output(ada, "await call_tool('a__wait', {'gate': 'g'})\n1")) for _ in range(12)]
+        await ada.report("a__until", event="waiting at g", times=4)
+        assert await output(bob, "1 + 1") == "2"
+        await ada.report("a__release", gate="g")
+        assert await asyncio.gather(*hers) == 12 * ["1"]
+
+
+async def test_the_gateway_ends_cleanly_in_the_middle_of_programs(gateways):
+    gateway = gateways.stdio(CONFIG | {"limits": {"drain": 0}})
+    async with connect(gateway) as client:
+        for code in ("while True: pass", "await call_tool('a__wait')"):
+            client.spawn(client.call("run_code", {"code": code}))
+        await client.report("a__until", event="waiting at never")
+        gateway.process.terminate()
+        assert await asyncio.to_thread(gateway.process.wait, 20) == 0
+
+
+def test_without_the_extra_the_error_names_it(gateways):
+    script = "import runpy, sys; sys.modules['pydantic_monty'] = None;"
+    script += "runpy.run_module('trunkline', run_name='__main__')"
+    words = [sys.executable, "-c", script, "serve", "--config", gateways.write(CONFIG)]
+    done = subprocess.run(words, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=30)
+    assert done.returncode != 0
+    assert 'pip install "trunkline[code]"' in done.stderr
