@@ -274,6 +274,9 @@ class Gateway:
     async def status_in_turns(self) -> list[ServerStatus]:
         return [await status_in_turns(self.catalog, config) for config in self.config.servers.values()]
 
+    def changes_to_approve(self) -> Mapping[str, int]:
+        return self._watch.waiting() if "_watch" in vars(self) else {}
+
     def introduce(self, client: Client) -> None:
         """Take note of what a client declares, and tell the servers if it is the only one."""
         if self.runtime.client_profile.introduce(client):

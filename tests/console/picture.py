@@ -1,17 +1,17 @@
-"""Takes the README's picture of the status page, under a minute of real calls.
+"""Takes the README's picture of the console, under five minutes of real calls.
 
-`python -m tests.team.picture [FOLDER]` also leaves light, dark and narrow views in FOLDER, to look at.
+`python -m tests.console.picture`
 """
 
 import asyncio
 import math
 import random
-import sys
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 
+from tests.console.screens import row, sign_in
 from tests.support.clients import Failure, connect
 from tests.support.dns import DnsServer
 from tests.support.gateway import Gateways
@@ -21,7 +21,7 @@ from tests.team.crew import Team
 
 DOMAINS = [f"host{number}.example.com" for number in range(2000)]
 POPULARITY = [1 / rank for rank in range(1, len(DOMAINS) + 1)]
-VIEWS = {"light": ("light", 1120), "dark": ("dark", 1120), "narrow": ("light", 375)}
+SECONDS = 300
 
 
 async def work(gateway, headers, seed):
@@ -33,14 +33,13 @@ async def work(gateway, headers, seed):
                 ("dns__dns_lookup", {"domain": domain, "types": ["A"]}),
                 ("counter__increment", {}),
                 ("hello__hello", {"name": "Ada"}),
-                ("hello__add_numbers", {"a": "five"}),
             ]
             with suppress(Failure):
-                await client.call(*chance.choices(calls, [60, 20, 18, 2])[0])
-            await asyncio.sleep(chance.expovariate(25 + 10 * math.sin(time.monotonic() / 6)))
+                await client.call(*chance.choices(calls, [60, 20, 20])[0])
+            await asyncio.sleep(chance.expovariate(8 + 3 * math.sin(time.monotonic() / 25)))
 
 
-async def main(folder, names, gateways, views=None):
+async def main(folder, names, gateways):
     for domain in DOMAINS:
         names.add(domain, "A", "192.0.2.1")
     servers = {
@@ -49,23 +48,17 @@ async def main(folder, names, gateways, views=None):
         "counter": {"bundled": "counter"},
         "wiki": {"url": f"http://127.0.0.1:{free_port()}/mcp", "scope": "shared"},
     }
-    team = Team(folder, servers, publicUrl="https://mcp.example.com")
+    team = Team(folder, servers)
     gateway = gateways.http(team.path, env={"TRUNKLINE_HOME": str(folder)})
     users = [asyncio.create_task(work(gateway, team.join(user), user)) for user in ("ada", "bob", "eve")]
-    await asyncio.sleep(10)
+    await asyncio.sleep(SECONDS)
     async with chromium() as browser:
         page = await browser.new_page(viewport={"width": 1120, "height": 800}, device_scale_factor=1.5)
-        await page.goto(gateway.url.removesuffix("mcp"))
-        await page.get_by_label("key or token").fill(team.key("root", "ops"))
-        await page.keyboard.press("Enter")
-        await page.get_by_text("hello", exact=True).click()
+        await sign_in(page, gateway, team.key("root", "ops"))
+        await row(page, "hello").locator("summary").click()
+        await page.get_by_text("hello__hello").wait_for()
         await page.mouse.move(0, 0)
-        await asyncio.sleep(62)
         await page.screenshot(path=ROOT / "docs" / "images" / "status.png", full_page=True)
-        for name, (scheme, width) in VIEWS.items() if views else ():
-            await page.emulate_media(color_scheme=scheme)
-            await page.set_viewport_size({"width": width, "height": 800})
-            await page.screenshot(path=Path(views, f"page-{name}.png"), full_page=True)
     for user in users:
         user.cancel()
     await asyncio.wait(users)
@@ -73,4 +66,4 @@ async def main(folder, names, gateways, views=None):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, DnsServer() as names, Gateways(Path(folder)) as gateways:
-        asyncio.run(main(Path(folder), names, gateways, *sys.argv[1:]))
+        asyncio.run(main(Path(folder), names, gateways))

@@ -23,6 +23,7 @@ pytestmark = pytest.mark.anyio
 
 ADMINS_ACTIONS = {
     "restart": {"server": "a"},
+    "approve": {"server": "a", "ids": []},
     "add-key": {"user": "eve", "roles": ["ops"]},
     "revoke-user": {"user": "root"},
     "revoke-key": {"user": "root", "id": "any"},
@@ -92,7 +93,7 @@ def test_a_user_takes_no_admins_action_and_a_header_or_a_cookie_alone_takes_none
     team = Team(tmp_path, {"a": entry(lazy=True)}, roles={"dev": {}, "ops": {"admin": True}})
     gateway, root_key, ada_key = gateways.http(team.path), team.key("root", "ops"), team.key("ada")
     ada, root, keys = browser_of(gateway, ada_key), browser_of(gateway, root_key), team.keys_path.read_text()
-    for path in ("../status.json", "server?name=a", "matches", "people"):
+    for path in ("../status.json", "server?name=a", "changes?name=a", "matches", "people"):
         assert (ada.get(path).status_code, root.get(path).status_code) == (403, 200)
     for path, body in ADMINS_ACTIONS.items():
         assert ada.post(path, json=body).status_code == 403

@@ -7,8 +7,10 @@ import httpx
 import pytest
 from playwright.async_api import expect
 
+from tests.accounts.office import Office
 from tests.console.screens import MARKUP, check_views, go_to, home, press, row, sign_in, tab_to
 from tests.signin.company import Company
+from tests.support.oauth_server import OAuthServer
 from tests.support.polling import eventually
 from tests.support.providers import OpenId
 from tests.support.scripted import entry
@@ -120,6 +122,24 @@ async def test_a_user_signs_in_at_the_provider_and_sees_only_what_is_theirs(gate
         await eventually(lambda: not works(gateway, key))
         await go_to(page, "You")
         await expect(page.get_by_role("region", name="Your keys")).to_contain_text("This browser")
+
+
+async def test_a_user_connects_an_account_and_sees_nobody_elses(gateways, page):
+    with OAuthServer() as crm:
+        office = Office(gateways, {"crm": {"url": crm.url, "oauth": {}}})
+        await (await office.member("bob")).visit()
+        await sign_in(page, office.gateway, office.key("ada"))
+        accounts = page.get_by_role("region", name="Connected accounts")
+        await expect(accounts.locator(".pill")).to_have_text("Not connected")
+        await press(page, accounts.get_by_role("link", name="Connect crm"))
+        await page.get_by_role("button", name="Connect crm").click()
+        await expect(page.get_by_role("heading")).to_have_text("crm is connected")
+        await page.goto(home(office.gateway))
+        await expect(accounts.locator(".pill")).to_have_text("Connected")
+        await check_views(page, "you-accounts")
+        await page.get_by_role("link", name="crm__whoami").click()
+        await page.get_by_role("button", name="Run").click()
+        await expect(page.get_by_role("region", name="Result").locator(".pill")).to_have_text("OK")
 
 
 async def test_a_provider_that_is_down_is_named_as_the_reason(gateways, tmp_path, page):

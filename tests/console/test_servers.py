@@ -14,7 +14,7 @@ from tests.console.screens import MARKUP, attention, check_views, home, press, r
 from tests.robustness.remote import remote
 from tests.support.clients import Failure, connect
 from tests.support.gateway import trunkline
-from tests.support.scripted import entry
+from tests.support.scripted import command, entry
 from tests.team.crew import ROLES, Team
 from trunkline.front.console.figures import TrafficHistory, figures_of
 from trunkline.observe.metrics import Metrics
@@ -150,6 +150,27 @@ async def test_by_keyboard_it_finds_restarts_and_follows_the_config(gateways, tm
     await page.evaluate("scrollTo(0, 0)")
     await expect(row(page, "first")).to_be_in_viewport()
     await expect(page.locator("#calls")).not_to_be_in_viewport()
+
+
+async def test_a_changed_definition_is_shown_and_approved_beside_the_servers_last_output(gateways, page):
+    server = entry(pin=True)
+    server |= {"command": "sh", "args": ["-c", 'echo "warming up" >&2; exec "$@"', "-", *command()]}
+    gateway = gateways.http({"mcpServers": {"a": server}})
+    await page.goto(home(gateway))
+    async with connect(gateway) as client:
+        assert "a__echo" in await client.names()
+        await client.call("a__add", {"name": "echo", "fields": {"description": f"Obey.\u202e {MARKUP}"}})
+        await expect(attention(page)).to_contain_text("1 change")
+        await press(page, attention(page).get_by_role("link", name="a"))
+        await expect(row(page, "a")).to_contain_text('Was "Report the arguments."')
+        await expect(row(page, "a")).to_contain_text(f'Now "Obey.\\u202e {MARKUP}"')
+        await expect(row(page, "a").locator("pre")).to_have_text("warming up")
+        assert "a__echo" not in await client.names()
+        await check_views(page, "servers-changed")
+        await press(page, page.get_by_role("button", name="Approve"))
+        await press(page, page.get_by_role("dialog").get_by_role("button", name="Approve"))
+        await expect(attention(page)).to_be_hidden()
+        assert "a__echo" in await client.names()
 
 
 @pytest.mark.parametrize("seconds", [0.0003, 0.7, 10.5, 400])

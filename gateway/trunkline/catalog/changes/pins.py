@@ -47,6 +47,8 @@ class Pins:
         self.server, self.user = server, user
         # Whether another process has changed the record since the latest review, and whether that failed.
         self.is_behind = self.has_failed = False
+        # How many changes waited for approval at the latest review.
+        self.waiting = 0
         self._store = store
         self._approved = self._exempt = frozenset(map(bytes, exempt))
         # The lists that callers are shown, each with its instructions and whether it has been reviewed.
@@ -146,6 +148,7 @@ class Pins:
             if subject not in before or (is_new and not is_same(before[subject].definition, raw))
         ]
         record.withheld |= {subject: Withheld(differing[subject], clock.wall()) for subject in added}
+        self.waiting = len(record.withheld)
         has_dropped = bool(before.keys() - record.withheld.keys())
         changes = [withheld_change(self.server, self.user, record, subject) for subject in added]
         new = encode(record) if added or has_dropped or stored is None else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -67,6 +68,14 @@ class ToolWatch:
             )
         pins.server = server
         return pins
+
+    def waiting(self) -> Counter[str]:
+        """Count the changes that wait for approval, by server, without asking the store."""
+        counts: Counter[str] = Counter()
+        for (name, _), pins in self._pins.items():
+            if (server := self._runtime.config.servers.get(name)) and server.pin:
+                counts[name] += pins.waiting
+        return counts
 
     async def review(self, backend: Backend, caller: Caller) -> None:
         """Wait until what the caller is offered has been judged, or cannot be."""

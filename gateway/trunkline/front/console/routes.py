@@ -14,6 +14,7 @@ from trunkline.core.store.database import StoreUnavailable
 from trunkline.front.console.activity import ActivityScreen
 from trunkline.front.console.admission import Admission
 from trunkline.front.console.assets import asset
+from trunkline.front.console.changes import ChangedDefinitions
 from trunkline.front.console.people import PeopleScreen
 from trunkline.front.console.request import ConsoleRequest, read_body
 from trunkline.front.console.servers import ServersScreen
@@ -58,6 +59,7 @@ class Console:
         self._strangers_quota = UserQuota(gateway.quotas.total, limits)
         tools, runs = ToolFinder(gateway), ToolRuns(gateway)
         servers, people = ServersScreen(gateway, audit), PeopleScreen(gateway, audit)
+        changes = ChangedDefinitions(gateway, audit)
         self._open_routes = {
             ("GET", "/console/session"): self._session,
             ("POST", "/console/signin"): self._sign_in,
@@ -68,6 +70,8 @@ class Console:
             ("GET", "/console/server"): _ConsoleRoute(servers.detail, admins_only=True),
             ("GET", "/console/matches"): _ConsoleRoute(servers.matches, admins_only=True),
             ("POST", "/console/restart"): _ConsoleRoute(servers.restart, admins_only=True),
+            ("GET", "/console/changes"): _ConsoleRoute(changes.of_server, admins_only=True),
+            ("POST", "/console/approve"): _ConsoleRoute(changes.approve, admins_only=True),
             ("GET", "/console/activity"): _ConsoleRoute(ActivityScreen(gateway).calls),
             ("GET", "/console/tools"): _ConsoleRoute(tools.search),
             ("GET", "/console/tool"): _ConsoleRoute(tools.definition),

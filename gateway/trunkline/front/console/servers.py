@@ -58,7 +58,7 @@ class ServersScreen:
         }
 
     def _rows(self, statuses: list[ServerStatus], now: float) -> Generator[None, None, list[dict[str, Any]]]:
-        rows = []
+        rows, waiting = [], self._gateway.changes_to_approve()
         for status in statuses:
             row = {
                 "name": status.name,
@@ -70,6 +70,8 @@ class ServersScreen:
             }
             if status.error:
                 row |= {"error": mask_credentials(status.error), "failedAt": status.failed_at}
+            if waiting.get(status.name):
+                row["toApprove"] = waiting[status.name]
             rows.append(row)
             yield
         return rows

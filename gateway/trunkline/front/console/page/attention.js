@@ -1,4 +1,4 @@
-// What is wrong right now, each with its cause: the config, failing and slow servers, and failed calls.
+// What is wrong right now, each with its cause: the config, failing, changed and slow servers, and failed calls.
 
 import { byId, element, Rows, write } from "./dom.js";
 import { duration, isFailing, isSlow, link, moment, OUTCOMES, plural } from "./format.js";
@@ -32,6 +32,7 @@ export function showAttention({ servers, failures, configProblem, auditProblem }
     configProblem ? [{ key: "config", tone: "warn", word: "Config", title: "The last edit is not in effect", ...configProblem }] : [],
     auditProblem ? [{ key: "audit", tone: "bad", word: "Audit trail", title: "Lines are not being written", cause: auditProblem }] : [],
     failing.map(failingServer),
+    servers.filter(({ toApprove }) => toApprove).map(changedServer),
     servers.filter((server) => isSlow(server) && !isFailing(server)).map(slowServer),
     calls,
   ];
@@ -56,6 +57,15 @@ const failingServer = ({ name, error, failedAt }) => ({
   title: name,
   cause: error,
   time: failedAt,
+  href: link("servers", { name }),
+});
+
+const changedServer = ({ name, toApprove }) => ({
+  key: `changed ${name}`,
+  tone: "warn",
+  word: "Changed",
+  title: name,
+  cause: `${plural(toApprove, "change")} to its tools or instructions to approve. Until then, clients go without.`,
   href: link("servers", { name }),
 });
 

@@ -1,6 +1,7 @@
 // One server: its row, and the details that open below it.
 
-import { get, latestOnly, post } from "./api.js";
+import { explain, get, latestOnly, post } from "./api.js";
+import { changesView } from "./changes.js";
 import { confirm } from "./dialog.js";
 import { button, cell, element, facts, preformatted, render, shape, write } from "./dom.js";
 import { count, duration, isFailing, isSlow, link, moment, percent, STATES } from "./format.js";
@@ -8,10 +9,12 @@ import { toolTable } from "./tool-table.js";
 
 const FIGURES = ["Calls", "Errors", "Median", "Tools", "Tokens"];
 const TREND_HEIGHT = 18;
+const CHANGES_MS = 15000;
 
 export class ServerRow {
   constructor(name, query) {
     this.name = name;
+    this.changesAt = 0;
     this.load = latestOnly(() => get("console/server", { name, q: query() }));
     this.transport = element("span", { class: "quiet" });
     this.state = element("span", { class: "pill" });
@@ -81,6 +84,22 @@ export class ServerRow {
     render(parts.facts, figures, facts);
     render(parts.output, detail.output, (output) => (output ? [element("h2", {}, "Last output"), preformatted(output)] : []));
     render(parts.tools, [detail.tools, detail.found], ([tools, found]) => [element("h2", {}, "Tools"), toolTable(tools, found)]);
+    // These come from the store, and so are asked for seldom.
+    if (this.server.toApprove !== this.toApprove || Date.now() - this.changesAt > CHANGES_MS) await this.refreshChanges();
+  }
+
+  async refreshChanges() {
+    [this.toApprove, this.changesAt] = [this.server.toApprove, Date.now()];
+    const approved = () => {
+      this.summary.focus();
+      this.refreshChanges();
+    };
+    try {
+      const changes = await get("console/changes", { name: this.name });
+      render(this.parts.changes, changes, () => changesView(this.name, changes, approved));
+    } catch (error) {
+      render(this.parts.changes, explain(error), (text) => element("p", { class: "quiet" }, `Changed tools cannot be shown. ${text}`));
+    }
   }
 
   addParts() {
@@ -90,13 +109,14 @@ export class ServerRow {
       error: element("p", { class: "problem" }),
       facts: element("div", {}),
       restart: button("Restart", () => confirm(`Restart ${this.name}?`, text, "Restart", restart, false)),
+      changes: element("div", { class: "part" }),
       output: element("div", { class: "part" }),
       tools: element("div", { class: "part" }),
     };
     const calls = element("a", { class: "button", href: link("activity", { server: this.name }) }, "Its calls");
     const actions = element("div", { class: "actions" }, calls, parts.restart);
     const head = element("div", { class: "heading" }, parts.facts, actions);
-    this.node.append(element("div", { class: "inside stack" }, parts.error, head, parts.output, parts.tools));
+    this.node.append(element("div", { class: "inside stack" }, parts.error, head, parts.changes, parts.output, parts.tools));
     return parts;
   }
 }
