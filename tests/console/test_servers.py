@@ -13,6 +13,7 @@ from playwright.async_api import expect
 from tests.console.screens import MARKUP, attention, check_views, home, press, row, sign_in, tab_to
 from tests.robustness.remote import remote
 from tests.support.clients import Failure, connect
+from tests.support.clock import advance, movable
 from tests.support.gateway import trunkline
 from tests.support.scripted import command, entry
 from tests.team.crew import ROLES, Team
@@ -171,6 +172,22 @@ async def test_a_changed_definition_is_shown_and_approved_beside_the_servers_las
         await press(page, page.get_by_role("dialog").get_by_role("button", name="Approve"))
         await expect(attention(page)).to_be_hidden()
         assert "a__echo" in await client.names()
+
+
+async def test_a_server_that_hangs_is_slow_before_any_call_has_ended(gateways, tmp_path):
+    gateway = gateways.http({"mcpServers": {"a": entry()}}, env=movable(tmp_path))
+
+    def slowness():
+        return httpx.get(home(gateway) + "status.json").json()["servers"][0].get("slow")
+
+    async with connect(gateway) as client:
+        waiting = asyncio.create_task(client.call("a__wait", {"gate": "g"}))
+        await client.call("a__until", {"event": "waiting at g"})
+        assert "waited" not in (slowness() or {})
+        advance(gateway, 12)
+        assert (slowness()["name"], slowness()["waited"] >= 12) == ("a__wait", True)
+        await client.call("a__release", {"gate": "g"})
+        await waiting
 
 
 @pytest.mark.parametrize("seconds", [0.0003, 0.7, 10.5, 400])

@@ -17,11 +17,15 @@ from trunkline.front.http.request_audit import RequestAudit
 from trunkline.gateway import Gateway
 from trunkline.observe.masking import mask_credentials
 from trunkline.observe.metrics import INTERVAL
-from trunkline.observe.recent import FAILURE_SECONDS
+from trunkline.observe.recent import FAILURE_SECONDS, LONGEST_NAME
+from trunkline.protocol.methods import MAY_NEED_INPUT
 from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.instance import Instance
+from trunkline.util import clock
 
 _MOST_FAILURES, _MOST_TOOLS = 50, 100
+# The seconds from which a server is called slow.
+_SLOW_MEDIAN, _LONG_WAIT = 1, 10
 
 
 class _ServerChoice(msgspec.Struct):
@@ -60,21 +64,35 @@ class ServersScreen:
     def _rows(self, statuses: list[ServerStatus], now: float) -> Generator[None, None, list[dict[str, Any]]]:
         rows, waiting = [], self._gateway.changes_to_approve()
         for status in statuses:
+            figures = figures_of(self._gateway.metrics.server(status.name), now)
             row = {
                 "name": status.name,
                 "transport": status.transport,
                 "state": status.state,
                 "tools": len(status.tools),
                 "tokens": status.tokens,
-                "recent": figures_of(self._gateway.metrics.server(status.name), now),
+                "recent": figures,
             }
             if status.error:
                 row |= {"error": mask_credentials(status.error), "failedAt": status.failed_at}
+            if slowness := self._slowness(status.name, figures.median):
+                row["slow"] = slowness
             if waiting.get(status.name):
                 row["toApprove"] = waiting[status.name]
             rows.append(row)
             yield
         return rows
+
+    def _slowness(self, server: str, median: float | None) -> dict[str, Any] | None:
+        """A server that hangs has no finished calls to judge it by, so its oldest open one counts too."""
+        for instance in _instances(self._gateway.catalog.backends.get(server)):
+            connection = instance.lifecycle.connection
+            for request in connection.pending.values() if connection else ():
+                if request.call and request.method in MAY_NEED_INPUT:
+                    if (waited := clock.now() - request.since) >= _LONG_WAIT and not instance.calls.open_questions:
+                        return {"waited": waited, "name": mask_credentials(request.call.record.name[:LONGEST_NAME])}
+                    break
+        return {"median": median} if median and median >= _SLOW_MEDIAN else None
 
     def _failures(self, now: float) -> list[dict[str, Any]]:
         """The kinds of failure of the last five minutes, the most frequent first."""

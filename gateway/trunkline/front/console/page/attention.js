@@ -1,7 +1,7 @@
 // What is wrong right now, each with its cause: the config, failing, changed and slow servers, and failed calls.
 
 import { byId, element, Rows, write } from "./dom.js";
-import { duration, isFailing, isSlow, link, moment, OUTCOMES, plural } from "./format.js";
+import { duration, isFailing, link, moment, OUTCOMES, plural, sentence } from "./format.js";
 
 const FEW = 5;
 
@@ -33,7 +33,7 @@ export function showAttention({ servers, failures, configProblem, auditProblem }
     auditProblem ? [{ key: "audit", tone: "bad", word: "Audit trail", title: "Lines are not being written", cause: auditProblem }] : [],
     failing.map(failingServer),
     servers.filter(({ toApprove }) => toApprove).map(changedServer),
-    servers.filter((server) => isSlow(server) && !isFailing(server)).map(slowServer),
+    servers.filter((server) => server.slow && !isFailing(server)).map(slowServer),
     calls,
   ];
   // Many of one kind must not hide the first of another.
@@ -55,7 +55,7 @@ const failingServer = ({ name, error, failedAt }) => ({
   tone: "bad",
   word: "Failing",
   title: name,
-  cause: error,
+  cause: sentence(error),
   time: failedAt,
   href: link("servers", { name }),
 });
@@ -69,12 +69,14 @@ const changedServer = ({ name, toApprove }) => ({
   href: link("servers", { name }),
 });
 
-const slowServer = ({ name, recent }) => ({
+const slowServer = ({ name, slow }) => ({
   key: `slow ${name}`,
   tone: "warn",
   word: "Slow",
   title: name,
-  cause: `Its latest calls took ${duration(recent.median)} at the median.`,
+  cause: slow.waited
+    ? `A call to ${slow.name} has had no answer for ${duration(slow.waited)}.`
+    : `Its latest calls took ${duration(slow.median)} at the median.`,
   href: link("activity", { server: name }),
 });
 

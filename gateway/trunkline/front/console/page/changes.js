@@ -3,7 +3,7 @@
 import { post } from "./api.js";
 import { confirm } from "./dialog.js";
 import { button, element } from "./dom.js";
-import { count, moment, plural } from "./format.js";
+import { count, moment, plural, sentence } from "./format.js";
 
 // `onApproved` is called once some have been.
 export function changesView(server, { waiting, past, more }, onApproved) {
@@ -24,12 +24,12 @@ export function changesView(server, { waiting, past, more }, onApproved) {
 }
 
 function changeItem({ summary, user, time, differences }, action) {
-  const title = element("strong", {}, summary[0].toUpperCase() + summary.slice(1));
+  const title = element("strong", {}, sentence(summary));
   const about = element("span", { class: "quiet" }, moment(time) + (user ? `, for ${user}` : ""));
   const side = (tone, label, text) =>
     text !== null && element("p", { class: "problem mono", "data-tone": tone }, element("strong", {}, `${label} `), text);
   const shown = differences.map(({ path, before, after }) =>
-    element("div", { class: "part" }, element("code", { class: "quiet" }, path), side("quiet", "Was", before), side("warn", "Now", after)),
+    element("div", { class: "part" }, element("code", { class: "quiet" }, path), side("quiet", "Was", before), side("warn", "Now", after ?? "gone")),
   );
   return element("li", {}, element("span", { class: "what" }, title, about), action, element("div", { class: "differences part" }, ...shown));
 }

@@ -22,7 +22,7 @@ export class Chart {
       "svg",
       { class: "plot", viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": true },
       shape("path", { class: "grid", d: [0, HEIGHT].map((y) => `M0 ${y}H${WIDTH}`).join("") }),
-      ...this.parts.flatMap(({ area, line }) => [area, line]),
+      ...this.parts.toReversed().flatMap(({ area, line }) => [area, line]),
       this.cursor,
     );
     plot.onpointermove = ({ offsetX }) => this.point(offsetX / plot.clientWidth);

@@ -45,7 +45,7 @@ export const OUTCOMES = {
 };
 
 export const isFailing = (server) => STATES[server.state]?.[0] === "bad";
-export const isSlow = (server) => server.recent.median >= 1;
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 // The address of a screen, with what it is to show.
 export const link = (screen, query) => `#${screen}?${new URLSearchParams(query)}`;

@@ -4,10 +4,10 @@ import { explain, get, latestOnly, post } from "./api.js";
 import { changesView } from "./changes.js";
 import { confirm } from "./dialog.js";
 import { button, cell, element, facts, preformatted, render, shape, write } from "./dom.js";
-import { count, duration, isFailing, isSlow, link, moment, percent, STATES } from "./format.js";
+import { count, duration, isFailing, link, moment, percent, STATES } from "./format.js";
 import { toolTable } from "./tool-table.js";
 
-const FIGURES = ["Calls", "Errors", "Median", "Tools", "Tokens"];
+const FIGURES = ["Calls/min", "Errors", "Median", "Tools", "Tokens"];
 const TREND_HEIGHT = 18;
 const CHANGES_MS = 15000;
 
@@ -41,7 +41,7 @@ export class ServerRow {
     const texts = [count(calls), count(errors), duration(median), count(server.tools), count(server.tokens)];
     texts.forEach((text, i) => write(this.figures[i], text));
     this.figures[1].className = errors ? "bad" : "";
-    this.figures[2].className = isSlow(server) ? "warn" : "";
+    this.figures[2].className = server.slow?.median ? "warn" : "";
     const scale = (TREND_HEIGHT - 1) / Math.max(1, ...trend);
     this.trend.setAttribute("d", trend.map((n, i) => `M${i * 6 + 3} ${TREND_HEIGHT}v${-1 - n * scale}`).join(""));
   }
