@@ -9,6 +9,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.console.screens import MARKUP, check_views, go_to, home, press, sign_in, tab_to
+from tests.robustness.remote import remote
 from tests.support.clients import Failure, connect
 from tests.support.programs import ROOT
 from tests.support.scripted import LEGACY, MODERN, entry
@@ -33,8 +34,14 @@ SCHEMA = {
 }
 
 
-async def test_an_admin_sees_everyones_calls_and_a_user_only_their_own(gateways, tmp_path, page):
-    team = Team(tmp_path, {"notes": entry(scope="shared"), "wiki": entry(scope="shared")})
+@pytest.fixture
+def wiki():
+    with remote() as server:
+        yield server
+
+
+async def test_an_admin_sees_everyones_calls_and_a_user_only_their_own(gateways, tmp_path, wiki, page):
+    team = Team(tmp_path, {"notes": entry(scope="shared"), "wiki": {"url": wiki.url}})
     gateway, key = gateways.http(team.path), team.key("ada")
     calls = page.locator("#call-list summary")
     await sign_in(page, gateway, team.key("root", "ops"), "#activity")
@@ -44,25 +51,23 @@ async def test_an_admin_sees_everyones_calls_and_a_user_only_their_own(gateways,
         connect(gateway, headers=team.join("bob")) as bob,
     ):
         await ada.call("notes__echo", {"word": "private"})
-        await bob.call("wiki__echo")
-        for client, name, error in (
-            (bob, "wiki__reply", {"code": 1, "message": MARKUP}),
-            (ada, "nothing", {}),
-        ):
+        await bob.call("notes__count")
+        wiki.faults.append(lambda handler: handler.fail(MARKUP))
+        for client, name in ((bob, "wiki__work"), (ada, "nothing")):
             with suppress(Failure):
-                await client.call(name, {"error": error})
-        await expect(calls).to_contain_text(["Unknown tool", MARKUP, "wiki__echo", "notes__echo"])
+                await client.call(name)
+        await expect(calls).to_contain_text(["Unknown tool", MARKUP, "notes__count", "notes__echo"])
         await press(page, calls.last)
         await expect(page.locator("#call-list [open]")).to_contain_text("127.0.0.1")
         assert "private" not in await page.content()
         await check_views(page, "activity")
 
-        for label, value, names in (("User", "BOB", 2), ("Tool", "echo", 1), ("Server", "notes", 0)):
+        for label, value, names in (("User", "BOB", 2), ("Tool", "count", 1), ("Server", "wiki", 0)):
             await page.get_by_role("search").get_by_label(label).first.fill(value)
             await expect(calls).to_have_count(names)
         await go_to(page, "Activity")
         await page.get_by_label("Outcome").select_option("Any problem")
-        await expect(calls).to_contain_text(["nothing", "wiki__reply"])
+        await expect(calls).to_contain_text(["nothing", "wiki__work"])
 
         await page.get_by_role("button", name="Sign out").click()
         team.change(audit={"path": "audit.jsonl", "arguments": True, "results": True})

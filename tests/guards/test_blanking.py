@@ -11,13 +11,13 @@ import pytest
 import re2
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from trunkline.core.secret_forms import anchor_of_pattern
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.guards import compile_pattern
 from trunkline.config.launch.prepare import prepare
 from trunkline.config.load import config_from
 from trunkline.core.blanking import Blanker
-from trunkline.core.secret_forms import anchor_of_pattern
 from trunkline.protocol import envelope
 from trunkline.protocol.wire import encode
 from trunkline.util.turns import Turns

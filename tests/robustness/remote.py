@@ -36,6 +36,10 @@ class Handler(QuietHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def fail(self, message, status=200):
+        reply = {"jsonrpc": "2.0", "id": self.message["id"], "error": {"code": -32603, "message": message}}
+        self.answer(status, json.dumps(reply).encode(), Content_Type="application/json")
+
     def hang_up(self, data=b""):
         self.wfile.write(data)
         self.close_connection = True

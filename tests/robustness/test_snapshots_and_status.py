@@ -138,8 +138,7 @@ async def test_a_restart_replaces_the_process_and_frees_the_old_instance_without
 @pytest.mark.parametrize(("code", "cause"), [(500, "500"), (401, "login"), (503, "no database")])
 async def test_a_remote_server_that_answers_with_errors_is_failing_until_a_call_works(code, cause):
     def refuse(handler):
-        error = {"jsonrpc": "2.0", "id": handler.message["id"], "error": {"code": -32603, "message": cause}}
-        handler.answer(code, json.dumps(error).encode() if code == 503 else b"")
+        return handler.fail(cause, code) if code == 503 else handler.answer(code)
 
     with remote() as server:
         async with gateway_of({"url": server.url}) as gateway, gateway.connect() as session:

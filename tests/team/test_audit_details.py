@@ -6,6 +6,7 @@ import re
 import httpx
 import pytest
 
+from tests.robustness.remote import remote
 from tests.support.clients import Failure, connect
 from tests.support.gateway import trunkline
 from tests.support.polling import eventually
@@ -16,10 +17,20 @@ from trunkline.access.keys import id_of
 pytestmark = pytest.mark.anyio
 
 
+@pytest.fixture
+def server():
+    with remote() as server:
+        yield server
+
+
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])
-async def test_a_line_says_why_who_and_from_where_and_the_log_shares_its_id(gateways, tmp_path, revision):
+async def test_a_line_says_why_who_and_from_where_and_the_log_shares_its_id(
+    gateways, tmp_path, server, revision
+):
     secret, own = "the-servers-secret", "the-callers-token"
-    team = Team(tmp_path, {"a": entry(env={"API_TOKEN": "${TOKEN}", "MINE": "${header:X-Mine}"})})
+    sent = {"Authorization": "Bearer ${TOKEN}", "X-Mine": "${header:X-Mine}"}
+    team = Team(tmp_path, {"a": entry(), "b": {"url": server.url, "headers": sent}})
+    server.faults.append(lambda handler: handler.fail(f"bad {secret} {own} 4111111111"))
     gateway, key = gateways.http(team.path, env={"TOKEN": secret}), team.key("ada")
     headers = {**bearer(key), "X-Forwarded-For": "10.0.0.1, 2001:db8::7", "X-Mine": own}
     async with connect(gateway, revision, headers=headers) as client:
@@ -28,7 +39,7 @@ async def test_a_line_says_why_who_and_from_where_and_the_log_shares_its_id(gate
             "a__reply", {"result": {"content": [{"type": "text", "text": "mine"}], "isError": True}}
         )
         with pytest.raises(Failure):
-            await client.call("a__reply", {"error": {"code": 7, "message": f"bad {secret} {own}"}})
+            await client.call("b__work", {"card": [4111111111]})
         await client.call("a__crash")
     lines = ok, tool_error, error, failed = await team.audited(4)
 
@@ -37,10 +48,18 @@ async def test_a_line_says_why_who_and_from_where_and_the_log_shares_its_id(gate
     assert len({line["callId"] for line in lines}) == 4
     assert "cause" not in ok
     assert "mine" not in json.dumps(tool_error) and tool_error["cause"]
-    assert error["cause"] == "bad *** ***"
+    assert error["cause"] == "bad *** *** ***"
     assert "exited with code 1" in failed["cause"]
     gateway.wait_for_log(f"{failed['callId']}.*exited with code 1")
     assert secret not in gateway.log and own not in gateway.log
+
+
+async def test_a_guards_refusal_is_recorded_without_the_arguments(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry(arguments={"echo": {"properties": {"path": {"const": "/srv"}}}})})
+    async with connect(gateways.http(team.path), headers=team.join("ada")) as client:
+        assert (await client.call("a__echo", {"path": 'my "diary"\n' * 500}))["isError"]
+    [line] = await team.audited(1)
+    assert "/srv" in line["cause"] and "diary" not in line["cause"]
 
 
 async def test_refused_credentials_and_admin_actions_get_lines_and_a_flood_gets_few(gateways, tmp_path):

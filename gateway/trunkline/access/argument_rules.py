@@ -42,7 +42,8 @@ class ArgumentRule:
         schema = _shortened(json.dumps(self._schema, ensure_ascii=False), _LONGEST_SCHEMA)
         return Refused(
             f"The gateway does not allow these arguments for {tool}: {problem}. "
-            f"They must satisfy this JSON Schema: {schema}"
+            f"They must satisfy this JSON Schema: {schema}",
+            cause=f"The arguments do not satisfy {schema}",
         )
 
     def _has_lookalike(self, value: Any) -> bool:

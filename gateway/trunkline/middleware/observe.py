@@ -26,7 +26,7 @@ from trunkline.protocol.errors import (
     let_go,
 )
 from trunkline.protocol.methods import MAY_NEED_INPUT, UNMETERED, subject_of
-from trunkline.protocol.wire import Fields, encode, fields_of, text_of
+from trunkline.protocol.wire import Fields, encode, fields_of, text_of, value_of
 
 _TRUE = Raw(b"true")
 # A method's or a client's name is whatever the caller sent.
@@ -38,6 +38,8 @@ _LOG_LINES_A_SECOND = 10
 _SHORTEST_SECRET = 4
 # What a tool says of its failure is a result, which is recorded only where the settings ask for that.
 _TOOL_ERROR = "The tool reported an error in its result."
+_LARGEST_SEARCHED = 2**14
+_UNSEARCHED = "The error is not recorded, since it may quote the call's large arguments."
 _INTERNAL = "Internal error in the gateway; its log has the details."
 
 
@@ -71,7 +73,7 @@ class Observer:
                 let_go(failure)
                 return _as_reply(call, RpcError(INTERNAL_ERROR, cause))
             except Refused as refusal:
-                outcome, cause = "refused", str(refusal)
+                outcome, cause = "refused", refusal.cause
                 return _as_reply(call, refusal)
             except RpcError as error:
                 outcome, cause = _outcome_of(error), str(error)
@@ -108,6 +110,8 @@ class Observer:
     ) -> CallDetails:
         """Write a call's lines in the log and the audit trail."""
         record, caller, method = call.record, call.caller, call.method[:_LONGEST_METHOD]
+        if record.server and outcome == "error":
+            cause = _without_arguments(cause, arguments if method in MAY_NEED_INPUT else None)
         details = details_of(caller, cause)
         details.id, details.client = record.id, _client_name(call.client.info)
         level = logging.INFO if outcome in ("failed", "error") and record.server else logging.DEBUG
@@ -155,6 +159,22 @@ def details_of(caller: Caller, cause: str = "") -> CallDetails:
         secrets = [each for each in sent if len(each) >= _SHORTEST_SECRET]
         cause = redact(cause[: _LONGEST_CAUSE + max(map(len, secrets), default=0)], secrets)[:_LONGEST_CAUSE]
     return CallDetails(cause or None, None, caller.principal.credential or None, None, caller.address or None)
+
+
+def _without_arguments(cause: str, arguments: Any) -> str:
+    """An error often quotes what was wrong, and arguments are recorded only where the settings say so."""
+    if arguments is None:
+        return cause
+    if len(text := encode(arguments)) > _LARGEST_SEARCHED:
+        return _UNSEARCHED
+    cause, values = cause[: _LONGEST_CAUSE + _LARGEST_SEARCHED], [value_of(Raw(text))]
+    quotable = set()
+    for value in values:
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+        elif type(value) in (str, int, float) and len(str(value)) >= _SHORTEST_SECRET:
+            quotable.add(str(value))
+    return redact(cause, quotable)
 
 
 def _outcome_of(error: RpcError) -> str:

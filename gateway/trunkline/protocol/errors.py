@@ -31,6 +31,7 @@ class RpcError(Exception):
         """Return a copy with some fields replaced."""
         copy = Exception.__new__(type(self))
         copy.args, copy.code = self.args, changes.get("code", self.code)
+        vars(copy).update({name: value for name, value in vars(self).items() if name != "code"})
         copy.fields = {**self.fields, **changes}
         return copy
 
@@ -58,8 +59,10 @@ class NotFound(RpcError):
 class Refused(RpcError):
     """A policy has turned a call down. For a tool, the text reaches the model as an `isError` result."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, cause: str | None = None) -> None:
+        """`cause` is recorded in place of a message that quotes arguments."""
         super().__init__(REFUSED, message)
+        self.cause = cause or message
 
 
 class ServerFailure(Exception):

@@ -89,8 +89,13 @@ class ServersScreen:
             connection = instance.lifecycle.connection
             for request in connection.pending.values() if connection else ():
                 if request.call and request.method in MAY_NEED_INPUT:
-                    if (waited := clock.now() - request.since) >= _LONG_WAIT and not instance.calls.open_questions:
-                        return {"waited": waited, "name": mask_credentials(request.call.record.name[:LONGEST_NAME])}
+                    if (
+                        waited := clock.now() - request.since
+                    ) >= _LONG_WAIT and not instance.calls.open_questions:
+                        return {
+                            "waited": waited,
+                            "name": mask_credentials(request.call.record.name[:LONGEST_NAME]),
+                        }
                     break
         return {"median": median} if median and median >= _SLOW_MEDIAN else None
 
