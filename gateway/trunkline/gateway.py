@@ -43,7 +43,7 @@ from trunkline.observe.audit import Audit
 from trunkline.observe.log import logger
 from trunkline.observe.metrics import Metrics
 from trunkline.pipeline import Pipeline
-from trunkline.providers.kinds import Provided, create_backend, create_discovery
+from trunkline.providers.kinds import Provided, adapter_for, create_backend, create_discovery
 from trunkline.upstream.client_profile import ClientProfile
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.subscriptions import FAMILIES
@@ -73,7 +73,7 @@ class Gateway:
         self._provided = dict(backends)
         self._plugins = self._load_plugins(config)
         self.metrics = Metrics()
-        self.runtime = Runtime(config, self, self.metrics, client_profile or ClientProfile())
+        self.runtime = Runtime(config, self, self.metrics, client_profile or ClientProfile(), adapter_for)
         self.catalog = Catalog(self.runtime.turns, lambda: self._watch)
         self.quotas = self.runtime.quotas
         self.observer = Observer(self.metrics)

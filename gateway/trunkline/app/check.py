@@ -139,6 +139,7 @@ async def _examine(gateway: Gateway, server: McpBackend) -> Report:
             *narrowed,
             *filter(None, [hint]),
             *instance.lists.problems.values(),
+            *(instance.lifecycle.run.warnings if instance.lifecycle.run else ()),
             *(f"{name} is withheld by `pin`. Review it with `trunkline approve`." for name in withheld),
             *(each for server_catalog in server_catalogs.values() for each in server_catalog.problems),
         ],

@@ -107,7 +107,7 @@ def _servers(
             raise ConfigError(f"{where}: a server needs a name. Give it one.")
         entry, reason = deny(name, translate(where, written, source.client))
         note_unknown(where, entry, SERVER_KEYS, notes)
-        if not entry.keys() & {"command", "url", "bundled"} and (
+        if not entry.keys() & {"command", "url", "bundled", "openapi"} and (
             entry.get("disabled") or source.client.name == "zed"
         ):
             notes.append(f"{where}: skipped, since it has no command or URL; only its client can start it")

@@ -73,6 +73,9 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     env_file: str | None = None
     cwd: str | None = None
     url: str | None = None
+    # A REST service's description, and its address, which is then its `url` too.
+    openapi: str | None = None
+    base_url: str | None = None
     headers: dict[str, str] = {}
     oauth: OAuthConfig | None = None
     inherit_env: bool | tuple[str, ...] = False

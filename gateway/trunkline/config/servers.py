@@ -19,6 +19,7 @@ SERVER_KEYS = (
 )
 # What makes one server differ from the next cannot have a default.
 DEFAULT_KEYS = SERVER_KEYS - {"command", "args", "url", "bundled", "transport", "prefix", "rename", "oauth"}
+DEFAULT_KEYS -= {"openapi", "baseUrl"}
 _VITAL = RESTRICTING & (SERVER_KEYS | SPELLINGS)
 
 
@@ -30,7 +31,12 @@ def build_server(
     own = entry
     if "bundled" in entry:
         entry = unbundle(where, entry)
+    if "openapi" in entry or "baseUrl" in entry:
+        entry = _as_remote(where, entry)
     entry = with_defaults(entry, defaults)
+    if "openapi" in entry:
+        # Reading a large description takes longer than all the rest of a start.
+        entry.setdefault("lazy", True)
     transport = "http" if unsupported else "stdio" if facts.get("provided") else _transport(where, entry)
     settings = {key: value for key, value in entry.items() if key in SERVER_KEYS}
     settings["sandbox"] = False if unsupported else _sandbox(where, entry, own, auth=auth)
@@ -127,7 +133,31 @@ def _joined_guards(entry: Document, defaults: Document) -> Document:
     return joined
 
 
+def _as_remote(where: str, entry: Document) -> Document:
+    """Give a REST service's entry the `url` that its headers and its login belong to, if that is known."""
+    document = entry.get("openapi")
+    if not isinstance(document, str) or entry.keys() & {"command", "url", "bundled"}:
+        raise ConfigError(
+            f'{where}: a REST service needs "openapi", a path or URL, and may have "baseUrl".'
+            ' Remove any "command", "url" or "bundled" beside them.'
+        )
+    if names_caller(document):
+        raise ConfigError(
+            f"{where}.openapi: a caller may not choose it. Move ${{user}} or the header elsewhere."
+        )
+    if "baseUrl" in entry:
+        return entry | {"url": entry["baseUrl"]}
+    if not entry.get("oauth") and entry.get("oauth") != {}:
+        return entry
+    if not document.startswith(("http://", "https://", "${")):
+        raise ConfigError(f'{where}.oauth: needs the address of the service. Add "baseUrl" beside "openapi".')
+    origin = re.match(r"https?://[^/]+|\$\{[^}]*\}", document)
+    return entry | {"url": origin[0] if origin else document}
+
+
 def _transport(where: str, entry: Document) -> object:
+    if "openapi" in entry:
+        return "http"
     if "command" not in entry and "url" not in entry:
         raise ConfigError(f'{where}: names no server. Give it a "command", a "url" or "bundled".')
     transport = entry.get("transport", "http" if "url" in entry else "stdio")

@@ -103,7 +103,14 @@ def oauth_templates(oauth: OAuthConfig | None) -> list[str]:
 
 
 def references_of(server: ServerConfig) -> list[Reference]:
-    single = (server.command, server.env_file, server.cwd, server.url, *oauth_templates(server.oauth))
+    single = (
+        server.command,
+        server.env_file,
+        server.cwd,
+        server.url,
+        server.openapi,
+        *oauth_templates(server.oauth),
+    )
     templates = (*filter(None, single), *server.args, *server.env.values(), *server.headers.values())
     if isinstance(server.sandbox, SandboxConfig):
         templates += (*server.sandbox.read, *server.sandbox.write)

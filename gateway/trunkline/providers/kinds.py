@@ -7,6 +7,7 @@ from trunkline.catalog.catalog import Catalog
 from trunkline.catalog.discovery import DiscoveryBackend
 from trunkline.config.models import ServerConfig
 from trunkline.core.call import Backend, Handler
+from trunkline.upstream.adapter import OpenAdapter
 from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.runtime import Runtime
 
@@ -26,6 +27,15 @@ def create_backend(config: ServerConfig, runtime: Runtime, provided: Provided | 
     from trunkline.providers.functions import FunctionBackend
 
     return FunctionBackend(config, provided)
+
+
+def adapter_for(config: ServerConfig) -> OpenAdapter | None:
+    """Return what makes a remote server speak MCP, if it does not by itself."""
+    if config.openapi is None:
+        return None
+    from trunkline.providers.openapi.adapter import OpenApiAdapter
+
+    return OpenApiAdapter.open
 
 
 def create_discovery(

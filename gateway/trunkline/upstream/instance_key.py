@@ -16,7 +16,7 @@ from trunkline.util.files import stamp_of
 LAUNCH_KEYS = (
     *("transport", "command", "args", "env", "env_file", "cwd", "inherit_env", "url", "headers", "protocol"),
     *("bundled", "search_path", "folder", "workspace", "unsupported", "provided", "singleton", "sandbox"),
-    "oauth",
+    *("oauth", "openapi", "base_url"),
 )
 # The owner of an instance that belongs to no user and no session.
 NOBODY = local_caller()

@@ -179,7 +179,7 @@ class InstancePool:
                 return self._add(slot, caller)
             self._instances.move_to_end(slot)
         if instance.secret_files.paths and instance.secret_files.are_renewed():
-            logger.info("%s: a file with its secrets has changed; starting it anew", self.config.name)
+            logger.info("%s: a file that its settings name has changed; starting it anew", self.config.name)
             return self._replace(instance)
         return instance
 

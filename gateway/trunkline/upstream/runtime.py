@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
 
-from trunkline.config.models import Config
+from trunkline.config.models import Config, ServerConfig
 from trunkline.core.caller import Caller
 from trunkline.core.listing import Listing
 from trunkline.core.loops import LoopDetector
@@ -20,6 +20,7 @@ from trunkline.util.turns import Turns
 if TYPE_CHECKING:
     from trunkline.core.provider_tokens import ProviderTokens
     from trunkline.core.store.store import Store
+    from trunkline.upstream.adapter import OpenAdapter
     from trunkline.upstream.sandbox.protected import ProtectedThings
 
 
@@ -53,6 +54,8 @@ class Runtime:
     events: InstanceEvents
     metrics: Metrics
     client_profile: ClientProfile
+    # Gives the adapter for a server that is not MCP.
+    adapter_for: "Callable[[ServerConfig], OpenAdapter | None]"
     reaper: Reaper = field(default_factory=Reaper)
     sealer: Sealer = field(default_factory=Sealer)
     turns: Turns = field(default_factory=Turns)

@@ -27,6 +27,7 @@ from trunkline.util.tasks import wait_for_all
 if TYPE_CHECKING:
     from trunkline.upstream.sandbox.confinement import Confinement
     from trunkline.upstream.singleton import SingletonTransport
+    from trunkline.upstream.transports.http.client import HttpClient
 
 
 class ServerRun:
@@ -67,6 +68,7 @@ class ServerRun:
         self.child: Child | None = None
         self._singleton: SingletonTransport | None = None
         self.probed = False
+        self.warnings: list[str] = []
         self.closed = asyncio.Event()
 
     @property
@@ -116,21 +118,33 @@ class ServerRun:
         if self._singleton:
             # The holder speaks both eras, and the server's own is the holder's concern.
             return await shake_hands(self.connection, eras[:1], offer, info)
+        if open_adapter := self._runtime.adapter_for(self._config):
+            adapter = await open_adapter(self.connection, self._config, self._launch, self._open_http)
+            self.connection.transport, self.warnings = adapter, adapter.warnings
+            self._closers.push_async_callback(adapter.close)
+            return await shake_hands(self.connection, ("legacy",), offer, info)
         if self._launch.url is None:
             self.probed = eras == ("modern", "legacy")
             return await shake_hands(self.connection, eras, offer, info)
         from trunkline.upstream.remote import open_remote
-        from trunkline.upstream.transports.http.client import HttpClient
 
         if self.child:
             await self._await_port(self._launch.url)
-        http = HttpClient(self._config.name, self._launch, self._credentials, self._runtime.loops)
-        http.report_tokens_to(self.connection.redaction.add_token)
+        http = self._open_http(self._launch.url, True)
         self._closers.push_async_callback(http.close)
         handshake = partial(shake_hands, self.connection, offer=offer, info=info)
         return await open_remote(
             self.connection, http, self._closers, handshake, eras, sse_first=self._config.transport == "sse"
         )
+
+    def _open_http(self, url: str, with_credentials: bool) -> "HttpClient":
+        from trunkline.upstream.transports.http.client import HttpClient
+
+        launch = replace(self._launch, url=url, headers=self._launch.headers if with_credentials else {})
+        credentials = self._credentials if with_credentials else None
+        http = HttpClient(self._config.name, launch, credentials, self._runtime.loops)
+        http.report_tokens_to(self.connection.redaction.add_token)
+        return http
 
     async def _await_port(self, url: str) -> None:
         address = urlsplit(url)

@@ -10,7 +10,7 @@ from trunkline.config.documents import Document, dig
 from trunkline.config.errors import ConfigError
 from trunkline.config.places import user_files
 
-_ADDRESSES = ("command", "url", "httpUrl", "serverUrl", "bundled")
+_ADDRESSES = ("command", "url", "httpUrl", "serverUrl", "bundled", "openapi")
 
 
 class Source(Struct, frozen=True):

@@ -36,7 +36,7 @@ SPELLINGS = frozenset(
     }
 )
 # Keys that hold variables.
-TEMPLATES = ("command", "args", "env", "envFile", "cwd", "url", "headers", "oauth")
+TEMPLATES = ("command", "args", "env", "envFile", "cwd", "url", "headers", "oauth", "openapi", "baseUrl")
 
 # A client's own way to write a variable, and Trunkline's.
 _VARIABLES = {

@@ -37,6 +37,10 @@ class Expansion:
         )
         self.cwd = server.cwd and os.path.abspath(os.path.expanduser(self._fill("cwd", server.cwd, "path")))
         self.url = server.url and self._fill("url", server.url, "url").strip()
+        self.openapi = server.openapi and self._fill("openapi", server.openapi, "url").strip()
+        if self.openapi and not self.openapi.lower().startswith(("http://", "https://")):
+            self.openapi = os.path.abspath(Path(server.folder, os.path.expanduser(self.openapi)))
+            self.files.append(Path(self.openapi))
         self.headers = {
             name: self._fill(f"headers.{name}", value, "header").strip()
             for name, value in server.headers.items()

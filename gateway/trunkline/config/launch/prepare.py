@@ -19,6 +19,7 @@ from trunkline.config.launch.expansion import Expansion
 from trunkline.config.launch.redaction import find_secrets, is_secret_name
 from trunkline.config.models import OAuthConfig, ServerConfig
 from trunkline.config.variables import caller_inputs, names_caller, oauth_templates, substitute
+from trunkline.util.files import stamp_of
 
 __all__ = ["Launch", "caller_inputs", "fingerprint", "prepare", "problems"]
 
@@ -45,6 +46,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     env: dict[str, str]
     cwd: str | None
     url: str | None
+    # The URL or the absolute path of a REST service's description.
+    openapi: str | None = None
     headers: dict[str, str]
     # To be blanked from logs and errors, longest first.
     secrets: tuple[str, ...]
@@ -88,6 +91,9 @@ def fingerprint(
         settings.append(["sandbox", expanded.sandbox_paths])
     if expanded.oauth:
         settings.append(oauth_templates(expanded.oauth))
+    if expanded.openapi:
+        # A list belongs to one state of the file. Results are shared with replicas that have their own copy.
+        settings += [expanded.openapi, None if ambient else stamp_of(expanded.openapi)]
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -157,7 +163,11 @@ def _launch(server: ServerConfig, expanded: Expansion) -> Launch:
         name: value for name, value in env.items() if is_secret_name(name) or "://" in value
     } | expanded.env
     secrets = find_secrets(
-        [*expanded.values, *_secrets_of(expanded.oauth)], args, private, expanded.url, expanded.headers
+        [*expanded.values, *_secrets_of(expanded.oauth)],
+        (*args, expanded.openapi or ""),
+        private,
+        expanded.url,
+        expanded.headers,
     )
     return Launch(
         command=command,
@@ -165,6 +175,7 @@ def _launch(server: ServerConfig, expanded: Expansion) -> Launch:
         env=env,
         cwd=expanded.cwd,
         url=expanded.url,
+        openapi=expanded.openapi,
         headers=expanded.headers,
         secrets=secrets,
         oauth=expanded.oauth,

@@ -31,7 +31,8 @@ from trunkline.version import __version__
 
 _REDIRECTS = 5
 # A 302 or 303 may follow a POST that has run, so only a GET follows those.
-_FOLLOWED = {"GET": (301, 302, 303, 307, 308), "POST": (301, 307, 308), "DELETE": (301, 307, 308)}
+_FOLLOWED = (301, 307, 308)
+_FOLLOWED_BY_GET = (*_FOLLOWED, 302, 303)
 _USUAL = {"User-Agent": f"trunkline/{__version__}", "Accept": "*/*"}
 # Only the client knows these, whatever an entry's `headers` say.
 _FRAMING = ("content-length", "transfer-encoding", "accept-encoding")
@@ -202,6 +203,8 @@ class HttpClient:
                 elif name.lower() not in _FRAMING:
                     fields.append((name, value))
             fields.append(("Authorization", token or ""))
+        if "Cookie" in headers:
+            cookie = "; ".join(filter(None, (cookie, headers["Cookie"])))
         fields += [*headers.items(), ("Cookie", cookie), (VIA_HEADER, via)]
         target = url.target
         if isinstance(dialer, NetworkRoute) and (proxy := dialer.forwarding_proxy):
@@ -288,7 +291,9 @@ def _wants_other_token(response: ClientResponse) -> bool:
 
 
 def _redirect(method: str, response: ClientResponse) -> Url | None:
-    if response.status in _FOLLOWED[method] and (location := response.header(b"location")):
+    if response.status in (_FOLLOWED_BY_GET if method == "GET" else _FOLLOWED) and (
+        location := response.header(b"location")
+    ):
         with suppress(ValueError):
             return response.url.join(location)
     return None

@@ -1,0 +1,212 @@
+"""Speaks MCP for a REST service, inside the gateway.
+
+It takes the place of an instance's transport. So a service has what any remote server has, from the same
+code: an instance for each user, headers and OAuth, timeouts, `Retry-After`, snapshots and health.
+"""
+
+import asyncio
+import base64
+import re
+from contextlib import suppress
+from typing import Self
+
+from trunkline.config.launch.prepare import Launch
+from trunkline.config.models import ServerConfig
+from trunkline.observe.log import logger
+from trunkline.protocol import envelope
+from trunkline.protocol.envelope import tool_error
+from trunkline.protocol.errors import METHOD_NOT_FOUND, RpcError, ServerFailure
+from trunkline.protocol.revisions import NEWEST_LEGACY
+from trunkline.protocol.wire import Fields, Frame, fields_of, text_of
+from trunkline.providers.openapi.encoding import BadArguments, RestRequest, encode_request
+from trunkline.providers.openapi.loading import fixed_query, is_web_address, load_service
+from trunkline.providers.openapi.operations import Operation, Service, is_json
+from trunkline.upstream.adapter import OpenHttp
+from trunkline.upstream.connection import Connection, Pending
+from trunkline.upstream.transports.http.connection import ClientResponse
+from trunkline.upstream.transports.http.urls import Url, parse_url
+from trunkline.util.tasks import wait_for_all
+
+_ACCEPT = {"Accept": "application/json, */*;q=0.8"}
+# Larger arguments are encoded in a thread.
+_SMALL_CALL = 2**16
+_CHARSET = re.compile(r'charset="?([\w-]+)', re.IGNORECASE)
+
+
+class OpenApiAdapter:
+    """Answers an instance's requests from a `Service`, and makes an HTTP request of each tool call."""
+
+    links_to_calls = True
+
+    def __init__(
+        self, connection: Connection, service: Service, base: Url, open_http: OpenHttp, url: str
+    ) -> None:
+        self._connection = connection
+        self._service = service
+        self._base = base
+        self._http = open_http(url, True)
+        self._fixed_query = fixed_query(url)
+        # The operations that have a base URL of their own.
+        self._bases: dict[str, Url] = {}
+        # The operations that name another host, which gets no credentials.
+        self._elsewhere: set[str] = set()
+        self._exchanges: dict[Pending, asyncio.Task[None]] = {}
+        self.warnings = list(service.problems)
+        connection.is_remote = True
+
+    @classmethod
+    async def open(
+        cls, connection: Connection, config: ServerConfig, launch: Launch, open_http: OpenHttp
+    ) -> Self:
+        """Raises `ServerFailure`."""
+        assert launch.openapi is not None
+        base_url = launch.url if config.base_url else None
+        service = await load_service(launch, base_url or launch.url, open_http)
+        try:
+            base = parse_url(base_url) if base_url else _resolved(service.server or "/", launch.openapi)
+        except ValueError:
+            raise ServerFailure(
+                "its description gives no full address for the service; set `baseUrl`"
+            ) from None
+        if launch.url and not parse_url(launch.url).origin.covers(base.origin):
+            raise ServerFailure("its service is on another host than its description; set `baseUrl`")
+        adapter = cls(connection, service, base, open_http, launch.url or base.absolute)
+        if not base_url:
+            adapter._follow_own_servers()
+        for warning in adapter.warnings[:10]:
+            logger.warning("%s: %s", config.name, warning)
+        return adapter
+
+    def _follow_own_servers(self) -> None:
+        for name, operation in self._service.operations.items():
+            if operation.server:
+                with suppress(ValueError):
+                    if self._base.origin.covers((own := self._base.join(operation.server)).origin):
+                        self._bases[name] = own
+                if name not in self._bases:
+                    self.warnings.append(
+                        f"left out {operation.method} {operation.path}: it is on another host."
+                        " Add a second entry with that `baseUrl`"
+                    )
+                    self._elsewhere.add(name)
+
+    def send(self, frame: Frame, request: Pending | None) -> None:
+        if request is not None:
+            self._exchanges[request] = asyncio.create_task(self._exchange(request))
+
+    def abandon(self, request: Pending) -> bool:
+        if exchange := self._exchanges.pop(request, None):
+            exchange.cancel()
+        return False
+
+    async def flush(self) -> None:
+        """It takes no notifications."""
+
+    async def close(self) -> None:
+        for exchange in self._exchanges.values():
+            exchange.cancel()
+        await wait_for_all(self._exchanges.values())
+        await self._http.close()
+
+    async def _exchange(self, request: Pending) -> None:
+        connection = self._connection
+        try:
+            connection.receive(envelope.reply(request.id, await self._answer(request)), request)
+        except (ServerFailure, RpcError) as failure:
+            connection.fail(request, failure.with_traceback(None))
+        except Exception as error:
+            logger.exception("%s: internal error; please report it", connection.name)
+            connection.fail(
+                request, ServerFailure(f"the gateway hit an internal error ({type(error).__name__})")
+            )
+        self._exchanges.pop(request, None)
+
+    async def _answer(self, request: Pending) -> Fields:
+        if request.method == "tools/call":
+            return await self._call(request)
+        if request.method == "tools/list":
+            listed = zip(self._service.operations, self._service.tools, strict=True)
+            return {"tools": [tool for name, tool in listed if name not in self._elsewhere]}
+        if request.method == "initialize":
+            # The list holds for as long as the instance runs, so nobody need ask for it again.
+            capabilities = {"tools": {"listChanged": True}}
+            return {"protocolVersion": NEWEST_LEGACY, "capabilities": capabilities}
+        if request.method == "ping":
+            return {}
+        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:200]}")
+
+    async def _call(self, request: Pending) -> Fields:
+        name = text_of(request.params.get("name")) or ""
+        operation = self._service.operations.get(name)
+        if operation is None or name in self._elsewhere:
+            return tool_error("The service's description no longer has this operation. List the tools again.")
+        try:
+            rest = await self._encode(operation, request)
+        except BadArguments as problem:
+            return tool_error(str(problem))
+        url = _below(self._bases.get(name, self._base), rest)
+        response = await self._http.request(
+            operation.method, url, _ACCEPT | rest.headers, rest.body, request.call
+        )
+        try:
+            # These are about the service or the credentials, not about this request.
+            if response.status in (401, 429) or response.status >= 500:
+                raise await self._http.failure_of(response)
+            if operation.method == "HEAD":
+                return _result(response, b"", name)
+            # In base64 a body grows by a third, and the result has to fit a message.
+            limit, account = self._connection.limit * 2 // 3, self._connection.account_for(request)
+            body = await response.excerpt() if response.status >= 300 else await response.body(limit, account)
+            return _result(response, bytes(body), name)
+        finally:
+            response.close()
+
+    async def _encode(self, operation: Operation, request: Pending) -> RestRequest:
+        inputs = operation, fields_of(request.params.get("arguments")), self._service.paths, self._fixed_query
+        if request.call and request.call.record.size > _SMALL_CALL:
+            return await asyncio.to_thread(encode_request, *inputs)
+        return encode_request(*inputs)
+
+
+def _resolved(server: str, description: str) -> Url:
+    if "{" in server:
+        raise ValueError
+    if not is_web_address(description):
+        return parse_url(server)
+    return parse_url(description).join(server)
+
+
+def _below(base: Url, rest: RestRequest) -> Url:
+    path, _, own_query = rest.path.partition("?")
+    query = "&".join(filter(None, (base.target.partition("?")[2], own_query, rest.query)))
+    return base._replace(target=base.path.rstrip("/") + path + (f"?{query}" if query else ""))
+
+
+def _result(response: ClientResponse, body: bytes, tool: str) -> Fields:
+    content_type = response.header(b"content-type") or ""
+    media_type = content_type.partition(";")[0].strip().lower()
+    status = f"HTTP {response.status} {response.reason.decode(errors='replace')}".strip()
+    if location := response.header(b"location"):
+        status += f" (Location: {location})"
+    text = _as_text(body, content_type)
+    if response.status >= 400:
+        return tool_error(f"{status}: {text}" if text else status)
+    if text is not None:
+        return {"content": [{"type": "text", "text": text if text and response.status < 300 else status}]}
+    data, kind = base64.b64encode(body).decode(), media_type.partition("/")[0]
+    if kind in ("image", "audio"):
+        return {"content": [{"type": kind, "data": data, "mimeType": media_type}]}
+    blob = {"uri": f"response://{tool}", "mimeType": media_type or "application/octet-stream", "blob": data}
+    return {"content": [{"type": "resource", "resource": blob}]}
+
+
+def _as_text(body: bytes, content_type: str) -> str | None:
+    """Return a body's text, or None for a binary one."""
+    named, kind = _CHARSET.search(content_type), content_type.lower()
+    is_text = is_json(kind) or kind.startswith("text/") or bool(named)
+    if body and not is_text and (kind.startswith(("image/", "audio/", "application/pdf")) or b"\0" in body):
+        return None
+    try:
+        return body.decode(named[1] if named else "utf-8", "replace" if is_text else "strict")
+    except (LookupError, UnicodeDecodeError):
+        return None

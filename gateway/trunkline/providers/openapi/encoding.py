@@ -1,0 +1,211 @@
+"""From a tool's arguments to an HTTP request. Whatever an argument holds stays inside its own place."""
+
+import base64
+import json
+import re
+import secrets
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import quote, unquote
+
+from trunkline.protocol.plain import to_plain
+from trunkline.protocol.wire import Fields, encode
+from trunkline.providers.openapi.operations import FORM, MULTIPART, PLACEHOLDER, Operation, Parameter, is_json
+
+_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+# Servlet containers drop what follows a semicolon before they resolve these.
+_DOT_SEGMENT = re.compile(r"(^|[/\\])\.\.?($|[/\\;])")
+# Servers refuse longer ones, and the bound keeps the work on one small.
+_LONGEST_TARGET = 65_536
+
+
+class BadArguments(Exception):
+    """A call's arguments cannot be sent. The text tells the model what to change."""
+
+
+class RestRequest(NamedTuple):
+    """What is sent for one call, below the service's base URL."""
+
+    path: str
+    query: str
+    headers: dict[str, str]
+    body: bytes
+
+
+def encode_request(
+    operation: Operation, arguments: Fields, paths: Collection[str], fixed_query: Collection[str]
+) -> RestRequest:
+    """`paths` are all that the service has, and `fixed_query` the names in its base URL's query."""
+    if unknown := arguments.keys() - operation.parameters.keys():
+        known = ", ".join(operation.parameters) or "no arguments"
+        raise BadArguments(f"There is no argument {min(unknown)[:100]!r}. This tool takes {known}.")
+    given: dict[str, dict[Parameter, Any]] = {place: {} for place in ("path", "query", "header", "cookie")}
+    body: dict[Parameter, Any] = {}
+    present = set()
+    for name, raw in arguments.items():
+        parameter = operation.parameters[name]
+        if parameter.place not in given:
+            body[parameter] = raw
+        elif len(encode(raw)) > _LONGEST_TARGET:
+            raise BadArguments(f"{name} is too long for a {parameter.place} parameter.")
+        elif (value := to_plain(raw)) is None:
+            continue
+        else:
+            given[parameter.place][parameter] = value
+        present.add(name)
+    if missing := [name for name in operation.required if name not in present]:
+        raise BadArguments(f"These arguments are required: {', '.join(missing)}.")
+    try:
+        query = [pair for each in given["query"].items() for pair in _pairs(*each)]
+        if taken := {unquote(name) for name, _ in query} & set(fixed_query):
+            raise BadArguments(f"The server's settings give {min(taken)}, so no argument can.")
+        headers = {parameter.name: _header(parameter, value) for parameter, value in given["header"].items()}
+        if cookies := [(each.name, _joined(each, value, ",")) for each, value in given["cookie"].items()]:
+            headers["Cookie"] = "; ".join(map("=".join, cookies))
+        data = b""
+        if body or operation.needs_body:
+            headers["Content-Type"], data = _body(operation.body_type, body)
+        if not data and operation.method in ("POST", "PUT", "PATCH"):
+            headers["Content-Length"] = "0"
+        return RestRequest(_path(operation.path, given["path"], paths), _query(query), headers, data)
+    except UnicodeEncodeError:
+        raise BadArguments("An argument holds half of a surrogate pair, which UTF-8 cannot carry.") from None
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _escaped(value: Any) -> str:
+    return quote(_text(value), safe="")
+
+
+def _as_document(parameter: Parameter, value: Any) -> Any:
+    return json.dumps(value, separators=(",", ":")) if is_json(parameter.media_type) else value
+
+
+def _joined(parameter: Parameter, value: Any, between: str, escape: Any = _escaped) -> str:
+    """Write an array or an object as one text."""
+    value = _as_document(parameter, value)
+    if isinstance(value, dict):
+        within = "=" if parameter.explode and parameter.place != "cookie" else between
+        return between.join(f"{escape(key)}{within}{escape(each)}" for key, each in value.items())
+    return between.join(map(escape, value if isinstance(value, list) else [value]))
+
+
+def _pairs(parameter: Parameter, value: Any) -> list[tuple[str, str]]:
+    """Return the escaped names and values for a query, a form or a matrix."""
+    name, value = quote(parameter.name, safe="$"), _as_document(parameter, value)
+    if parameter.style == "deepObject":
+        return list(_nested(name, value))
+    if parameter.explode and isinstance(value, dict):
+        return [(_escaped(key), _escaped(each)) for key, each in value.items() if each is not None]
+    if parameter.explode and isinstance(value, list):
+        return [(name, _escaped(each)) for each in value]
+    if isinstance(value, str):
+        return [(name, _escaped(value))]
+    return [] if value == [] else [(name, _joined(parameter, value, _DELIMITERS.get(parameter.style, ",")))]
+
+
+def _nested(name: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list):
+        for key, each in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _nested(f"{name}%5B{_escaped(key)}%5D", each)
+    elif value is not None:
+        yield name, _escaped(value)
+
+
+def _query(pairs: list[tuple[str, str]]) -> str:
+    return "&".join(map("=".join, pairs))
+
+
+def _header(parameter: Parameter, value: Any) -> str:
+    text = _joined(parameter, value, ",", _text)
+    if _CONTROL.search(text):
+        raise BadArguments(f"{parameter.name} goes in a header, and cannot hold a line break or the like.")
+    return text
+
+
+def _path(template: str, given: dict[Parameter, Any], paths: Collection[str]) -> str:
+    written = {parameter.name: _in_path(parameter, value) for parameter, value in given.items()}
+    # Some descriptions tell operations at one path apart by a fragment.
+    pieces = PLACEHOLDER.split(template.partition("#")[0])
+    path = "".join(
+        written[piece] if n % 2 else quote(piece, safe="/%:@!$&'()*+,;=?") for n, piece in enumerate(pieces)
+    )
+    # A proxy and the framework behind it may each decode a path before they route it.
+    decoded = unquote(unquote(path))
+    if not all(written.values()) or _DOT_SEGMENT.search(decoded) or _CONTROL.search(unquote(path)):
+        raise BadArguments(
+            'A path argument cannot be empty, nor hold "." or ".." as a segment, nor a line break.'
+        )
+    divided = any(
+        re.search(r"[/\\]", unquote(unquote(written[each.name]))) for each in given if not each.spans_segments
+    )
+    decoded = decoded.replace("\\", "/").rstrip("/")
+    if divided and any(other != template and _pattern(other).fullmatch(decoded) for other in paths):
+        raise BadArguments("With its slash, a path argument would name another of the service's operations.")
+    return path
+
+
+@lru_cache(maxsize=8192)
+def _pattern(template: str) -> re.Pattern[str]:
+    # A segment that has a parameter anywhere in it matches any, which keeps the match linear.
+    segments = template.rstrip("/").split("/")
+    return re.compile("/".join("[^/]*+" if "{" in each else re.escape(each) for each in segments))
+
+
+def _in_path(parameter: Parameter, value: Any) -> str:
+    if parameter.style == "matrix":
+        return "".join(f";{name}={text}" if text else f";{name}" for name, text in _pairs(parameter, value))
+    if parameter.style == "label":
+        return "." + _joined(parameter, value, "." if parameter.explode else ",")
+    return _joined(parameter, value, ",")
+
+
+def _body(media_type: str, given: dict[Parameter, Any]) -> tuple[str, bytes]:
+    whole = next((each for each in given.items() if each[0].place == "body"), None)
+    if is_json(media_type):
+        return media_type, encode(whole[1] if whole else {each.name: raw for each, raw in given.items()})
+    if media_type not in (FORM, MULTIPART):
+        return media_type, _bytes(whole[0], to_plain(whole[1])) if whole else b""
+    fields = {parameter: to_plain(raw) for parameter, raw in given.items()}
+    if whole:
+        if not isinstance(members := fields[whole[0]], dict):
+            raise BadArguments("The body is a form, so give it as an object.")
+        fields = {Parameter(name, "field"): value for name, value in members.items()}
+    fields = {parameter: value for parameter, value in fields.items() if value is not None}
+    if media_type == FORM:
+        return FORM, _query([pair for each in fields.items() for pair in _pairs(*each)]).encode()
+    boundary = secrets.token_hex(16)
+    parts = (
+        b"--%b\r\n%b\r\n" % (boundary.encode(), _part(parameter, each))
+        for parameter, value in fields.items()
+        for each in (value if isinstance(value, list) and not is_json(parameter.media_type) else [value])
+    )
+    return f"{MULTIPART}; boundary={boundary}", b"".join(parts) + b"--%b--\r\n" % boundary.encode()
+
+
+def _part(parameter: Parameter, value: Any) -> bytes:
+    name = re.sub(r'[\x00-\x1f"\\]', lambda found: quote(found[0]), parameter.name)
+    head, media_type = f'Content-Disposition: form-data; name="{name}"', parameter.media_type
+    if "*" in media_type or _CONTROL.search(media_type):
+        media_type = ""
+    if parameter.is_binary:
+        head, media_type = f'{head}; filename="{name}"', media_type or "application/octet-stream"
+    elif isinstance(value, dict | list):
+        media_type = media_type or "application/json"
+    if media_type:
+        head += f"\r\nContent-Type: {media_type}"
+    return b"%b\r\n\r\n%b" % (head.encode(), _bytes(parameter, value))
+
+
+def _bytes(parameter: Parameter, value: Any) -> bytes:
+    if not parameter.is_binary:
+        return _text(value).encode()
+    try:
+        return base64.b64decode("".join(value.split()), validate=True)
+    except (ValueError, AttributeError):
+        raise BadArguments(f"{parameter.name} is a file's bytes, so give it in base64.") from None

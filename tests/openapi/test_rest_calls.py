@@ -1,0 +1,177 @@
+"""Calls to a real framework's service."""
+
+import base64
+import json
+from contextlib import asynccontextmanager
+
+import pytest
+
+import trunkline
+from tests.openapi.service import PNG
+from tests.support.clients import LEGACY, MODERN, Failure, connect, text_of
+from tests.team.crew import Team
+
+pytestmark = pytest.mark.anyio
+
+
+@asynccontextmanager
+async def session_for(entry):
+    gateway = trunkline.Gateway({"mcpServers": {"api": {"prefix": "", **entry}}})
+    async with gateway, gateway.connect() as session:
+        yield session
+
+
+async def answer(session, tool, /, **arguments):
+    result = await session.call_tool(tool, arguments)
+    assert not result.get("isError"), result
+    return json.loads(text_of(result))
+
+
+async def refusal(session, tool, /, **arguments):
+    result = await session.call_tool(tool, arguments)
+    assert result.get("isError"), result
+    return text_of(result)
+
+
+async def test_each_kind_of_parameter_and_body_arrives(service):
+    entry = {"openapi": f"{service.url}/openapi.json", "headers": {"X-Key": "k-123"}}
+    async with session_for(entry) as session:
+        tools = {tool["name"]: tool for tool in await session.list_tools()}
+        assert "Read one order." in tools["get_order"]["description"]
+        assert list(tools["get_order"]["inputSchema"]["properties"]) == [
+            "id",
+            "tags",
+            "full",
+            "x-trace",
+            "theme",
+        ]
+        hints = {name: tools[name]["annotations"] for name in ("get_order", "delete_order", "sign")}
+        assert [(each["readOnlyHint"], each["idempotentHint"]) for each in hints.values()] == [
+            (True, True),
+            (False, True),
+            (False, False),
+        ]
+        sent = {"id": "a b&é?#", "tags": ["x,y", "&z=1"], "full": True, "theme": "dark"}
+        got = await answer(session, "get_order", **sent, **{"x-trace": "t1"})
+        assert got == {**sent, "trace": "t1", "key": "k-123"}
+        part = {"item": "nut", "count": 10**30, "parts": []}
+        got = await answer(session, "put_order", item="p", item_field="bolt", parts=[part])
+        assert got == {"path": "p", "order": {"item": "bolt", "count": 1, "parts": [part]}}
+        assert await answer(session, "add_up", body=[1, 2, 3]) == 6
+        form = {"name": "A & B=é", "roles": ["r+1", "r 2"]}
+        assert await answer(session, "sign", **form) == form
+        got = await answer(session, "upload", file=base64.b64encode(b"\0\xff\r\n--").decode(), note='"\r\n')
+        assert got == {"bytes": list(b"\0\xff\r\n--"), "note": '"\r\n'}
+        assert text_of(await session.call_tool("delete_order", {"id": "1"})) == "HTTP 204 No Content"
+        assert text_of(await session.call_tool("probe")) == "HTTP 200 OK"
+        [image] = (await session.call_tool("logo"))["content"]
+        assert (image["mimeType"], base64.b64decode(image["data"])) == ("image/png", PNG)
+    assert "x-key" not in service.requests[0][2], "the description was fetched with the credentials"
+
+
+async def test_no_argument_leaves_its_place(service):
+    async with session_for({"openapi": f"{service.url}/openapi.json"}) as session:
+        await session.list_tools()
+        service.requests.clear()
+        for id in (
+            "..",
+            ".",
+            "",
+            "../logo",
+            "1/secrets",
+            "1%2Fsecrets",
+            "1\\secrets",
+            "..;",
+            "%2e%2e",
+            "a\r\nb",
+        ):
+            assert "path argument" in await refusal(session, "get_order", id=id), id
+        assert "line break" in await refusal(session, "get_order", id="1", **{"x-trace": "a\r\nX-Admin: 1"})
+        assert "no argument 'Authorization'" in await refusal(session, "get_order", id="1", Authorization="x")
+        assert "required: id" in await refusal(session, "get_order", id=None)
+        assert "base64" in await refusal(session, "upload", file="not base64!", note="")
+        assert "surrogate" in await refusal(session, "get_order", id="\ud800")
+        assert service.requests == []
+        for id in ("@evil.example", "group/project", "x?full=true"):
+            await session.call_tool("get_order", {"id": id, "theme": "a; admin=1"})
+        targets = ["/orders/%40evil.example", "/orders/group%2Fproject", "/orders/x%3Ffull%3Dtrue"]
+        assert [target for _, target, _ in service.requests] == targets
+        assert service.requests[0][2]["cookie"] == "theme=a%3B%20admin%3D1"
+
+
+COLOURS = {"text": "blue", "list": ["blue", "black"], "object": {"R": 100, "G": 200}}
+
+
+async def test_parameters_follow_their_style(service, tmp_path):
+    expected = {
+        ("path", "simple", False): ["blue", "blue,black", "R,100,G,200"],
+        ("path", "simple", True): ["blue", "blue,black", "R=100,G=200"],
+        ("path", "label", False): [".blue", ".blue,black", ".R,100,G,200"],
+        ("path", "label", True): [".blue", ".blue.black", ".R=100.G=200"],
+        ("path", "matrix", False): [";c=blue", ";c=blue,black", ";c=R,100,G,200"],
+        ("path", "matrix", True): [";c=blue", ";c=blue;c=black", ";R=100;G=200"],
+        ("query", "form", False): ["c=blue", "c=blue,black", "c=R,100,G,200"],
+        ("query", "form", True): ["c=blue", "c=blue&c=black", "R=100&G=200"],
+        ("query", "spaceDelimited", False): ["c=blue", "c=blue%20black", "c=R%20100%20G%20200"],
+        ("query", "pipeDelimited", False): ["c=blue", "c=blue%7Cblack", "c=R%7C100%7CG%7C200"],
+        ("query", "deepObject", True): [
+            "c=blue",
+            "c%5B0%5D=blue&c%5B1%5D=black",
+            "c%5BR%5D=100&c%5BG%5D=200",
+        ],
+    }
+    paths = {
+        f"/{n}" + "/{c}" * (place == "path"): {
+            "get": {
+                "operationId": f"op{n}",
+                "parameters": [{"name": "c", "in": place, "style": s, "explode": e}],
+            }
+        }
+        for n, (place, s, e) in enumerate(expected)
+    }
+    path = tmp_path / "api.json"
+    path.write_text(json.dumps({"openapi": "3.0.3", "paths": paths}))
+    async with session_for({"openapi": str(path), "baseUrl": f"{service.url}/any/?key=1"}) as session:
+        for n, ((place, *_), forms) in enumerate(expected.items()):
+            for value, form in zip(COLOURS.values(), forms, strict=True):
+                await session.call_tool(f"op{n}", {"c": value})
+                target = f"/any/{n}/{form}?key=1" if place == "path" else f"/any/{n}?key=1&{form}"
+                assert service.requests[-1][1] == target
+        assert "settings give key" in await refusal(session, "op7", c={"key": "2"})
+
+
+@pytest.mark.parametrize("revision", [LEGACY, MODERN])
+async def test_it_is_a_server_like_any_other(gateways, service, tmp_path, revision):
+    entry = {
+        "openapi": f"{service.url}/openapi.json",
+        "headers": {"X-Key": "${header:X-Own}"},
+        "cache": {"*": 600},
+        "exclude": ["upload"],
+    }
+    team = Team(tmp_path, {"api": entry}, roles={"dev": {"allow": ["*"], "deny": ["api__get_secrets"]}})
+    gateway = gateways.http(team.path)
+    async with (
+        connect(gateway, revision, headers={**team.join("ann"), "X-Own": "ann's"}) as ann,
+        connect(gateway, revision, headers={**team.join("bob"), "X-Own": "bob's"}) as bob,
+    ):
+        assert not {"api__upload", "api__get_secrets"} & set(await ann.names())
+        with pytest.raises(Failure, match="Unknown tool"):
+            await ann.call("api__get_secrets", {"id": "1"})
+        keys = [json.loads(await each.report("api__get_order", id="1"))["key"] for each in (ann, bob, ann)]
+        assert keys == ["ann's", "bob's", "ann's"]
+        await ann.report("api__delete_order", id="1")
+        await ann.report("api__get_order", id="1")
+        assert [method for method, target, _ in service.requests if target == "/orders/1"] == [
+            *("GET", "GET", "DELETE", "GET")
+        ]
+        missing = await ann.call("api__get_order", {"id": "missing"})
+        assert (missing["isError"], text_of(missing)) == (
+            True,
+            'HTTP 404 Not Found: {"detail":"No such order"}',
+        )
+        assert "Slow down" in text_of(await ann.call("api__get_order", {"id": "busy"}))
+        sent = len(service.requests)
+        assert (await ann.call("api__get_order", {"id": "2"}))["isError"]
+        assert len(service.requests) == sent, "Retry-After was not obeyed"
+    outcomes = [line["outcome"] for line in await team.audited(8)]
+    assert outcomes[:8] == ["refused", *["ok"] * 5, "tool_error", "failed"]
