@@ -1,5 +1,7 @@
 """A user connects their own account, uses it, and disconnects it."""
 
+import hashlib
+
 import pytest
 
 from tests.accounts.office import Office, link_in
@@ -200,3 +202,24 @@ async def test_an_account_outlasts_a_sign_in_that_has_run_out(gateways, crm, pro
 
     async with connect(office.gateway, headers=office.join("alice")) as client:
         assert await client.report("crm__whoami") == "alice"
+
+
+async def test_a_rotated_client_secret_needs_no_restart(gateways, crm, tmp_path):
+    def rotate(secret):
+        crm.client_secrets["ours"] = secret
+        (tmp_path / "secret.txt").write_text(secret)
+
+    rotate("the first")
+    oauth = {"clientId": "ours", "clientSecret": "${file:secret.txt}"}
+    office = Office(gateways, {"crm": {"url": crm.url, "oauth": oauth}})
+    crm.clients["ours"] = [
+        f"{office.url}/oauth/{hashlib.sha256(crm.issuer.encode()).hexdigest()[:32]}/callback"
+    ]
+    alice = await office.member("alice")
+    await alice.visit()
+    assert await alice.call() == "alice"
+
+    rotate("the second one")
+    crm.access_tokens.clear()
+
+    assert await alice.call() == "alice"

@@ -54,24 +54,36 @@ class Account(TokenSource):
         self, server: ServerConfig, user: str, runtime: Runtime, on_change: Callable[["Account", bool], None]
     ) -> None:
         """`on_change` is also told whether the connection itself is another. Raises `ConfigError`."""
-        launch = prepare(msgspec.structs.replace(server, headers={}), user)
-        super().__init__(launch.url or "")
+        super().__init__("")
         self.server, self.user = server.name, user
         self.connection: ConnectionRecord | None = None
         self.is_loaded = False
         # Whether the authorization server has refused the tokens, so that the user has to connect again.
         self.has_expired = False
-        self._oauth = launch.oauth or OAuthConfig()
+        self._config = msgspec.structs.replace(server, headers={})
+        self._oauth = OAuthConfig()
         self._runtime = runtime
         self._on_change = on_change
-        # A token never follows an entry to another URL.
-        place = hashlib.sha256(self.url.encode()).hexdigest()[:16]
-        self._prefix = user_key(runtime.config, user, f"{accounts_prefix(server.name)}{place}/")
-        self._record_key = f"{self._prefix}connection"
         self._loading = asyncio.Lock()
         self._changed = asyncio.Event()
         # The legacy clients that were sent to the link, by the id of that elicitation.
         self._prompted: BoundedDict[str, Client] = BoundedDict(_CLIENTS_REMEMBERED)
+        self.follow_settings()
+
+    def follow_settings(self) -> None:
+        """Take what the settings' files and secrets hold now. Raises `ConfigError`."""
+        launch = prepare(self._config, self.user)
+        url, oauth = launch.url or "", launch.oauth or OAuthConfig()
+        if (url, oauth) != (self.url, self._oauth):
+            self._oauth, self._client = oauth, None
+        if url != self.url:
+            # A token never follows an entry to another URL.
+            place = hashlib.sha256(url.encode()).hexdigest()[:16]
+            self._prefix = user_key(
+                self._runtime.config, self.user, f"{accounts_prefix(self.server)}{place}/"
+            )
+            self._record_key = f"{self._prefix}connection"
+            self.url, self.connection = url, None
 
     @property
     def is_usable(self) -> bool:

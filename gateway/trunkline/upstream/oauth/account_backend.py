@@ -47,7 +47,7 @@ class AccountBackend(McpBackend):
 
     def __init__(self, config: ServerConfig, runtime: Runtime) -> None:
         self._accounts: dict[str, Account] = {}
-        super().__init__(config, runtime, self.account_of)
+        super().__init__(config, runtime, self.with_current_settings)
         name = config.name
         self.connect_tool = _tool(
             "connect",
@@ -75,6 +75,14 @@ class AccountBackend(McpBackend):
                 account = self._accounts[user] = Account(self.config, user, self._runtime, self._changed)
             except ConfigError as error:
                 raise NotDelivered(str(error)) from None
+        return account
+
+    def with_current_settings(self, user: str) -> Account:
+        """Return a user's account for a new instance or authorization."""
+        account = self.account_of(user)
+        # A file that is being written leaves the old values in force.
+        with suppress(ConfigError):
+            account.follow_settings()
         return account
 
     async def loaded(self, user: str) -> Account:

@@ -150,7 +150,7 @@ class ConnectPages:
         if request.fields().get("action") == "disconnect":
             await backend.disconnect(user)
             return pages.redirect(request.base_url + CONNECT_PATH)
-        url, state = await (await backend.account_of(user).client()).begin(visitor.session)
+        url, state = await (await backend.with_current_settings(user).client()).begin(visitor.session)
         await self._runtime.store.set(
             self._attempt_key(visitor, state), backend.name.encode(), _ATTEMPT_SECONDS
         )
