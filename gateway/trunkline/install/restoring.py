@@ -141,9 +141,10 @@ def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: D
         remarks += [f"as it was before `install`, since {obstacle}"] if obstacle else []
     else:
         foreign = translate(name, moved.original, client) if moved else {}
-        file.put(
-            (*key, place), render(client, entry) | {k: v for k, v in foreign.items() if k not in SERVER_KEYS}
-        )
+        kept = {k: v for k, v in foreign.items() if k not in SERVER_KEYS}
+        if moved and entry.get("oauth") == was.get("oauth"):
+            kept |= {k: v for k, v in members(moved.original).items() if k == "oauth"}
+        file.put((*key, place), render(client, entry) | kept)
         remarks.append("with the changes made in Trunkline's config")
         if client.expands_nothing and any(references(json.dumps(render(client, entry)))):
             remarks.append(f"{client.title} fills in no ${{…}}, so write those values out")
