@@ -18,6 +18,7 @@ from trunkline.config.guards import compile_pattern
 from trunkline.config.launch.prepare import prepare
 from trunkline.config.load import config_from
 from trunkline.core.blanking import Blanker
+from trunkline.core.secret_forms import ZEROED, anchor_of_pattern, shape_of_pattern
 from trunkline.protocol import envelope
 from trunkline.protocol.wire import encode
 from trunkline.util.turns import Turns
@@ -83,7 +84,7 @@ VALUES = st.recursive(
 
 @pytest.mark.anyio
 @settings(max_examples=60, derandomize=True, deadline=None)
-@given(VALUES, st.sampled_from([r"\btk-\d+", r"^7+$", r'"\s', "[7n]{3}"]), st.booleans())
+@given(VALUES, st.sampled_from([r"\btk-\d+", r"^7+$", r'"\s', "[7n]{3}", r"é\d+"]), st.booleans())
 async def test_the_result_is_that_of_blanking_each_decoded_text(value, pattern, ascii_only):
     def expected(each):
         if isinstance(each, str):
@@ -100,6 +101,9 @@ async def test_the_result_is_that_of_blanking_each_decoded_text(value, pattern, 
 
 
 PIECES = [
+    r"\d",
+    "7",
+    "{1,2}",
     "a",
     "b",
     "-",
@@ -127,9 +131,11 @@ def test_every_match_of_a_pattern_holds_its_anchor():
         with suppress(re2.error):
             expression, anchor = compile_pattern(pattern), anchor_of_pattern(pattern)
             anchored += bool(anchor)
-            found = expression.finditer("".join(chance.choices("abAB-.", k=60)).encode())
-            assert all(anchor in each.group() for each in found), pattern
+            found = expression.finditer("".join(chance.choices("abAB-.17", k=60)).encode())
+            for match in (each.group() for each in found):
+                assert anchor in match and shape_of_pattern(pattern) in match.translate(ZEROED), pattern
     assert anchored > 300 and anchor_of_pattern(r"\b[\w.]+@\w+\.com") == b".com"
+    assert shape_of_pattern(r"\d{3}-[0-9]{2,}-1") == b"000-00"
 
 
 @pytest.mark.anyio

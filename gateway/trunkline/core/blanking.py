@@ -26,8 +26,10 @@ from trunkline.config.guards import compile_pattern
 from trunkline.core.secret_forms import (
     LONGEST_ANCHOR,
     NEEDLESS_ESCAPE,
+    ZEROED,
     anchor_of_credential,
     anchor_of_pattern,
+    shape_of_pattern,
     spellings,
 )
 from trunkline.protocol.counting import STEP, TooManyValues, blank_escapes
@@ -66,10 +68,11 @@ class Blanker:
 
     def __init__(self, credentials: tuple[str, ...], patterns: tuple[str, ...]) -> None:
         self._credentials, self._patterns = credentials, patterns
-        anchors = [anchor_of_credential(each) for each in credentials]
-        anchors += map(anchor_of_pattern, patterns)
-        self._anchors = tuple(dict.fromkeys(filter(None, anchors)))
-        self._is_anchored = all(anchors)
+        # An empty one is in every text.
+        self._anchors = [(anchor_of_credential(each), b"") for each in credentials]
+        for pattern in patterns:
+            anchor, shape = anchor_of_pattern(pattern), shape_of_pattern(pattern)
+            self._anchors.append((anchor, shape if len(shape) > len(anchor) else b""))
         # These hold in a text of its own, and not among others.
         self._needs_each_text = any(re.search(r"\\[Az]|\(\?\w*-", pattern) for pattern in patterns)
         self._needs_lines = self._needs_each_text or any(
@@ -85,11 +88,12 @@ class Blanker:
         return Blanker(self._credentials, ())
 
     def is_plainly_clean(self, fields: Fields) -> bool:
-        """Tell at once whether a message is small and has no anchor, as most are."""
+        """Tell at once whether a message is small and clean, as most are."""
         for value in fields.values():
             if type(value) is Raw and len(value) > _SMALL:
                 return False
-        return not self._is_suspect(bytes(freeze(fields)))
+        whole = bytes(freeze(fields))
+        return not self._is_suspect(whole) or self._is_clean_as_written(whole)
 
     async def blank(self, fields: Fields, turns: Turns) -> Fields:
         """Return a result, an error or the params of a question, as a caller may get it."""
@@ -129,11 +133,9 @@ class Blanker:
     # The first look
 
     def _is_suspect(self, data: bytes) -> bool:
-        if not self._is_anchored:
-            return True
         # For a short needle, CPython searches backwards three times as fast.
-        for anchor in self._anchors:
-            if data.rfind(anchor) >= 0:
+        for anchor, shape in self._anchors:
+            if data.rfind(anchor) >= 0 and (not shape or data.translate(ZEROED).rfind(shape) >= 0):
                 return True
         return _BACKSLASH in data and data.rfind(b"\\u00") >= 0 and bool(NEEDLESS_ESCAPE.search(data))
 
