@@ -1,6 +1,7 @@
 """The ways by which a tool can be called."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -46,7 +47,7 @@ class Way:
 
     async def offered(self, client, server, tool):
         if self.door == "call_tool":
-            found = await client.report("search_tools", query=f"{server}__{tool}", limit=50)
+            found = json.loads(await client.report("search_tools", query=f"{server}__{tool}", limit=50))
             return {each["name"]: each for each in found["tools"]}.get(self.name(server, tool))
         return {each["name"]: each for each in await client.list()}.get(self.name(server, tool))
 
