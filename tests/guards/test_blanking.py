@@ -11,7 +11,6 @@ import pytest
 import re2
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from trunkline.core.secret_forms import anchor_of_pattern
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.guards import compile_pattern
