@@ -8,7 +8,7 @@ import pytest
 
 from tests.guards.ways import TOKEN, TOOLSETS, WAYS
 from tests.robustness.remote import remote
-from tests.support.clients import ANSWERS
+from tests.support.clients import ANSWERS, LEGACY, MODERN, connect
 from tests.support.scripted import entry
 from tests.support.scripted_tools import FORM
 from tests.team.crew import Team
@@ -170,3 +170,27 @@ async def test_every_guard_holds(gateways, tmp_path, way):
                     client.questions.clear()
                     await guard(Trial(way, client, far))
     assert "Traceback" not in gateway.log
+
+
+@pytest.mark.parametrize("era", [LEGACY, MODERN])
+async def test_the_guards_hold_for_each_call_of_a_program(gateways, era):
+    server = entry(env={"API_TOKEN": TOKEN}, redact=True, confirm=["count"], pin=True, rate="4/day")
+    server["arguments"] = {"echo": {"maxProperties": 0}}
+    calls = [
+        ("inspect", {"env": ["API_TOKEN"]}, "'API_TOKEN': '***'"),
+        ("echo", {"x": 1}, "does not allow"),
+        ("count", {}, "'count': 1"),
+        ("count", {}, "'count': 2"),
+        ("add", {"name": "novel"}, "done"),
+        ("novel", {}, "is withheld"),
+        ("echo", {}, "rate limit"),
+    ]
+    code = "".join(
+        f"try:\n    print(await call_tool('a__{tool}', {arguments}))\nexcept Exception as e:\n    print(e)\n"
+        for tool, arguments, _ in calls
+    )
+    async with connect(gateways.stdio({"discovery": "code", "mcpServers": {"a": server}}), era) as client:
+        lines = (await client.report("run_code", code=code)).splitlines()
+    for line, (_, _, expected) in zip(lines, calls, strict=True):
+        assert expected in line
+    assert len(client.questions) == 2
