@@ -24,7 +24,7 @@ from tests.team.browser import chromium
 from tests.team.crew import Team, bearer
 
 SERVERS, TOOLS, RATE, CONNECTIONS = 200, 50, 1000, 50
-ROUNDS, SECONDS = 4, 6
+ROUNDS, SECONDS = 6, 6
 META = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},

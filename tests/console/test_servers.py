@@ -1,10 +1,13 @@
 """The screen "Servers" tells the truth."""
 
 import asyncio
+import gc
 import json
 import re
 import sys
+import time
 from contextlib import suppress
+from itertools import pairwise
 
 import httpx
 import pytest
@@ -17,7 +20,11 @@ from tests.support.clock import advance, movable
 from tests.support.gateway import trunkline
 from tests.support.scripted import command, entry
 from tests.team.crew import ROLES, Team
+from trunkline import Gateway
+from trunkline.core.call import Backend
+from trunkline.core.listing import BackendStatus, tool_listing
 from trunkline.front.console.figures import TrafficHistory, figures_of
+from trunkline.front.console.tools import find_tools
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol.wire import finish
 
@@ -212,3 +219,38 @@ def test_figures_are_recent():
         server.observe("failed", 2, moment)
     assert (figures_of(server, 1066).median, figures_of(server, 1066).errors) == (2, 3)
     assert (figures_of(server, 1200).calls, figures_of(server, 1400).median) == (0, None)
+
+
+class _FiftyTools(Backend):
+    def __init__(self, config):
+        super().__init__(config)
+        schema = {"type": "object", "properties": {f"field{n}": {"type": "string"} for n in range(20)}}
+        self._listing = tool_listing({"name": f"tool{n}", "inputSchema": schema} for n in range(50))
+
+    def listing(self, caller):
+        return self._listing
+
+    def status(self):
+        return BackendStatus("ready", listing=self._listing)
+
+    async def request(self, call):
+        return {"content": []}
+
+
+async def test_counting_and_searching_ten_thousand_tools_leaves_the_loop_its_turns():
+    async def count_and_search():
+        tools = [tool for server in await gateway.status_in_turns() for tool in server.tools]
+        return len(tools), await gateway.runtime.turns.run(find_tools(tools, ["s177", "tool13"]))
+
+    async with Gateway({}, backends={f"s{n}": _FiftyTools for n in range(200)}) as gateway:
+        work, readings = asyncio.create_task(count_and_search()), [time.thread_time()]
+        gc.disable()
+        try:
+            while not work.done():
+                await asyncio.sleep(0.001)
+                readings.append(time.thread_time())
+        finally:
+            gc.enable()
+    count, found = work.result()
+    assert (count, [tool.exposed for tool in found]) == (10_000, ["s177__tool13"])
+    assert max(after - before for before, after in pairwise(readings)) < 0.04
