@@ -52,22 +52,24 @@ async def full_list(client):
     raise RuntimeError(f"{sorted(missing)} listed no tools; see {FOLDER / 'gateway.log'}")
 
 
-async def top_five(client, request):
-    result = await client.call_tool("search_tools", {"query": request, "limit": 5})
-    return [tool["name"] for tool in result.structured_content["tools"]]
+async def top_ten(client, request, ranking):
+    async with asyncio.timeout(600):
+        while True:
+            result = await client.call_tool("search_tools", {"query": request})
+            if result.meta["trunkline/ranking"] == ranking:
+                return [tool["name"] for tool in json.loads(result.content[0].text)["tools"]]
+            await asyncio.sleep(0.5)
 
 
-async def score(client, requests, show_misses):
-    first = within_five = 0
+async def score(client, requests, ranking, show_misses):
+    hits = dict.fromkeys((10, 5, 1), 0)
     for request, right in requests.items():
-        found = await top_five(client, request)
-        first += not right.isdisjoint(found[:1])
-        within_five += not right.isdisjoint(found)
+        found = await top_ten(client, request, ranking)
+        for most in hits:
+            hits[most] += not right.isdisjoint(found[:most])
         if show_misses and right.isdisjoint(found):
             print(f"missed {request!r}: {' '.join(found)}", file=sys.stderr)
-    return (
-        f"{within_five} of {len(requests)} ({within_five / len(requests):.0%}) | {first / len(requests):.0%}"
-    )
+    return " | ".join(f"{count / len(requests):.0%}" for count in hits.values())
 
 
 async def measure(home, rankings, show_misses):
@@ -84,13 +86,13 @@ async def measure(home, rankings, show_misses):
         request: right for request, right in requests["held_out"].items() if right.isdisjoint(tuned_for)
     }
 
-    print("| Ranking | Requests | In the top five | First |\n|---|---|---|---|")
+    print("| Ranking | Requests | In ten | In five | First |\n|---|---|---|---|---|")
     for ranking, settings in rankings.items():
         async with gateway(home, discovery="search", **settings) as client:
             short_list = await list_tools(client)
             for name in requests:
-                figures = await score(client, requests[name], show_misses and name == "tuning")
-                print(f"| {ranking} | {name} | {figures} |")
+                figures = await score(client, requests[name], ranking, show_misses and name == "tuning")
+                print(f"| {ranking} | {name} ({len(requests[name])}) | {figures} |")
     full, short = (len(json.dumps(listed, separators=(",", ":"))) for listed in (tools, short_list))
     print(f"\n{len(tools)} tools of {len(SERVERS)} servers list in {full:,} bytes.")
     print(f"Search mode lists in {short:,} bytes, {short / full:.2%} of that.")
@@ -104,7 +106,7 @@ def main():
     rankings = {"keywords": {}}
     if find_spec("onnxruntime"):
         model.download()
-        rankings["keywords and model"] = {"searchModel": str(model.MODEL)}
+        rankings["meaning"] = {"searchModel": str(model.MODEL)}
     else:
         print("The model is not measured, since the `search` extra is not installed.", file=sys.stderr)
     with tempfile.TemporaryDirectory() as home:
