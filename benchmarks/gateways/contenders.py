@@ -63,8 +63,8 @@ def trunkline_config(stage: Stage) -> str:
         server["sandbox"] = True
     if setup.guards:
         server |= _GUARDS
-    if setup.search:
-        config["discovery"] = "search"
+    if setup.search or setup.code:
+        config["discovery"] = "code" if setup.code else "search"
     if setup.cache:
         server["cache"] = {"echo": 3600}
     if setup.cache == "redis":
@@ -168,7 +168,7 @@ def _supergateway_has(setup: Setup) -> bool:
 OURS = Contender("Trunkline", _trunkline)
 DIRECT = Contender("direct", _direct, _is_plain, _without_a_gateway, warm_up=0.1)
 PLAIN = Contender(
-    "Trunkline, feature off", _trunkline, lambda s: bool(s.cache or s.auth or s.guards), Setup.plain
+    "Trunkline, feature off", _trunkline, lambda s: bool(s.cache or s.auth or s.guards or s.code), Setup.plain
 )
 PEER_GATEWAYS = [
     Contender("mcp-hub", _mcp_hub, _mcp_hub_has, sse_path="/mcp", warm_up=_NODE_WARM_UP),
@@ -178,5 +178,5 @@ PEER_GATEWAYS = [
     Contender("mcp-proxy", _mcp_proxy, lambda s: _is_legacy(s) and _changes_transport(s) and not s.progress),
     # It relays progress only on this front, which is otherwise no faster.
     Contender("mcp-proxy SSE", _mcp_proxy, lambda s: _fronts_stdio(s) and s.progress, sse_path="/sse"),
-    Contender("FastMCP", _fastmcp, lambda s: s.auth != "account"),
+    Contender("FastMCP", _fastmcp, lambda s: s.auth != "account" and not s.code),
 ]

@@ -41,8 +41,8 @@ async def start(contender: Contender, stage: Stage, tools: int | None = None) ->
         if stage.accounts:
             stage.credential = await stage.accounts.sign_in_and_connect(f"http://127.0.0.1:{stage.port}")
         transport = (Sse if contender.sse_path else StreamableHttp)(url, stage.credential)
-    # Search mode lists its own two tools, and the benchmark's role may use only `echo`.
-    tools = tools or (2 if setup.search else 1 if setup.auth else setup.servers * setup.tools)
+    # Search mode lists at least two tools of its own, and the benchmark's role may use only `echo`.
+    tools = tools or (2 if setup.search or setup.code else 1 if setup.auth else setup.servers * setup.tools)
     async with asyncio.timeout(60):
         client = await connect(stage, transport)
         while len(await client.names("tools")) < tools:

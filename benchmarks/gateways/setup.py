@@ -18,6 +18,7 @@ class Setup:
     progress: bool = False
     lazy: bool = False
     search: bool = False
+    code: bool = False
     sandbox: bool = False
     # Every guard that has a key, and a credential to look for.
     guards: bool = False
@@ -27,4 +28,4 @@ class Setup:
 
     def plain(self) -> "Setup":
         """Return the same path with no feature turned on."""
-        return replace(self, lazy=False, search=False, guards=False, cache=None, auth=None)
+        return replace(self, lazy=False, search=False, code=False, guards=False, cache=None, auth=None)

@@ -152,6 +152,23 @@ async def prompts(client: Client, _: bool) -> Step:
     return step
 
 
+async def programs(client: Client, cached: bool) -> Step:
+    """Calls `echo` from a program, or directly where there is no `run_code`."""
+    if "run_code" not in await client.names("tools"):
+        return await Calls()(client, cached)
+    found = await call_tool(client, "search_tools", {"query": "echo"})
+    name = json.decode(json.decode(found.content[0].text))["tools"][0]["name"]
+    numbers = itertools.count()
+
+    async def step() -> None:
+        token = f"t{next(numbers)}"
+        code = f"await call_tool({name!r}, {{'token': {token!r}}})"
+        result = await call_tool(client, "run_code", {"code": code})
+        expect(json.decode(result.content[0].text).partition(" #")[0], f"{token} 0")
+
+    return step
+
+
 async def searches(client: Client, _: bool) -> Step:
     """Searches 500 tools for each in turn."""
     numbers = itertools.cycle(range(1, 500))

@@ -53,6 +53,7 @@ PATHS = [
     Row("arguments-1m", "1 MB of arguments", USUAL, Calls(padding=MB), 2),
     Row("list", "List of 500 tools", Setup(tools=500), Lists(500), 2),
     Row("search", "Search in 500 tools", Setup(tools=500, search=True), workloads.searches, 2),
+    Row("program", "One call from a program, 1 caller", Setup(code=True), workloads.programs, 1),
     Row("progress", "Streamed reply with progress", Setup(progress=True), Calls(progress=True)),
     Row("memory-hit", "Cache hit, memory", Setup(cache="memory"), Calls(repeats=128)),
     Row("memory-hit-1m", "Cache hit, memory, 1 MB", Setup(cache="memory"), Calls(records=MB, repeats=4), 2),

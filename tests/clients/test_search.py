@@ -34,7 +34,8 @@ def test_claude_code_keeps_its_rule_for_a_tool(tmp_path):
     calls += map(through, runners, ("notes__put", "notes__get", "notes__drop"))
     run = claude.run(calls=[*calls, ("mcp__trunkline__notes__get_secret", {})])
     assert run.ran == {"notes.put", "notes.get", "notes.drop"}
-    assert [name for name in run.offered if "notes" in name] == ["mcp__trunkline__notes__get_secret"]
+    assert "permissions to use mcp__trunkline__notes__get_secret" in json.dumps(run.requests[-1])
+    assert not {"mcp__trunkline__notes__get", "mcp__trunkline__notes__wipe"} & set(run.offered)
     for said in (claude.trunkline("check", "--config", claude.name), claude.install()):
         assert "get around the client's own rule for" in said
         assert "get_secret" in said

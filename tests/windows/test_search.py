@@ -1,5 +1,7 @@
 """Search and code mode on Windows."""
 
+from importlib.metadata import files
+
 import pytest
 
 from benchmarks.search.model import MODEL
@@ -11,6 +13,13 @@ from tests.support.scripted import entry
 
 __all__ = ["test_only_what_a_program_prints_and_its_last_value_go_back"]
 pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(autouse=True)
+def monty(monkeypatch):
+    """Under Wine the packages are in a plain folder, where Monty does not look for its program."""
+    program = next(path for path in files("pydantic-monty-runtime") if path.stem == "monty")
+    monkeypatch.setenv("MONTY_BIN", str(program.locate()))
 
 
 async def test_search_by_meaning_answers_on_stdio(gateways):

@@ -40,11 +40,12 @@ class CodeBackend(SearchBackend):
         self._runtime = runtime
         self._handle = handle
         self._places = FairQueue(_SHARED_PLACES, one_each=True)
+        self._pool: AsyncMonty | None = None
+        self._opening = asyncio.Lock()
         self._programs: set[asyncio.Task[Fields]] = set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        self._pool = await AsyncMonty(min_processes=0, max_processes=_MOST_PROCESSES).__aenter__()
         try:
             async with super().running():
                 yield
@@ -55,7 +56,8 @@ class CodeBackend(SearchBackend):
                     program.cancel()
                 if self._programs:
                     await asyncio.wait(self._programs)
-                await self._pool.__aexit__(None, None, None)
+                if self._pool is not None:
+                    await self._pool.__aexit__(None, None, None)
 
     async def drained(self) -> None:
         while self._programs:
@@ -95,6 +97,12 @@ class CodeBackend(SearchBackend):
         return await running
 
     async def _run(self, call: Call, code: str) -> Fields:
+        async with self._opening:
+            try:
+                if self._pool is None:
+                    self._pool = await AsyncMonty(min_processes=0, max_processes=_MOST_PROCESSES).__aenter__()
+            except OSError as error:
+                return tool_error(f"The program could not run: {error}")
         program = Program(partial(self._call_for, call), self._runtime.config.limits, self._runtime.turns)
         await self._places.enter(call.client.party)
         try:

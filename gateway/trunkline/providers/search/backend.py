@@ -2,8 +2,10 @@
 
 from collections import Counter
 from contextlib import AbstractAsyncContextManager
+from functools import lru_cache
 from typing import Any
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from trunkline.catalog.catalog import Catalog
@@ -17,9 +19,8 @@ from trunkline.core.listing import Listing, tool_listing
 from trunkline.protocol import envelope
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import INVALID_PARAMS, RouteOutdated, RpcError
-from trunkline.protocol.plain import from_plain
-from trunkline.protocol.wire import Fields, encode, fields_of, is_object, text_of, value_of
-from trunkline.providers.search.finder import ToolFinder
+from trunkline.protocol.wire import Fields, encode, fields_of, freeze, is_object, text_of, value_of
+from trunkline.providers.search.finder import ToolFinder, plain_members
 from trunkline.providers.search.signatures import brief
 
 _USUAL, _MOST = 10, 50
@@ -128,10 +129,14 @@ class SearchBackend(DiscoveryBackend):
 
 
 def _hit(entry: CatalogEntry, call: Call, *, in_full: bool) -> Fields:
-    hit = fields_of(entry.modern if call.client.modern else entry.legacy)
-    if not in_full:
-        hit = fields_of(from_plain(brief({key: value_of(raw) for key, raw in hit.items()})))
+    definition = entry.modern if call.client.modern else entry.legacy
+    hit = fields_of(definition if in_full else _brief_of(bytes(definition)))
     return {**hit, "readOnly": True} if entry.route.read_only else hit
+
+
+@lru_cache(maxsize=512)
+def _brief_of(definition: bytes) -> Raw:
+    return freeze(brief(plain_members(Raw(definition))))
 
 
 def past_discovery(caller: Caller) -> Caller:

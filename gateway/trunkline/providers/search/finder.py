@@ -13,6 +13,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, NamedTuple
 
 import anyio
+from msgspec import Raw
 
 from trunkline.catalog.server_catalog import CatalogEntry
 from trunkline.catalog.view import CatalogView
@@ -105,10 +106,7 @@ class ToolFinder:
         return Found(entries, len(set(known.index.named(query))), "meaning" if model else "keywords")
 
     async def _index(self, known: _ViewIndex) -> None:
-        definitions = (
-            {key: value_of(raw) for key, raw in fields_of(entry.modern).items()} for entry in known.entries
-        )
-        await self._turns.run(known.index.build(definitions))
+        await self._turns.run(known.index.build(plain_members(entry.modern) for entry in known.entries))
         known.has_keywords.set()
         self._start_embedding(known)
 
@@ -158,3 +156,8 @@ class ToolFinder:
             logger.warning("searchModel: the model failed (%s), so search uses keywords only.", error)
         finally:
             done.set()
+
+
+def plain_members(definition: Raw) -> dict[str, Any]:
+    """Decode a definition member by member, so that one which cannot be read costs only itself."""
+    return {key: value_of(raw) for key, raw in fields_of(definition).items()}
