@@ -89,7 +89,9 @@ async def measure(client, folder):
         await read_bytes(client, name, arguments)
         times[name].append(1000 * (perf_counter() - began))
     alone, inside = map(median, times.values())
-    print(f"\nA call takes {alone:.1f} ms, and {inside:.1f} ms in a warm program: {inside - alone:.1f} ms more.")
+    print(
+        f"\nA call takes {alone:.1f} ms, and {inside:.1f} ms in a warm program: {inside - alone:.1f} ms more."
+    )
 
 
 async def main(home):
