@@ -96,7 +96,9 @@ async def test_a_program_has_limits_and_nothing_of_the_machine(gateways, tmp_pat
             "while True: print('x' * 100)": "printed far too much",
         }.items():
             assert cause in await error(client, code)
-        for code in ("print('x' * 500)", "x = [1]\nfor _ in range(60): x = [x, x]\nx"):
+        endless = "x = [1]\nfor _ in range(60): x = [x, x]\n"
+        in_object = "class A:\n  def __init__(self): self.x = x\nA()"
+        for code in ("print('x' * 500)", f"{endless}x", endless + in_object):
             said = await output(client, code)
             assert "limits.programOutput" in said
             assert len(said) < 200
@@ -175,3 +177,16 @@ def test_without_the_extra_the_error_names_it(gateways):
     done = subprocess.run(words, capture_output=True, text=True, stdin=subprocess.DEVNULL, timeout=30)
     assert done.returncode != 0
     assert 'pip install "trunkline[code]"' in done.stderr
+
+
+async def test_a_program_outlasts_a_reload_that_turns_code_mode_off(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry()}, discovery="code")
+    async with connect(gateways.http(team.path), headers=team.join("ada")) as ada:
+        code = "await call_tool('a__wait', {'gate': 'g'})\nawait call_tool('a__echo', {'x': 1})"
+        running = ada.spawn(output(ada, code))
+        await ada.report("a__until", event="waiting at g")
+        team.change(discovery="list")
+        while "run_code" in await ada.names():
+            await asyncio.sleep(0.1)
+        await ada.report("a__release", gate="g")
+        assert await running == '{"x":1}'

@@ -8,11 +8,19 @@ import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable, Generator
+from datetime import date, time, timedelta
 from itertools import groupby
 from typing import Any
 
 from msgspec import Raw
-from pydantic_monty import AsyncMonty, MontyError, MontyRuntimeError, MontySyntaxError, ResourceLimits
+from pydantic_monty import (
+    AsyncMonty,
+    MontyClassProxy,
+    MontyError,
+    MontyRuntimeError,
+    MontySyntaxError,
+    ResourceLimits,
+)
 
 from trunkline.config.models import Limits
 from trunkline.protocol.envelope import parse_value
@@ -30,16 +38,25 @@ _FLOOD = 100
 _LONGEST_ERROR, _LONGEST_NAME, _CALLS_NAMED = 8000, 200, 40
 _LIMIT_HINTS = {
     "TimeoutError: feed time limit": "limits.programSeconds",
+    "RuntimeError: suspension limit": "limits.programCalls",
+    "TimeoutError: sleep limit": "limits.programSeconds",
     "MemoryError": "limits.programMegabytes",
 }
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _ARGUMENTS = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
-_LAST_VALUE = json.JSONEncoder(
-    separators=(",", ":"),
-    ensure_ascii=False,
-    default=lambda each: list(each) if type(each) is set else str(each),
-)
+
+
+def _nearest_json(value: Any) -> Any:
+    """Return a stand-in for what JSON lacks. Never a container's `str`, whose length has no bound."""
+    if isinstance(value, set | frozenset):
+        return list(value)
+    if isinstance(value, MontyClassProxy):
+        return value.attributes
+    return str(value) if isinstance(value, bytes | date | time | timedelta) else f"<{type(value).__name__}>"
+
+
+_LAST_VALUE = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, default=_nearest_json)
 
 
 class Program:
@@ -57,6 +74,7 @@ class Program:
         self._calls: list[list[str]] = []
         self._in_flight: set[asyncio.Task[Any]] = set()
         self._side_by_side = asyncio.Semaphore(_SIDE_BY_SIDE)
+        self._encoding = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
         # Why the gateway ended the program, if it did.
         self._stopped: asyncio.Future[str] = self._loop.create_future()
@@ -144,7 +162,10 @@ class Program:
             self._in_flight.discard(task)
 
     async def _make_call(self, name: str, arguments: dict[str, Any]) -> Any:
-        text, is_whole = await self._turns.run(_as_json(_ARGUMENTS, arguments, self._limits.message_bytes))
+        # One at a time, or a program's calls would take most of the turns that all long work shares.
+        async with self._encoding:
+            steps = _as_json(_ARGUMENTS, arguments, self._limits.message_bytes)
+            text, is_whole = await self._turns.run(steps)
         if not is_whole:
             raise ValueError(
                 "The arguments are too large (limits.messageMegabytes), or hold too many values."
@@ -167,10 +188,9 @@ class Program:
         if self._printed > (most := self._limits.program_output):
             parts.append(f"[The output is cut at {most:,} characters (limits.programOutput). Print less.]")
         if error is not None:
-            parts += [
-                error if len(error) <= _LONGEST_ERROR else f"{error[:_LONGEST_ERROR]}…",
-                self._history(),
-            ]
+            if len(error) > _LONGEST_ERROR:
+                error = f"{error[: _LONGEST_ERROR // 2]}…{error[-_LONGEST_ERROR // 2 :]}"
+            parts += [error, self._history()]
         elif self._left_calls:
             parts += ["[The program ended before some of its calls did. Await each call.]", self._history()]
         text = "\n".join(filter(None, parts)) or "[The program printed nothing, and has no last value.]"
