@@ -284,8 +284,12 @@ class Gateway:
                 backend.pool.follow_client()
 
     def end_user(self, user: str) -> None:
-        """End the instances and suspended calls of a user who has lost their access."""
+        """End the instances, suspended calls and cached results of a user who has lost their access."""
         self.suspended.drop_all(user)
+        for name, server in self.config.servers.items():
+            # The name may go to someone else. An account's entries end with its connection.
+            if server.scope != "shared" and not server.has_accounts:
+                self.cache.invalidate(name)
         for backend in (*self.catalog.all_backends, *self.catalog.retired):
             backend.end_user(user)
         for forget in self.runtime.on_user_ended:

@@ -10,7 +10,7 @@ import pytest
 from tests.signin.company import Company, error_of
 from tests.support.clients import MODERN, connect
 from tests.support.polling import eventually
-from tests.support.scripted import listening
+from tests.support.scripted import entry, listening
 from tests.support.signing_in import App, granted
 from tests.team.crew import bearer
 
@@ -298,3 +298,24 @@ async def test_one_machine_keeps_sign_ins_encrypted_through_a_restart_and_apart_
     company.gateway.stop()
     gateways.http(company.settings, company.url.removeprefix("http://"))
     assert await company.status(tokens.headers) == 401
+
+
+@pytest.mark.parametrize("in_redis", [False, True])
+async def test_the_next_holder_of_a_revoked_name_gets_none_of_its_cached_results(
+    gateways, provider, request, in_redis
+):
+    servers = {"a": entry(cache={"count": 600}), "b": entry(cache={"count": 600}, scope="shared")}
+    settings = {"redis": request.getfixturevalue("redis").url} if in_redis else {}
+    provider.people = {name: {"roles": ["ops"], "email": "ada@example.test"} for name in ("old", "new")}
+    company = Company(gateways, provider, {"userClaim": "email"}, servers=servers, **settings)
+
+    async def hits(tokens):
+        async with connect(company.gateway, headers=tokens.headers) as client:
+            results = [await client.call(f"{server}__count") for server in servers]
+        return ["trunkline/cacheAgeMs" in result.get("_meta", {}) for result in results]
+
+    tokens = await company.app().sign_in("old")
+    assert [await hits(tokens), await hits(tokens)] == [[False, False], [True, True]]
+    assert company.command("key", "revoke", "ada@example.test").returncode == 0
+    await company.recorded(user="ada@example.test", method="revoked")
+    assert await hits(await company.app().sign_in("new")) == [False, True]
