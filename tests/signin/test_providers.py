@@ -136,6 +136,19 @@ async def test_a_provider_with_another_name_or_without_https_is_not_used(company
         await asyncio.to_thread(company.gateway.wait_for_log, logged)
 
 
+@pytest.mark.parametrize("require", [{}, {"groups": "dev"}])
+async def test_a_fault_at_userinfo_takes_neither_the_sign_in_nor_its_groups(gateways, require):
+    with Okta() as okta:
+        okta.people = {"alice": {"groups": ["dev"]}}
+        company = Company(gateways, okta, {"rolesClaim": "groups", "require": require})
+        app = company.app()
+        tokens = await app.sign_in()
+        okta.userinfo = lambda *_: (403, "Blocked by a firewall")
+        assert error_of(await app.refresh(tokens)) == (503, "temporarily_unavailable")
+        del okta.userinfo
+        assert await company.who(granted(await app.refresh(tokens)).headers) == "alice"
+
+
 async def test_the_enterprise_grant(company, provider):
     app = company.app()
     app.client_id = "the-agent"
@@ -172,6 +185,10 @@ async def test_the_enterprise_grant(company, provider):
         await present(assertion(), resource=f"{company.url}/servers/a/mcp"),
     ):
         assert error_of(answer) == (400, "invalid_target")
+
+    given_back = granted(await present(assertion()))
+    await app.http.send("POST", "/revoke", data={"token": given_back["access_token"]})
+    assert [await company.status(each.headers) for each in (given_back, tokens)] == [401, 200]
 
     before = assertion()
     assert company.command("key", "revoke", "erin").returncode == 0

@@ -7,7 +7,7 @@ import jwt
 
 from trunkline.access.challenges import own_resource
 from trunkline.access.identity import InvalidCredential
-from trunkline.access.revocation import Revocations
+from trunkline.access.revocation import Revocations, record_name
 from trunkline.access.signin.claims import groups_of, name_of, subject_of
 from trunkline.access.signin.credentials import TRUST_SECONDS, AccessToken, CredentialRecord
 from trunkline.access.signin.errors import OAuthRefusal
@@ -77,10 +77,10 @@ class EnterpriseGrant:
         life = float(claims["exp"]) - clock.wall() + 60
         if not claims.get("jti") or not await self._records.is_first_use(s256(str(claims["jti"])), life):
             raise _refusal("has no jti, or has been used already", user)
-        # So that `key revoke` knows the name.
-        await self._records.set(user, "enterprise", CredentialRecord(), 2 * TRUST_SECONDS)
-        expires = clock.wall() + TRUST_SECONDS
-        return AccessToken(user, "", secrets.token_hex(8), expires, self._roles_of(groups), resource)
+        id = secrets.token_hex(8)
+        # Only what has a record can be revoked.
+        await self._records.set(user, record_name(id), CredentialRecord(), 2 * TRUST_SECONDS)
+        return AccessToken(user, "", id, clock.wall() + TRUST_SECONDS, self._roles_of(groups), resource)
 
 
 def _refusal(cause: str, user: str = "") -> OAuthRefusal:

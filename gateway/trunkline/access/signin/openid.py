@@ -113,7 +113,13 @@ class OpenIdProvider(IdentityProvider):
                 raise ProviderUnavailable(
                     f"The identity provider's ID token is not accepted. {error}"
                 ) from None
-            return (await self._more_than(claims, tokens) if self._lacks_some(claims) else {}) | claims
+            if not self._lacks_some(claims):
+                return claims
+            extra = await self._more_than(claims, tokens)
+            # Userinfo answered at the sign-in, so going on without it would take the person's groups away.
+            if not extra and "sub" not in kept:
+                raise ProviderUnavailable("The identity provider's userinfo refuses a token just issued.")
+            return extra | claims
         info = await self._userinfo(tokens)
         if info is None and tokens.refresh_token is None:
             raise UserRefused("The sign-in at the identity provider has expired.")
