@@ -167,7 +167,7 @@ async def test_the_log_can_be_one_json_object_a_line(gateways):
     gateway = gateways.stdio({"mcpServers": {"a": scripted.entry()}}, "--log-format", "json")
     async with connect(gateway) as client:
         await client.call("a__crash", {"stderr": 'say "é"\x1b[0m tlk_' + "0" * 64})
-    gateway.wait_for_log("exited with code 1.*\n")
+    gateway.wait_for_log("exited with code 1; last output.*\n")
     lines = [json.loads(line) for line in gateway.log.splitlines()]
     assert all(line["time"].endswith("Z") for line in lines)
     assert {"info", "warning"} <= {line["level"] for line in lines}

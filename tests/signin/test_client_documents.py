@@ -11,6 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.robustness.remote import remote
 from tests.signin.company import Company
 from tests.support.certificates import self_signed
 from tests.support.polling import eventually
@@ -26,16 +27,16 @@ pytestmark = pytest.mark.anyio
 
 
 class Publisher(ThreadingHTTPServer):
-    """Serves documents over HTTPS as `localhost`, each with the fault that its path names."""
+    """Serves documents over HTTPS on loopback, each with the fault that its path names."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, host):
         super().__init__(("127.0.0.1", 0), Document)
         self.certificate, self.requests, self.closing = folder / "publisher.pem", [], threading.Event()
-        self.certificate.write_text("".join(self_signed("localhost")))
+        self.certificate.write_text("".join(self_signed(host)))
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(self.certificate)
         self.socket = context.wrap_socket(self.socket, server_side=True)
-        self.url = f"https://localhost:{self.server_port}"
+        self.url = f"https://{host}:{self.server_port}"
         self.connections = 0
 
     def get_request(self):
@@ -60,7 +61,7 @@ class Document(BaseHTTPRequestHandler):
         self.send_response(302 if self.path == "/moved" else 200)
         self.send_header("Location", f"{self.server.url}/moved?arrived")
         self.end_headers()
-        if path == "/slow":
+        if path.startswith("/slow"):
             self.server.closing.wait(10)
         self.wfile.write(json.dumps(document).encode())
 
@@ -69,8 +70,8 @@ class Document(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def publisher(tmp_path):
-    with Publisher(tmp_path) as server:
+def publisher(tmp_path, request):
+    with Publisher(tmp_path, getattr(request, "param", "localhost")) as server:
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield server
         server.closing.set()
@@ -125,6 +126,46 @@ async def test_the_connection_goes_to_the_address_that_was_checked(publisher, tr
     address = "127.0.0.2"
     with pytest.raises(OAuthRefusal):
         await fetch_document(f"{publisher.url}/good", ["localhost"])
+
+
+@pytest.mark.parametrize("publisher", ["client.example.test"], indirect=True)
+async def test_a_proxy_fetches_a_document_unless_its_name_is_known_to_be_private(
+    publisher, trusted, monkeypatch
+):
+    async def resolve(url):
+        return addresses
+
+    monkeypatch.setattr(client_documents, "_resolve", resolve)
+    with remote() as proxy:
+        proxy.tunnel, addresses = publisher.server_port, []
+        monkeypatch.setenv("https_proxy", f"127.0.0.1:{proxy.server_port}")
+        assert b"Published" in await fetch_document(f"{publisher.url}/good", [])
+        # The proxy leads this name to the same host, which has no certificate for it.
+        with pytest.raises(OAuthRefusal):
+            await fetch_document("https://other.example.test/good", [])
+        addresses = ["127.0.0.1"]
+        with pytest.raises(OAuthRefusal):
+            await fetch_document(f"{publisher.url}/good", [])
+        assert (len(proxy.seen), len(publisher.requests)) == (2, 1)
+
+
+async def test_neither_a_crowd_nor_a_stranger_with_slow_documents_keeps_a_client_out(
+    gateways, provider, publisher
+):
+    env = {"SSL_CERT_FILE": str(publisher.certificate)}
+    company = Company(gateways, provider, {"privateClientHosts": ["localhost"]}, env=env)
+
+    async def ask(path, sender):
+        url = await app.url(client_id=publisher.url + path)
+        return (await company.browser().get(url, headers={"X-Forwarded-For": sender})).status_code
+
+    await (app := company.app()).register()
+    slow = [asyncio.create_task(ask(f"/slow{number}", "192.0.2.1")) for number in range(6)]
+    await eventually(lambda: any(each.done() for each in slow))
+    assert await asyncio.gather(*(ask("/good", "192.0.2.2") for _ in range(8))) == [200] * 8
+    publisher.closing.set()
+    await asyncio.gather(*slow)
+    assert [path for _, path in publisher.requests].count("/good") == 1
 
 
 async def test_a_slow_document_is_given_up(publisher, trusted):

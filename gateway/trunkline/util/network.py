@@ -1,5 +1,6 @@
 """What this machine takes for itself, and whom it trusts."""
 
+import os
 import ssl
 import sys
 from functools import cache
@@ -50,6 +51,23 @@ def is_protected(url: str) -> bool:
     return bool(parts.hostname) and (
         parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
     )
+
+
+def proxy_for(scheme: str, host: str, port: int) -> str | None:
+    """Return the URL of the proxy that the environment or the system names for a host."""
+    # macOS and Windows also have system settings. Elsewhere `urllib`'s slow import can be spared.
+    may_have_proxy = sys.platform in ("darwin", "win32") or any(
+        "_proxy" in name.lower() for name in os.environ
+    )
+    if is_loopback(host) or not may_have_proxy:
+        return None
+    import urllib.request
+
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(f"{host}:{port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 @cache

@@ -4,6 +4,7 @@ All are public clients. A secret that anyone can get by registering would prove 
 code to whoever asked for it.
 """
 
+import asyncio
 import secrets
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -25,6 +26,8 @@ _DOCUMENT_SECONDS = 300
 _MAX_DOCUMENTS = 256
 # Looking up a name takes a thread, of which the gateway has few.
 _MAX_FETCHES = 4
+# So that one stranger with a slow host keeps nobody else from signing in.
+_MAX_FETCHES_A_SENDER = 2
 
 
 class _Metadata(msgspec.Struct):
@@ -61,7 +64,8 @@ class ClientRegistry:
         self._config = config
         self._seals = seals
         self._documents: BoundedDict[str, tuple[OAuthClientInfo, float]] = BoundedDict(_MAX_DOCUMENTS)
-        self._fetches = 0
+        # By URL, who began each fetch under way, and the event of its end.
+        self._fetches: dict[str, tuple[str, asyncio.Event]] = {}
 
     def register(self, body: bytes) -> dict[str, Any]:
         """Return the registration's response, or raise `OAuthRefusal`."""
@@ -85,27 +89,34 @@ class ClientRegistry:
             **({"scope": metadata.scope} if metadata.scope else {}),
         }
 
-    async def find(self, client_id: str) -> OAuthClientInfo:
-        """Raises `OAuthRefusal`."""
+    async def find(self, client_id: str, sender: str) -> OAuthClientInfo:
+        """`sender` is the address that asks. Raises `OAuthRefusal`."""
         if registration := self._seals.open(_Registration, client_id):
             return OAuthClientInfo(registration.name, registration.redirect_uris)
         if self._config.client_documents and "://" in client_id:
-            return await self._from_document(client_id)
+            return await self._from_document(client_id, sender)
         raise OAuthRefusal(
             "invalid_client", "This client is not registered. Remove the gateway from it and add it again."
         )
 
-    async def _from_document(self, url: str) -> OAuthClientInfo:
-        known, is_busy = self._documents.get(url), self._fetches >= _MAX_FETCHES
-        if known and (is_busy or clock.wall() < known[1]):
+    async def _from_document(self, url: str, sender: str) -> OAuthClientInfo:
+        if url not in self._documents and (under_way := self._fetches.get(url)):
+            await under_way[1].wait()
+        senders = [each for each, _ in self._fetches.values()]
+        is_busy = (
+            url in self._fetches
+            or len(senders) >= _MAX_FETCHES
+            or senders.count(sender) >= _MAX_FETCHES_A_SENDER
+        )
+        if (known := self._documents.get(url)) and (is_busy or clock.wall() < known[1]):
             return known[0]
         if is_busy:
             raise OAuthRefusal("temporarily_unavailable", "Too many clients are being looked up. Try again.")
-        self._fetches += 1
+        self._fetches[url] = sender, asyncio.Event()
         try:
             metadata = _parse(await fetch_document(url, self._config.private_client_hosts), "invalid_client")
         finally:
-            self._fetches -= 1
+            self._fetches.pop(url)[1].set()
         if metadata.client_id != url:
             raise OAuthRefusal("invalid_client", "The client's metadata document names another client_id.")
         client = OAuthClientInfo(_name_of(metadata), metadata.redirect_uris, urlsplit(url).hostname)

@@ -98,7 +98,7 @@ class AuthorizationPages:
 
     async def ask_consent(self, request: WebRequest) -> Response:
         fields = request.fields()
-        client = await self._sign_in.clients.find(client_id := fields.get("client_id", ""))
+        client = await self._sign_in.clients.find(client_id := fields.get("client_id", ""), request.address)
         uri = fields.get("redirect_uri", client.redirect_uris[0] if len(client.redirect_uris) == 1 else "")
         if not is_registered(uri, client.redirect_uris):
             raise OAuthRefusal(

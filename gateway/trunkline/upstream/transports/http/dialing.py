@@ -1,9 +1,7 @@
 """Opens connections: by TCP, with TLS, through a proxy, or to a local socket."""
 
 import asyncio
-import os
 import socket
-import sys
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import lru_cache
@@ -16,7 +14,7 @@ from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.upstream.transports.http.connection import ClientConnection
 from trunkline.upstream.transports.http.urls import Origin, Url, parse_url
 from trunkline.util.descriptors import shortage
-from trunkline.util.network import is_loopback, system_certificates
+from trunkline.util.network import proxy_for, system_certificates
 
 # A NAT or a host that went away drops a quiet stream without a word, so the kernel probes it.
 # macOS has its own name for the first of these.
@@ -90,20 +88,9 @@ class NetworkRoute(NamedTuple):
 
 def route_to(origin: Origin) -> NetworkRoute:
     """Find the proxy, if any. Raises `NotDelivered` for one that cannot be used."""
-    # macOS and Windows also have system settings. Elsewhere `urllib`'s slow import can be spared.
-    may_have_proxy = sys.platform in ("darwin", "win32") or any(
-        "_proxy" in name.lower() for name in os.environ
-    )
-    if is_loopback(origin.host) or not may_have_proxy:
-        return NetworkRoute(origin, None)
-    import urllib.request
-
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(origin.scheme) or proxies.get("all")
-    if not proxy or urllib.request.proxy_bypass(f"{origin.host}:{origin.port}"):
-        return NetworkRoute(origin, None)
+    proxy = proxy_for(origin.scheme, origin.host, origin.port)
     try:
-        return NetworkRoute(origin, parse_url(proxy if "://" in proxy else f"http://{proxy}"))
+        return NetworkRoute(origin, parse_url(proxy) if proxy else None)
     except ValueError:
         raise NotDelivered(
             "its proxy is not an HTTP proxy; name one in HTTPS_PROXY, or use NO_PROXY"
