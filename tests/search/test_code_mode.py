@@ -190,3 +190,13 @@ async def test_a_program_outlasts_a_reload_that_turns_code_mode_off(gateways, tm
             await asyncio.sleep(0.1)
         await ada.report("a__release", gate="g")
         assert await running == '{"x":1}'
+
+
+async def test_a_program_sees_results_after_redaction_and_meets_the_servers_guards(gateways):
+    guards = {"redact": [r"key-\d+"], "arguments": {"big": {"required": ["never"]}}, "rate": "2/hour"}
+    async with connect(gateways.stdio({"discovery": "code", "mcpServers": {"a": entry(**guards)}})) as client:
+        code = "list((await call_tool('a__echo', {'x': 'key-77'}))['x'])"
+        assert "7" not in json.loads(await output(client, code))
+        assert "never" in await error(client, "await call_tool('a__big', {'size': 1})")
+        said = await error(client, "while True: await call_tool('a__echo')")
+        assert said.endswith("a__echo (done), a__echo (failed).")
