@@ -96,6 +96,8 @@ class Route(Struct, eq=False):
 class CallRecord(Struct, gc=False):
     """What the steps find out about a call. All copies of the call share it."""
 
+    # The bytes of the request, all of which stay in memory for as long as any of its params does.
+    size: int = 0
     # The name, URI or task id as the caller wrote it.
     name: str = ""
     server: str = ""
@@ -112,8 +114,6 @@ class CallRecord(Struct, gc=False):
     queued_as: Hashable = None
     # Whether a modern client has come back from agreeing to open a page.
     visited: bool = False
-    # The bytes of the request, all of which stay in memory for as long as any of its params does.
-    size: int = 0
     # What to blank in the reply. A backend that has credentials of its own puts them here before it sends.
     redaction: Redaction | None = None
     # The server, tool and arguments that the person has accepted, in case the call is resolved anew.

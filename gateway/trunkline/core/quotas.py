@@ -8,6 +8,7 @@ accounts that hold next to nothing, so that a quiet user is served without anyon
 """
 
 from collections.abc import Callable
+from functools import cache
 from operator import attrgetter
 from time import monotonic
 
@@ -207,21 +208,20 @@ class UserQuotas:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._quotas: dict[str, UserQuota] = {}
+        self._quotas: list[UserQuota] = []
+        self.of: Callable[[str], UserQuota] = cache(self._create)
         self.total = Total(limits)
         # HTTP connections, with what they have sent that no signed-in request has claimed yet.
         self.connections = Account(self.total)
 
-    def of(self, user: str) -> UserQuota:
-        quota = self._quotas.get(user)
-        if quota is None:
-            quota = self._quotas[user] = UserQuota(self.total, self._limits)
+    def _create(self, user: str) -> UserQuota:
+        self._quotas.append(quota := UserQuota(self.total, self._limits))
         return quota
 
     def reconfigure(self, limits: Limits) -> None:
         self._limits = limits
         self.total.adopt(limits)
-        for quota in self._quotas.values():
+        for quota in self._quotas:
             quota.adopt(limits)
 
 

@@ -52,6 +52,7 @@ class RequestHandler:
 
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
+        self._loop = asyncio.get_running_loop()
         self._is_traced = gateway.is_traced
         # Set at shutdown, which ends the listen requests in good order.
         self.closing = asyncio.Event()
@@ -65,7 +66,8 @@ class RequestHandler:
         self, message: Message, meta: Fields, context: RequestContext
     ) -> tuple[Frame | None, int]:
         """Return the reply to a request, and its error code or 0. A cancelled request has no reply."""
-        task = asyncio.current_task()
+        # Finding the running loop costs a system call before Python 3.12.
+        task = asyncio.current_task(self._loop)
         assert task is not None
         context.in_flight.tasks[task] = message.id
         try:
@@ -99,8 +101,7 @@ class RequestHandler:
     def _call_of(self, message: Message, meta: Fields, context: RequestContext) -> Call:
         method, params, caller = message.method or "", message.params or {}, context.caller
         params.pop("_meta", None)
-        record = CallRecord()
-        record.size = message.size
+        record = CallRecord(message.size)
         if self._is_traced and context.headers and "traceparent" not in meta:
             meta |= _trace_context(context.headers)
         if context.session:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Awaitable
 
 from trunkline.config.models import Config
 from trunkline.core.caller import Caller, local_caller
@@ -47,7 +48,7 @@ class StdioFront(ClientChannel):
         self._quota.unread = self.unsent
         self._modern = RequestContext(caller, self._quota, self, InFlightRequests(), None, None)
         self._legacy = self._modern
-        self._tasks: dict[asyncio.Task[None], Claim] = {}
+        self._tasks: dict[Claim, asyncio.Task[None]] = {}
         self._initializing: asyncio.Task[None] | None = None
         self._accepting = True
         # Done when the input has ended or nobody reads the output.
@@ -128,7 +129,7 @@ class StdioFront(ClientChannel):
     def _take(self, message: Message | list[bytes], size: int) -> None:
         if isinstance(message, Message) and not is_request(message):
             # After the requests before it have begun, since it may cancel one of them.
-            self._loop.call_soon(lambda: self._handler.take(message, self._legacy))
+            self._loop.call_soon(self._take_notice, message)
             return
         try:
             if not self._accepting:
@@ -137,40 +138,42 @@ class StdioFront(ClientChannel):
         except RpcError as error:
             self.write(envelope.refusal(message.id if isinstance(message, Message) else None, error))
         else:
-            task = asyncio.Task(self._serve(message), loop=self._loop, name="request")
-            self._tasks[task], claim.abort = claim, task.cancel
+            task = asyncio.Task(self._serve(message, claim), loop=self._loop, name="request")
+            self._tasks[claim], claim.abort = task, task.cancel
 
-    async def _serve(self, message: Message | list[bytes]) -> None:
-        task = asyncio.current_task()
-        assert task is not None
+    def _take_notice(self, message: Message) -> None:
+        self._handler.take(message, self._legacy)
+
+    async def _serve(self, message: Message | list[bytes], claim: Claim) -> None:
         try:
-            if isinstance(message, list):
-                frame = (await self._handler.answer_batch(message, self._legacy))[0]
-            else:
-                frame = await self._answer(message)
-            # Lines that were piped in behind `initialize` are answered after it.
-            if self._initializing is task:
-                self._initializing = None
-            elif self._initializing is not None:
-                await wait_for_all([self._initializing])
+            frame, _ = await self._answer(message)
+            if self._initializing is not None:
+                # Lines that were piped in behind `initialize` are answered after it.
+                if self._initializing is self._tasks[claim]:
+                    self._initializing = None
+                else:
+                    await wait_for_all([self._initializing])
             if frame:
-                self.write(frame)
+                self._streams.write(frame)
         finally:
-            self._quota.release(self._tasks.pop(task))
+            del self._tasks[claim]
+            self._quota.release(claim)
 
-    async def _answer(self, message: Message) -> Frame | None:
+    def _answer(self, message: Message | list[bytes]) -> Awaitable[tuple[Frame | None, int]]:
+        if isinstance(message, list):
+            return self._handler.answer_batch(message, self._legacy)
         meta = envelope.meta_of(message.params or {})
-        if revisions.VERSION in meta and message.method != "initialize":
-            return (await self._handler.answer(message, meta, self._modern))[0]
         if message.method == "initialize":
             try:
                 caller = self._modern.caller
                 self._begin(Session.initialize(caller.session or _ID, caller, message.params or {}))
             except RpcError as error:
-                return envelope.refusal(message.id, error)
+                return _at_once(envelope.refusal(message.id, error), error.code)
+        elif revisions.VERSION in meta:
+            return self._handler.answer(message, meta, self._modern)
         elif self.session is None and message.method == "ping":
-            return envelope.reply(message.id, {})
-        return (await self._handler.answer(message, meta, self._legacy))[0]
+            return _at_once(envelope.reply(message.id, {}))
+        return self._handler.answer(message, meta, self._legacy)
 
     def _begin(self, session: Session) -> None:
         if self.session:
@@ -197,8 +200,12 @@ class StdioFront(ClientChannel):
         if self.session and self.ended.done():
             self.session.detach(self)
         if not self._streams.closed.done():
-            await wait_for_all(self._tasks, drain)
+            await wait_for_all(list(self._tasks.values()), drain)
         self._modern.in_flight.abort(SHUTTING_DOWN)
-        await wait_for_all(self._tasks, 1)
+        await wait_for_all(list(self._tasks.values()), 1)
         self._streams.close()
         await wait_for_all([self._streams.closed], drain)
+
+
+async def _at_once(frame: Frame, code: int = 0) -> tuple[Frame, int]:
+    return frame, code

@@ -11,11 +11,11 @@ def limit_caller(quotas: UserQuotas, rates: Rates, method: str, forward: Handler
     is_metered = method not in UNMETERED
     # A listen request lasts as long as its client, so it counts as a session does.
     is_listen = method == "subscriptions/listen"
+    quota_of = quotas.of
 
     async def handle(call: Call) -> Fields:
         caller = call.caller
-        quota = quotas.of(caller.user)
-        slots = quota.listens if is_listen else quota.calls
+        slots = quota_of(caller.user).listens if is_listen else quota_of(caller.user).calls
         slots.take()
         try:
             if caller.principal.rate is not None and is_metered:

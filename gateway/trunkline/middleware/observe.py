@@ -55,10 +55,11 @@ class Observer:
     def observe(self, method: str, forward: Handler) -> Handler:
         if method in UNMETERED:
             return forward
-        is_counted, add_recent = method in MAY_NEED_INPUT, self.recent.add
+        is_counted, recent, servers = method in MAY_NEED_INPUT, self.recent, self._metrics.servers
 
         async def handle(call: Call) -> Fields:
-            began, record, outcome, cause, result = monotonic(), call.record, "error", _INTERNAL, None
+            began, record, result = monotonic(), call.record, None
+            outcome, cause = "error", _INTERNAL
             record.name = subject_of(method, call.params)
             arguments = call.params.get("arguments") if is_counted else dict(call.params)
             try:
@@ -87,16 +88,15 @@ class Observer:
                 if self.audit or outcome != "ok":
                     details = self._report(call, outcome, cause, seconds, arguments, result)
                 if is_counted:
-                    server, name = record.server, record.name[:LONGEST_NAME]
-                    self._metrics.server(server).observe(outcome, seconds, ended)
-                    add_recent(
+                    servers[record.server].observe(outcome, seconds, ended)
+                    recent.add(
                         FinishedCall(
                             ended,
                             seconds,
                             call.caller.user,
-                            server,
+                            record.server,
                             method,
-                            name,
+                            record.name[:LONGEST_NAME],
                             outcome,
                             record.cache_hit,
                             details,

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from trunkline.catalog.skills import expose_skills
 from trunkline.catalog.uris import Uris
 from trunkline.core.call import Call, Handler, Route
-from trunkline.protocol.downgrade import downgrade_result
+from trunkline.protocol.downgrade import downgrade_result, may_need_downgrade
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import METHOD_NOT_FOUND, RpcError
 from trunkline.protocol.links import rewrite_error, rewrite_result, rewrite_task
@@ -26,7 +26,7 @@ def translate(uris: Uris, route: Route, forward: Handler) -> Handler:
 
     def content(result: Fields, call: Call, expose: Callable[[str], str]) -> Fields:
         rewrite_result(result, expose)
-        if call.client.revision != MODERN:
+        if may_need_downgrade(result, call.client.revision):
             downgrade_result(result, backend.revision(call.caller), call.client.revision)
         return result
 

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from time import monotonic
 
@@ -120,14 +120,11 @@ class Metrics:
 
     def __init__(self) -> None:
         self.started = monotonic()
-        self.servers: dict[str, ServerMetrics] = {}
+        # The name "" stands for calls that reached no server.
+        self.servers: dict[str, ServerMetrics] = defaultdict(ServerMetrics)
 
     def server(self, name: str) -> ServerMetrics:
-        """Return a server's counts. The name "" stands for calls that reached no server."""
-        found = self.servers.get(name)
-        if found is None:
-            found = self.servers[name] = ServerMetrics()
-        return found
+        return self.servers[name]
 
     def keep(self, names: Iterable[str]) -> None:
         """Forget every server but these."""

@@ -45,6 +45,11 @@ def _as_object(schema: Raw) -> Any:
     return {"not": {}} if value_of(schema) is False else {}
 
 
+def may_need_downgrade(result: Fields, target: str) -> bool:
+    """Tell whether it matters which revision a result is in."""
+    return target < _LINKS or ("structuredContent" in result and target != MODERN)
+
+
 def downgrade_result(result: Fields, source: str, target: str) -> None:
     """Adapt a tool's or a prompt's result in place."""
     if target >= source:

@@ -203,7 +203,12 @@ def items_of(value: Any) -> list[Any]:
 
 def text_of(value: Any) -> str | None:
     """Return a string's text, or None for anything else."""
-    return value if value is None or type(value) is str else read_as(_text, value)
+    if type(value) is not Raw:
+        return value if isinstance(value, str) else None
+    try:
+        return _text.decode(value)
+    except msgspec.DecodeError:
+        return None
 
 
 def value_of(value: Any) -> Any:

@@ -27,7 +27,6 @@ from trunkline.protocol.errors import (
     Unsuited,
     unreadable_reply,
 )
-from trunkline.protocol.framing import Oversize
 from trunkline.protocol.revisions import MODERN
 from trunkline.protocol.wire import Fields, Frame, encode, fields_of, value_of
 from trunkline.upstream.failure_text import words_of_body
@@ -126,7 +125,9 @@ class Connection:
         # Counts what the server sends, while it is not known whose it is.
         self.account = Account(quotas.total)
         self._quotas = quotas
-        self.reader: FrameReader[Pending | None] = FrameReader(self.account, turns, self._take, self._reject)
+        self.reader: FrameReader[Pending] = FrameReader(self.account, turns, lambda: self.limit, self._take, self._reject)
+        # Takes what the transport has read.
+        self.receive = self.reader.receive
         self._listener = listener
         self._last_id = self._last_handshake_id = 0
         self._sweeping = False
@@ -149,7 +150,7 @@ class Connection:
         modern = self.modern or method == "server/discover"
         request = Pending(id, method, params, modern, call, timeout, clock.now(), self._loop.create_future())
         frame = envelope.large_request(id, method, params)
-        if call is not None and len(frame) > _LARGE_COPY and isinstance(frame, bytes):
+        if len(frame) > _LARGE_COPY and call is not None and isinstance(frame, bytes):
             self._count_copy(request, len(frame))
         try:
             self.transport.send(frame, request)
@@ -217,10 +218,6 @@ class Connection:
             with suppress(NotDelivered):
                 self.transport.send(frame, None)
 
-    def receive(self, frame: Bytes | Oversize, origin: Pending | None = None) -> None:
-        """Take what the transport has read. `origin` is the request on whose stream it came."""
-        self.reader.receive(frame, origin, self.limit)
-
     async def catch_up(self) -> None:
         """Wait until all that was received has been read, which takes a while only for a large frame."""
         if self.reader.backlog is not None:
@@ -243,16 +240,15 @@ class Connection:
         return ""
 
     def _take(self, message: Message, origin: Pending | None) -> None:
-        if message.method is None:
-            self.replies_heard += 1
-            if self.failure and self._shows_recovery(self.pending.get(message.id)):
-                self.failure = None
-        if message.method == "notifications/progress" and self._progress(message.params or {}):
-            pass
-        elif message.method is not None:
-            if self._blank(message):
+        if message.method is not None:
+            is_relayed = message.method == "notifications/progress" and self._progress(message.params or {})
+            if not is_relayed and self._blank(message):
                 self._listener.hear(self, message, origin)
-        elif (request := self.pending.pop(message.id, None) or self._stray(message, origin)) is None:
+            return
+        self.replies_heard += 1
+        if self.failure and self._shows_recovery(self.pending.get(message.id)):
+            self.failure = None
+        if (request := self.pending.pop(message.id, None) or self._stray(message, origin)) is None:
             self._abandoned.pop(message.id, None)
             self._note_unclaimed(message)
         elif request.reply.done():

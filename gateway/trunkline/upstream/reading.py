@@ -25,18 +25,21 @@ class FrameReader(Generic[Origin]):
         self,
         account: Account,
         turns: Turns,
-        take: Callable[[Message, Origin], None],
-        reject: Callable[[Unreadable, Bytes, Origin], None],
+        limit: Callable[[], int],
+        take: Callable[[Message, Origin | None], None],
+        reject: Callable[[Unreadable, Bytes, Origin | None], None],
     ) -> None:
         # Runs for as long as frames wait.
         self.backlog: asyncio.Task[None] | None = None
         self._account = account
         self._turns = turns
+        self._limit = limit
         self._take = take
         self._reject = reject
-        self._waiting: deque[tuple[FrameBuffer | Oversize, Origin, int]] = deque()
+        self._waiting: deque[tuple[FrameBuffer | Oversize, Origin | None]] = deque()
 
-    def receive(self, frame: Bytes | Oversize, origin: Origin, limit: int) -> None:
+    def receive(self, frame: Bytes | Oversize, origin: Origin | None = None) -> None:
+        """`origin` is the request on whose stream the frame came."""
         if self.backlog is None and type(frame) is bytes and len(frame) <= FEW_BYTES:
             try:
                 # A wrong byte inside a server's text should cost that character, not the call.
@@ -53,29 +56,29 @@ class FrameReader(Generic[Origin]):
                 return
         if isinstance(frame, Oversize):
             if self.backlog is None:
-                self._reject(envelope.oversize(frame.edges, limit, frame.refusal), frame.edges, origin)
+                self._reject(envelope.oversize(frame.edges, self._limit(), frame.refusal), frame.edges, origin)
             else:
-                self._waiting.append((frame, origin, limit))
+                self._waiting.append((frame, origin))
             return
         kept = FrameBuffer(self._account)
         kept.add(frame, len(frame))
-        self._waiting.append((kept, origin, limit))
+        self._waiting.append((kept, origin))
         if self.backlog is None:
             self.backlog = asyncio.create_task(self._catch_up())
 
     async def _catch_up(self) -> None:
         try:
             while self._waiting:
-                kept, origin, limit = self._waiting.popleft()
+                kept, origin = self._waiting.popleft()
                 size = 0 if isinstance(kept, Oversize) else kept.size
-                await self._turns.run(self._read(kept, origin, limit), size)
+                await self._turns.run(self._read(kept, origin), size)
         finally:
             self.backlog = None
 
-    def _read(self, kept: FrameBuffer | Oversize, origin: Origin, limit: int) -> Generator[None, None, None]:
+    def _read(self, kept: FrameBuffer | Oversize, origin: Origin | None) -> Generator[None, None, None]:
         frame = kept if isinstance(kept, Oversize) else kept.take()
         if isinstance(frame, Oversize):
-            self._reject(envelope.oversize(frame.edges, limit, frame.refusal), frame.edges, origin)
+            self._reject(envelope.oversize(frame.edges, self._limit(), frame.refusal), frame.edges, origin)
             return
         # It cannot be given up half read, but it is let go in a moment anyway.
         claim = Claim()
@@ -93,7 +96,7 @@ class FrameReader(Generic[Origin]):
         finally:
             self._account.release(claim)
 
-    def _read_members(self, members: list[bytes], origin: Origin) -> Generator[None, None, None]:
+    def _read_members(self, members: list[bytes], origin: Origin | None) -> Generator[None, None, None]:
         for member in members:
             try:
                 self._take(envelope.single((yield from envelope.parse_in_steps(member))), origin)

@@ -27,16 +27,19 @@ _paused = _advanced = 0.0
 _heartbeats = 0
 _longest_gap, _counted = _PAUSE, _COUNTED
 _timers: "WeakSet[Timer]" = WeakSet()
+# What `now` last returned, which the heartbeat keeps within a quarter of a second. It costs next to nothing
+# to read, and does for stamps that are compared with limits of many seconds.
+roughly_now = _last_reading
 
 
 def now() -> float:
     """Return seconds from an arbitrary start, without pauses. Not comparable with `time.monotonic`."""
-    global _last_reading, _paused
+    global _last_reading, _paused, roughly_now
     reading = monotonic()
     if reading - _last_reading > _longest_gap and _heartbeats:
         _paused += reading - _last_reading - _counted
     _last_reading = reading
-    return reading - _paused + _advanced
+    return (roughly_now := reading - _paused + _advanced)
 
 
 def wall() -> float:
@@ -51,8 +54,9 @@ def elapsed() -> float:
 
 def advance(seconds: float) -> None:
     """Move the clocks forward, and let the timers fire that are then due. Any thread may call it."""
-    global _advanced
+    global _advanced, roughly_now
     _advanced += seconds
+    roughly_now += seconds
     for timer in list(_timers):
         timer.recheck()
 

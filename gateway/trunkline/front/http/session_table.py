@@ -79,7 +79,7 @@ class SessionTable:
             await replicator.adopt(session, record)
 
     def _touch(self, session: Session) -> None:
-        session.last_used = clock.now()
+        session.last_used = clock.roughly_now
         self._by_user[session.user].move_to_end(session.id)
 
     async def changed(self, session: Session) -> None:

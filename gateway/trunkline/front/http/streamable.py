@@ -62,6 +62,8 @@ class StreamableEndpoint:
         method, headers = exchange.request.method, exchange.request.headers
         if method not in ("GET", "DELETE") or not headers.get(b"mcp-session-id"):
             raise HTTPError(405, "This is an MCP endpoint. POST a JSON-RPC message to it.", _ALLOW)
+        if not _names_legacy(headers):
+            raise HTTPError(400, f"A session speaks one of these revisions: {', '.join(revisions.LEGACY)}.")
         session = self._session(exchange, caller)
         if method == "DELETE":
             await self._sessions.end(session)
@@ -69,11 +71,8 @@ class StreamableEndpoint:
         return await self._stream(exchange, session)
 
     def _session(self, exchange: Exchange, caller: Caller) -> Session:
-        headers = exchange.request.headers
-        if not _names_legacy(headers):
-            raise HTTPError(400, f"A session speaks one of these revisions: {', '.join(revisions.LEGACY)}.")
-        caller.session = headers[b"mcp-session-id"].decode("latin-1")
-        session = exchange.session = self._sessions.find(caller.session, caller)
+        id = caller.session = exchange.request.headers[b"mcp-session-id"].decode("latin-1")
+        session = exchange.session = self._sessions.find(id, caller)
         session.listener.caller = caller
         return session
 
@@ -99,8 +98,11 @@ class StreamableEndpoint:
         if not is_legacy:
             context = RequestContext(caller, quota, exchange, self.in_flight, None, headers)
             return await self._modern(exchange, message, meta, context)
-        if message.method == "initialize" and is_request(message):
-            return await self._initialize(exchange, caller, message, quota)
+        if message.method == "initialize":
+            if is_request(message):
+                return await self._initialize(exchange, caller, message, quota)
+            if not _names_legacy(headers):
+                raise HTTPError(400, '"initialize" is a request. Give it an "id".')
         if not has_session:
             return await self._without_session(exchange, caller, message, quota)
         session = self._session(exchange, caller)

@@ -23,6 +23,7 @@ class CallState(Struct, gc=False):
     active: float = 0
     # False while it waits for the server to start, or for its turn.
     is_running: bool = False
+    has_waited_for_turn: bool = False
     open_questions: int = 0
     may_have_asked: bool = False
     # Set when it left a question unanswered for too long, after which it may ask no more.

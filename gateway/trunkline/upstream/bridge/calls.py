@@ -21,10 +21,12 @@ class CallsInFlight:
         return len(self.states)
 
     def begin(self, call: Call) -> CallState:
-        call.record.asked |= self.open_questions > 0
-        if self.is_unused:
-            self.only_client, self.is_unused = call.client, False
-        elif self.only_client and self.only_client.identity != call.client.identity:
+        if self.open_questions:
+            call.record.asked = True
+        if self.only_client is None:
+            if self.is_unused:
+                self.only_client, self.is_unused = call.client, False
+        elif self.only_client.identity != call.client.identity:
             self.only_client = None
         state = self.states[call] = CallState()
         return state
@@ -33,7 +35,7 @@ class CallsInFlight:
         del self.states[call]
         if call.on_sending is not None:
             self._has_written = True
-        self.last_used = clock.now()
+        self.last_used = clock.roughly_now
 
     def forget_writes(self) -> bool:
         """Tell whether a write has come since this was last asked."""

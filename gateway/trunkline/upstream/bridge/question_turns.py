@@ -43,6 +43,10 @@ class _Habit(Enum):
     ASKS = auto()
 
 
+# Looking a member up in its enum is slow, and every call needs this one.
+_QUIET = _Habit.QUIET
+
+
 class QuestionTurns:
     """Decides when each call may go to one instance of a legacy server."""
 
@@ -69,14 +73,14 @@ class QuestionTurns:
 
     def is_clear(self, call: Call) -> bool:
         """Tell whether a call may go without `wait`."""
-        return not (self._waiting or self._holders) and self._habit_of(call) is _Habit.QUIET
+        return not (self._waiting or self._holders) and self._habit_of(call) is _QUIET
 
     def is_known_to_ask(self, call: Call) -> bool:
         return self._habit_of(call) is _Habit.ASKS
 
     async def wait(self, call: Call, state: CallState, connection: Connection) -> None:
         self._connection = connection
-        state.active = clock.now()
+        state.active, state.has_waited_for_turn = clock.now(), True
         turn = asyncio.get_running_loop().create_future()
         self._waiting[call] = state, turn
         self._review_soon()
@@ -115,8 +119,13 @@ class QuestionTurns:
                 await clock.sleep(_RECHECK / 5)
 
     def ended(self, call: Call, state: CallState, answered: bool) -> None:
-        habit = self._habit_of(call)
-        if habit is not _Habit.QUIET and habit is not _Habit.ASKS and answered and not state.may_have_asked:
+        # A call that went without waiting was of a tool known to be quiet, so there is nothing to learn.
+        if (
+            state.has_waited_for_turn
+            and answered
+            and not state.may_have_asked
+            and self._habit_of(call) in (None, _Habit.SUSPECTED)
+        ):
             self._habits.pop(_subject(call), None)
             self._habits[tool_of(call)] = _Habit.QUIET
         if call in self._holders:

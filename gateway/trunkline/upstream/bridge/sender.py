@@ -114,7 +114,7 @@ class CallSender:
                 await turns.wait(call, state, connection)
             else:
                 state.start(clock.now())
-            if self._awaits_company:
+            if self._awaits_company and (self.calls.only_client is None or self._first_party is None):
                 self._notice_company(call.client.party)
             if self._windows is not None:
                 window = self._window_for(self._windows, call, state)

@@ -39,7 +39,7 @@ _LINGER = 5.0
 # At shutdown a request may already be on its way, and a proxy cannot send a call again. So a new
 # connection gets a moment for its first request, and a proxy gets time to close its own.
 _FIRST_REQUEST_GRACE, _PROXY_GRACE = 0.5, 5.0
-_PROXY_HEADERS = (b"x-forwarded-for", b"x-forwarded-proto", b"forwarded")
+_PROXY_HEADERS = frozenset((b"x-forwarded-for", b"x-forwarded-proto", b"forwarded"))
 # A read may hold thousands of chunks or requests. It is parsed in slices, for so many seconds a turn.
 _SLICE, _TURN = 2**13, 0.001
 # What a parsed header, and a request that waits in line, take besides their bytes.
@@ -88,7 +88,7 @@ class HttpConnection(asyncio.Protocol):
         self._headers: dict[bytes, bytes] = {}
         # Bytes read since the parser last had anything complete to hand over.
         self._head_size = 0
-        self._deadline = clock.now() + _PATIENCE
+        self._deadline = clock.roughly_now + _PATIENCE
         self._answering = self._full = self._paused = self._deaf = self._is_aborted = False
         self._debtor: UserQuota | None = None
         self._last_unsent = self._counted_unsent = self._most_unsent = 0
@@ -259,7 +259,7 @@ class HttpConnection(asyncio.Protocol):
         exchange = self._incoming = Exchange(self, request, parser.should_keep_alive(), is_1_1)
         self._deadline = exchange.last_sent + _PATIENCE
         if self._from_proxy is None:
-            self._from_proxy = any(name in request.headers for name in _PROXY_HEADERS)
+            self._from_proxy = not _PROXY_HEADERS.isdisjoint(request.headers)
         if self._last_call:
             exchange.keep_alive = False
         self.exchanges.append(exchange)
@@ -325,14 +325,14 @@ class HttpConnection(asyncio.Protocol):
             self._answering = True
             exchange = self.exchanges[0]
             # Given a name, a task need not make one up.
-            exchange.task = asyncio.Task(self._handle(exchange), loop=self._loop, name="request")
-            self._tasks[exchange.task] = exchange
+            task = exchange.task = asyncio.Task(self._handle(exchange), loop=self._loop, name="request")
+            self._tasks[task] = exchange
         if self._paused and len(self.exchanges) < 2:
             self.resume()
 
     def finished(self, exchange: Exchange) -> None:
         self.exchanges.popleft()
-        self._deadline = clock.now() + (_PATIENCE if exchange.complete else _LINGER)
+        self._deadline = clock.roughly_now + (_PATIENCE if exchange.complete else _LINGER)
         if self._unclaimed or (exchange.caller and not self._is_known):
             self._is_known |= exchange.caller is not None
             self.count_unclaimed()

@@ -79,17 +79,15 @@ class Exchange(ClientChannel):
         self.extra_headers: Headers = ()
         self.accepts = accepted(request.headers.get(b"accept"))
         self.streaming = self.finished = False
-        self.last_sent = clock.now()
+        self.last_sent = clock.roughly_now
 
     # The request's body
 
     def add(self, data: bytes) -> None:
         """Take a piece of the body, which grows in place from the second on."""
         self.size += len(data)
-        if self._refusal:
-            return
         if not self.received:
-            self.received = data
+            self.received = b"" if self._refusal else data
         elif isinstance(self.received, bytearray):
             self.received += data
         else:
@@ -242,7 +240,7 @@ class Exchange(ClientChannel):
             head = self._head(200, _STREAM + b"transfer-encoding: chunked\r\n" * chunked, ())
         self.connection.send(head, *parts_of(self._chunk(data)))
         self.connection.count_unsent(self.quota)
-        self.last_sent = clock.now()
+        self.last_sent = clock.roughly_now
         return True
 
     def write(self, frame: Frame) -> bool:
