@@ -125,7 +125,9 @@ class Connection:
         # Counts what the server sends, while it is not known whose it is.
         self.account = Account(quotas.total)
         self._quotas = quotas
-        self.reader: FrameReader[Pending] = FrameReader(self.account, turns, lambda: self.limit, self._take, self._reject)
+        self.reader: FrameReader[Pending] = FrameReader(
+            self.account, turns, lambda: self.limit, self._take, self._reject
+        )
         # Takes what the transport has read.
         self.receive = self.reader.receive
         self._listener = listener

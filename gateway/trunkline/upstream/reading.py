@@ -56,7 +56,9 @@ class FrameReader(Generic[Origin]):
                 return
         if isinstance(frame, Oversize):
             if self.backlog is None:
-                self._reject(envelope.oversize(frame.edges, self._limit(), frame.refusal), frame.edges, origin)
+                self._reject(
+                    envelope.oversize(frame.edges, self._limit(), frame.refusal), frame.edges, origin
+                )
             else:
                 self._waiting.append((frame, origin))
             return
