@@ -62,11 +62,11 @@ class RealClient:
         self._path = need(self.program)
         if subprocess.run([need("unshare"), "-rn", "true"], capture_output=True, check=False).returncode:
             missing("An `unshare` that may make user and network namespaces")
-        self._calls = folder / "calls.log"
+        self.calls = folder / "calls.log"
 
     def server(self, label, *tools, **options):
         """Return an entry for a server with these tools. See named_tools.py for the options."""
-        options |= {"label": label, "tools": tools, "log": str(self._calls)}
+        options |= {"label": label, "tools": tools, "log": str(self.calls)}
         return self.entry([sys.executable, "-S", str(HERE / "named_tools.py"), json.dumps(options)])
 
     def entry(self, words):
@@ -99,11 +99,11 @@ class RealClient:
         """Run one prompt. The model makes `calls`, as (name, arguments), or calls each tool that it has."""
         job, report = self.folder / "job.json", self.folder / "report.json"
         self.write(job, {"command": [self._path, *self.prompt, *words], "calls": calls, "ip": need("ip")})
-        self._calls.write_text("")
+        self.calls.write_text("")
         output = self._offline([sys.executable, HERE / "model_api.py", job, report])
         seen = json.loads(report.read_text())
         assert seen["offered"] is not None, output
-        return Run(seen["offered"], set(self._calls.read_text().split()), seen["requests"], output)
+        return Run(seen["offered"], set(self.calls.read_text().split()), seen["requests"], output)
 
     def _offline(self, words):
         # A file, since a pipe would stay open for as long as any child of the client lives.

@@ -7,9 +7,11 @@ import socket
 import subprocess
 import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
+import trunkline as trunkline_package
 from tests.sandbox.prober import entry
 from tests.support import scripted
 from tests.support.clients import connect, text_of
@@ -123,7 +125,35 @@ async def test_the_protected_things_win_over_a_grant_of_all_around_them(tmp_path
         assert await alice.is_denied(f"os.kill({pid}, 0)") == (version >= 6)
         assert await alice.is_denied(f"socket.socket(1).connect({address!r})") == (version >= 9)
     gateway.wait_for_log(r"p: sandbox.write: \S+ is protected")
-    gateway.wait_for_log(r'p: the sandbox may have stopped it.*"sandbox.write"')
+    gateway.wait_for_log(r'p: the sandbox may have stopped it.*"sandbox.write".* holds the gateway')
+
+
+async def test_a_server_in_the_configs_folder_reads_a_plug_in_but_cannot_change_it(tmp_path, gateways):
+    etc = folder(tmp_path / "etc")
+    plugin = file(etc / "policies.py", "def none(route, forward):\n    return forward\n")
+    cached, notes = file(etc / "__pycache__" / "policies.pyc"), file(etc / "data" / "notes")
+    package = Path(trunkline_package.__file__).parent
+    team = Team(etc, {"p": entry(package.parent, package / "cli", cwd=str(etc))}, plugins=["policies:none"])
+    async with inside(gateways.http(team.path), team, "alice") as alice:
+        await alice(f"open({str(notes)!r}, 'a')")
+        for path in (plugin, cached, package / "gateway.py", package / "cli" / "main.py"):
+            await alice(f"open({str(path)!r}).read()")
+            assert await alice.is_denied(f"open({str(path)!r}, 'a')"), path
+
+
+def test_check_warns_of_data_that_a_server_could_not_keep(tmp_path):
+    etc, data = folder(tmp_path / "etc"), folder(tmp_path / "data")
+    memory = {"env": {"MEMORY_FILE_PATH": str(data / "memory.jsonl")}}
+    servers = {
+        "file": entry(**memory),
+        "beside": entry(cwd=str(etc)),
+        "granted": entry(**memory, sandbox={"write": [str(data)]}),
+        "reading": entry("--db", file(data / "a.db"), sandbox={"read": [str(data / "a.db")]}),
+    }
+    warnings = {name: str(each["warnings"]) for name, each in checked(Team(etc, servers).path).items()}
+    assert re.search(r'env.MEMORY_FILE_PATH: .* only read .*"sandbox.write"', warnings["file"])
+    assert "Move its data to a subfolder" in warnings["beside"]
+    assert warnings["granted"] == warnings["reading"] == "[]"
 
 
 async def test_it_writes_only_its_own_folders_and_those_that_its_settings_name(tmp_path, gateways):

@@ -26,8 +26,9 @@ async def main(name, folder):
     client = getattr(rig, name)(folder, BROWSER="true")
     # It has to share this namespace with the gateway.
     client.isolation = ()
+    client.calls.touch()
+    servers = {"a": client.server("a", "get") | {"sandbox": {"write": [str(client.calls)]}}}
     # The clients' own metadata documents are on the internet.
-    servers = {"a": client.server("a", "get") | {"sandbox": False}}
     with Gateways(folder) as gateways, real_company(gateways, servers, clientDocuments=False) as company:
         client.configure(
             {"team": {"url": company.gateway.url} | ({"type": "http"} if name == "Claude" else {})}

@@ -31,6 +31,8 @@ _DENIED = re.compile(
     rb"EACCES|EPERM|[Pp]ermission denied|[Oo]peration not permitted|AccessDenied|readonly data"
 )
 _OFFLINE = re.compile(rb"EAI_AGAIN|ENOTFOUND|name resolution|resolve host|dns error|fetch failed")
+# A server that is given such a file starts well, and fails only when it first has something to keep.
+_DATABASE = re.compile(r"\.(jsonl|db|sqlite3?|duckdb)$")
 _OR_OFF = 'or write "sandbox": false'
 
 
@@ -61,19 +63,21 @@ class Confinement:
         return (
             "the sandbox may have stopped it: name a folder or socket that it must write in "
             f'"sandbox.write", {network}{_OR_OFF} (docs/sandbox.md)'
-        )
+        ) + "".join(f". {each}" for each in self.warnings)
 
     @contextmanager
     def prepared(self) -> Iterator[Callable[[], None]]:
         """Make the folders, and yield what confines the child. It blocks, so call it in a thread."""
         own = self._make_own_folders()
-        tree = FileTree(self._things.for_user(self._owner.user))
-        self._check_user_folders(tree)
-        reads, writes = self._grants(tree, own)
+        protected = self._things.for_user(self._owner.user)
+        readable, writable = FileTree(protected), FileTree(protected | self._things.code)
+        self._check_user_folders(readable)
+        reads, writes = self._grants(readable, writable, own)
         writes += (*_DEVICES, *(_NAME_SERVICES if self._network else ()))
         if sys.platform == "linux":
             with closing(kernel.Ruleset(network=self._network, port=self._port)) as ruleset:
-                for paths, rights in ((reads, kernel.READ), (own + writes, kernel.WRITE)):
+                grants = (readable, reads + writes, kernel.READ), (writable, own + writes, kernel.WRITE)
+                for tree, paths, rights in grants:
                     for path in dict.fromkeys(map(os.path.realpath, paths)):
                         for part, only_list in tree.parts(path):
                             if only_list:
@@ -123,7 +127,7 @@ class Confinement:
                 with suppress(OSError):
                     os.makedirs(os.path.dirname(path) if each.names_a_file else path, exist_ok=True)
 
-    def _grants(self, tree: FileTree, own: list[str]) -> tuple[list[str], list[str]]:
+    def _grants(self, readable: FileTree, writable: FileTree, own: list[str]) -> tuple[list[str], list[str]]:
         """Return the other paths to read, and those to write."""
         reads = ["/", *(self._for_owner(each.user_folder) for each in self._user_paths())]
         named = [each for each in self._named if ANY_USER not in each.path and ANY_HEADER not in each.path]
@@ -136,23 +140,33 @@ class Confinement:
                 if key == "sandbox.write":
                     raise ConfigError(f"{key}: {path} does not exist. Create it, or correct the path.")
             elif any(
-                _is_within(path, each) and (real != path or not tree.is_split(each)) for each in own + writes
+                _is_within(path, each) and (real != path or not writable.is_split(each))
+                for each in own + writes
             ):
                 # It is covered, and the server itself may have made it a link to another place.
                 continue
-            elif any(tree.protectors(real)):
+            elif any(readable.protectors(real)):
                 self._warn(f"{key}: {path} is protected, so the sandbox keeps it closed. Move it, {_OR_OFF}")
             elif key == "sandbox.write" or (
-                _takes_writes(real) and not any(_is_within(path, folder) for folder in read_only)
+                _takes_writes(real)
+                and not any(_is_within(path, folder) for folder in read_only)
+                and not any(writable.protectors(real))
             ):
                 writes.append(path)
-                if tree.is_split(real):
+                if writable.is_split(real):
                     self._warn(
-                        f"{key}: {path} holds protected files, so the sandbox lets the server change only "
-                        f"what else is in it now. Name a folder without them, {_OR_OFF}"
+                        f"{key}: {path} holds the gateway's own files, so the server can add no file "
+                        f"directly in it. Move its data to a subfolder and name that, {_OR_OFF}"
                     )
             elif key == "sandbox.read" or os.path.isfile(real) or os.path.isdir(real):
                 reads.append(path)
+        settled = own + writes + read_only
+        for each in named:
+            if _DATABASE.search(each.path) and not any(_is_within(each.path, other) for other in settled):
+                self._warn(
+                    f"{each.key}: the sandbox lets the server only read {each.path}. Name its folder in "
+                    '"sandbox.write", or the file in "sandbox.read" if that is enough'
+                )
         return reads, writes
 
     def _warn(self, text: str) -> None:

@@ -3,7 +3,9 @@
 import glob
 import os
 import re
+import sysconfig
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -52,6 +54,8 @@ class ProtectedThings:
                 found.update(each_users(each.user_folder) for each in named)
         self._files = {os.path.abspath(file) for file in files if file}
         self.for_all = frozenset(found.union(*map(_file, self._files)))
+        # Servers may read it. One that could change it would run unconfined at the gateway's next start.
+        self.code = frozenset(_gateways_code(config))
 
     def for_user(self, user: str) -> frozenset[Protected]:
         """A user's secret file may lie in that user's own folder."""
@@ -72,6 +76,15 @@ def _gateways_folders() -> Iterator[Protected]:
         yield from (Protected(str(folder), names, "folder") for names in _OWN_NAMES)
     if spare := spare_folders(state_dir() / "run"):
         yield Protected(os.path.dirname(spare), os.path.basename(spare), "folder")
+
+
+def _gateways_code(config: Config) -> Iterator[Protected]:
+    for place in (Path(__file__).parents[2], *map(Path, map(sysconfig.get_path, ("purelib", "scripts")))):
+        yield Protected(str(place.parent), glob.escape(place.name), "file")
+    if config.path and config.plugins:
+        names = {glob.escape(re.split("[.:]", each)[0]) for each in config.plugins}
+        for name in (*names, *(f"{name}.py" for name in names), "__pycache__"):
+            yield Protected(os.path.dirname(config.path), name, "file")
 
 
 def _file(path: str) -> list[Protected]:
