@@ -28,6 +28,10 @@ def make_app():
         app.state.requests.append((request.method, target.decode(), dict(request.headers)))
         return await forward(request)
 
+    @app.get("/orders/export")
+    def export_orders():
+        return "everything"
+
     @app.get("/orders/{id}")
     def get_order(
         id: str,
@@ -72,9 +76,17 @@ def make_app():
     async def upload(file: UploadFile, note: Annotated[str, Form()]):
         return {"bytes": list(await file.read()), "note": note}
 
+    @app.post("/attach")
+    async def attach(file: UploadFile | None = None, more: list[UploadFile] | None = None):
+        return [list(await each.read()) for each in (file, *more)]
+
     @app.get("/logo")
     def logo():
         return Response(PNG, media_type="image/png")
+
+    @app.get("/respond")
+    def respond(status: int = 200, name: str = "X-None", value: str = "", type: str = "text/plain"):
+        return Response(PNG if "png" in type else b"<svg/>", status, {name: value, "Content-Type": type})
 
     @app.api_route("/any/{rest:path}", methods=["GET", "POST"], include_in_schema=False)
     async def anything(request: Request):

@@ -153,6 +153,7 @@ async def test_an_edited_description_reaches_a_running_gateway(gateways, service
     [
         "@octokit/openapi/generated/api.github.com.json",
         "@readme/oas-examples/3.0/json/star-trek.json",
+        "@readme/oas-examples/3.0/json/schema-validation.json",
         "@readme/oas-examples/3.1/json/train-travel.json",
         "@readme/oas-examples/3.1/json/readme.json",
     ],
@@ -168,6 +169,31 @@ def test_a_published_description_loads_with_valid_schemas(file):
     assert len({tool["name"] for tool in tools}) >= 0.99 * operations > 0
     for tool in tools:
         check(tool)
+
+
+def posting(schema, **schemas):
+    body = {"content": {"application/json": {"schema": schema}}}
+    paths = {"/a": {"post": {"requestBody": body}}}
+    [tool], _ = tools_of({"openapi": "3.1.0", "paths": paths, "schemas": schemas})
+    check(tool)
+    return tool["inputSchema"]
+
+
+def test_a_schema_accepts_what_the_description_does():
+    extended = {"$ref": "#/schemas/Base", "properties": {"b": {"default": float("inf")}}}
+    assert posting(extended, Base={"properties": {"a": {}}})["properties"].keys() == {"a", "b"}
+    labels = {"properties": {"a": {}}, "patternProperties": {"^x-": {}}, "additionalProperties": False}
+    jsonschema.validate({"body": {"x-b": 1}}, posting(labels))
+
+
+def test_a_tool_does_not_carry_every_schema_of_a_description_in_which_all_are_linked():
+    chain = {
+        f"S{n}": {"description": "x" * 1000, "properties": {"next": {"$ref": f"#/schemas/S{(n + 1) % 2000}"}}}
+        for n in range(2000)
+    }
+    schema = posting({"$ref": "#/schemas/S0"}, **chain)
+    assert len(json.dumps(schema)) < 100_000
+    assert schema["$defs"]["S50"] == chain["S50"] | {"properties": {"next": {"$ref": "#/$defs/S51"}}}
 
 
 def test_a_damaged_description_costs_operations_and_never_a_crash_or_an_invalid_schema():

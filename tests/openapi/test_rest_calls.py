@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 import trunkline
-from tests.openapi.service import PNG
+from tests.openapi.service import PNG, serving
 from tests.support.clients import LEGACY, MODERN, Failure, connect, text_of
 from tests.team.crew import Team
 
@@ -62,6 +62,7 @@ async def test_each_kind_of_parameter_and_body_arrives(service):
         assert await answer(session, "sign", **form) == form
         got = await answer(session, "upload", file=base64.b64encode(b"\0\xff\r\n--").decode(), note='"\r\n')
         assert got == {"bytes": list(b"\0\xff\r\n--"), "note": '"\r\n'}
+        assert await answer(session, "attach", file="AP8=", more=["AQ==", "Ag=="]) == [[0, 255], [1], [2]]
         assert text_of(await session.call_tool("delete_order", {"id": "1"})) == "HTTP 204 No Content"
         assert text_of(await session.call_tool("probe")) == "HTTP 200 OK"
         [image] = (await session.call_tool("logo"))["content"]
@@ -79,6 +80,7 @@ async def test_no_argument_leaves_its_place(service):
             "",
             "../logo",
             "1/secrets",
+            "export",
             "1%2Fsecrets",
             "1\\secrets",
             "..;",
@@ -91,12 +93,57 @@ async def test_no_argument_leaves_its_place(service):
         assert "required: id" in await refusal(session, "get_order", id=None)
         assert "base64" in await refusal(session, "upload", file="not base64!", note="")
         assert "surrogate" in await refusal(session, "get_order", id="\ud800")
+        assert "cannot be an object" in await refusal(session, "get_order", id="1", full={"admin": True})
+        assert "cannot be an object" in await refusal(session, "sign", name={"admin": True}, roles=[])
         assert service.requests == []
         for id in ("@evil.example", "group/project", "x?full=true"):
             await session.call_tool("get_order", {"id": id, "theme": "a; admin=1"})
         targets = ["/orders/%40evil.example", "/orders/group%2Fproject", "/orders/x%3Ffull%3Dtrue"]
         assert [target for _, target, _ in service.requests] == targets
         assert service.requests[0][2]["cookie"] == "theme=a%3B%20admin%3D1"
+
+
+async def test_an_object_cannot_write_another_argument_and_no_argument_a_setting(service, tmp_path):
+    parameters = [
+        {"name": "owner", "in": "query"},
+        {"name": "filter", "in": "query", "schema": {"type": "object"}},
+        {"name": "session", "in": "cookie"},
+    ]
+    paths = {"/find": {"get": {"operationId": "find", "parameters": parameters}}}
+    (path := tmp_path / "api.json").write_text(json.dumps({"openapi": "3.0.3", "paths": paths}))
+    headers = {"Cookie": "a=1; session=ours", "Accept": "application/vnd.shop.v2+json"}
+    entry = {"openapi": str(path), "baseUrl": f"{service.url}/any", "headers": headers}
+    async with session_for(entry) as session:
+        assert "of its own" in await refusal(session, "find", owner="me", filter={"Owner": "you"})
+        assert "no argument 'session'" in await refusal(session, "find", session="theirs")
+        await session.call_tool("find", {"owner": "me", "filter": {"size": 2}})
+    [(_, target, sent)] = service.requests
+    assert (target, sent["accept"]) == ("/any/find?owner=me&size=2", headers["Accept"])
+
+
+async def test_a_redirect_is_followed_only_on_the_services_own_host(service):
+    with serving() as other:
+        async with session_for({"openapi": f"{service.url}/openapi.json"}) as session:
+            redirect = {"status": 307, "name": "Location"}
+            assert await answer(session, "respond", **redirect, value="/orders/export") == "everything"
+            result = await session.call_tool("respond", redirect | {"value": f"{other.state.url}/logo"})
+            assert text_of(result) == f"HTTP 307 Temporary Redirect (Location: {other.state.url}/logo)"
+        assert other.state.requests == []
+
+
+@pytest.mark.parametrize(("scope", "cookie"), [("shared", None), ("user", "session=ann")])
+async def test_an_instance_for_everyone_keeps_no_cookies(service, scope, cookie):
+    async with session_for({"openapi": f"{service.url}/openapi.json", "scope": scope}) as session:
+        await session.call_tool("respond", {"name": "Set-Cookie", "value": "session=ann"})
+        await session.call_tool("logo")
+    assert service.requests[-1][2].get("cookie") == cookie
+
+
+async def test_a_charset_does_not_make_text_of_an_image_and_svg_is_text(service):
+    async with session_for({"openapi": f"{service.url}/openapi.json"}) as session:
+        [image] = (await session.call_tool("respond", {"type": "image/png;charset=UTF-8"}))["content"]
+        assert base64.b64decode(image["data"]) == PNG
+        assert text_of(await session.call_tool("respond", {"type": "image/svg+xml"})) == "<svg/>"
 
 
 COLOURS = {"text": "blue", "list": ["blue", "black"], "object": {"R": 100, "G": 200}}

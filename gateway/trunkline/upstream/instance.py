@@ -224,7 +224,7 @@ class Instance:
     def initialize_again(self) -> Pending | None:
         """Tell a child that may hold state the new capabilities, ahead of the next call."""
         connection = self.lifecycle.connection
-        if connection is None or self.calls.is_unused or self.config.url:
+        if connection is None or self.calls.is_unused or self.config.url or self.config.openapi:
             return None
         offer, info = self._offer()
         params = {

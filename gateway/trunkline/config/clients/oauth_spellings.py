@@ -31,7 +31,7 @@ def gather_oauth(entry: Document, client: ClientFormat) -> None:
     written = entry.pop("oauth", None)
     if "CLIENT_ID" in members(entry.get("auth")):
         written = entry.pop("auth")
-    if "url" not in entry or written is False or members(written).get("enabled") is False:
+    if not entry.keys() & {"url", "openapi"} or written is False or members(written).get("enabled") is False:
         return
     beside = {ours: entry.pop(key) for key, ours in _beside(client).items() if key in entry}
     if written is True or (written is None and beside):

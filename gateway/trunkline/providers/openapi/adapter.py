@@ -19,10 +19,12 @@ from trunkline.protocol.errors import METHOD_NOT_FOUND, RpcError, ServerFailure
 from trunkline.protocol.revisions import NEWEST_LEGACY
 from trunkline.protocol.wire import Fields, Frame, fields_of, text_of
 from trunkline.providers.openapi.encoding import BadArguments, RestRequest, encode_request
-from trunkline.providers.openapi.loading import fixed_query, is_web_address, load_service
-from trunkline.providers.openapi.operations import Operation, Service, is_json
+from trunkline.providers.openapi.fetching import Fetcher, is_web_address
+from trunkline.providers.openapi.loading import load_service
+from trunkline.providers.openapi.operations import Operation, Service
 from trunkline.upstream.adapter import OpenHttp
 from trunkline.upstream.connection import Connection, Pending
+from trunkline.upstream.transports.http.client import HttpClient
 from trunkline.upstream.transports.http.connection import ClientResponse
 from trunkline.upstream.transports.http.urls import Url, parse_url
 from trunkline.util.tasks import wait_for_all
@@ -30,6 +32,7 @@ from trunkline.util.tasks import wait_for_all
 _ACCEPT = {"Accept": "application/json, */*;q=0.8"}
 # Larger arguments are encoded in a thread.
 _SMALL_CALL = 2**16
+_BINARY_TYPES = ("image/", "audio/", "video/", "application/pdf", "application/zip")
 _CHARSET = re.compile(r'charset="?([\w-]+)', re.IGNORECASE)
 
 
@@ -38,14 +41,12 @@ class OpenApiAdapter:
 
     links_to_calls = True
 
-    def __init__(
-        self, connection: Connection, service: Service, base: Url, open_http: OpenHttp, url: str
-    ) -> None:
+    def __init__(self, connection: Connection, service: Service, base: Url, http: HttpClient) -> None:
         self._connection = connection
         self._service = service
         self._base = base
-        self._http = open_http(url, True)
-        self._fixed_query = fixed_query(url)
+        self._http = http
+        self._accept = {} if ("header", "accept") in service.supplied else _ACCEPT
         # The operations that have a base URL of their own.
         self._bases: dict[str, Url] = {}
         # The operations that name another host, which gets no credentials.
@@ -61,16 +62,24 @@ class OpenApiAdapter:
         """Raises `ServerFailure`."""
         assert launch.openapi is not None
         base_url = launch.url if config.base_url else None
-        service = await load_service(launch, base_url or launch.url, open_http)
+        fetcher = Fetcher(config.name, launch.url, open_http)
+        service = await load_service(launch, fetcher)
         try:
             base = parse_url(base_url) if base_url else _resolved(service.server or "/", launch.openapi)
         except ValueError:
             raise ServerFailure(
                 "its description gives no full address for the service; set `baseUrl`"
             ) from None
-        if launch.url and not parse_url(launch.url).origin.covers(base.origin):
+        # Credentials belong to one host.
+        home = launch.url or (fetcher.sent_credentials and launch.openapi)
+        if home and not parse_url(home).origin.covers(base.origin):
             raise ServerFailure("its service is on another host than its description; set `baseUrl`")
-        adapter = cls(connection, service, base, open_http, launch.url or base.absolute)
+        http = open_http(launch.url or base.absolute, True)
+        # A service may redirect to wherever an argument says.
+        http.leaves_origin = False
+        # One user's call of a service's own sign-in must not sign in all the others.
+        http.keeps_cookies = config.scope != "shared"
+        adapter = cls(connection, service, base, http)
         if not base_url:
             adapter._follow_own_servers()
         for warning in adapter.warnings[:10]:
@@ -146,11 +155,12 @@ class OpenApiAdapter:
             return tool_error(str(problem))
         url = _below(self._bases.get(name, self._base), rest)
         response = await self._http.request(
-            operation.method, url, _ACCEPT | rest.headers, rest.body, request.call
+            operation.method, url, self._accept | rest.headers, rest.body, request.call
         )
         try:
             # These are about the service or the credentials, not about this request.
-            if response.status in (401, 429) or response.status >= 500:
+            asks_pause = response.status == 403 and response.header(b"retry-after")
+            if response.status in (401, 429) or response.status >= 500 or asks_pause:
                 raise await self._http.failure_of(response)
             if operation.method == "HEAD":
                 return _result(response, b"", name)
@@ -162,7 +172,7 @@ class OpenApiAdapter:
             response.close()
 
     async def _encode(self, operation: Operation, request: Pending) -> RestRequest:
-        inputs = operation, fields_of(request.params.get("arguments")), self._service.paths, self._fixed_query
+        inputs = self._service, operation, fields_of(request.params.get("arguments"))
         if request.call and request.call.record.size > _SMALL_CALL:
             return await asyncio.to_thread(encode_request, *inputs)
         return encode_request(*inputs)
@@ -188,11 +198,13 @@ def _result(response: ClientResponse, body: bytes, tool: str) -> Fields:
     status = f"HTTP {response.status} {response.reason.decode(errors='replace')}".strip()
     if location := response.header(b"location"):
         status += f" (Location: {location})"
-    text = _as_text(body, content_type)
+    text = _as_text(body, content_type, media_type)
     if response.status >= 400:
         return tool_error(f"{status}: {text}" if text else status)
+    if text == "" or response.status >= 300:
+        return {"content": [{"type": "text", "text": status}]}
     if text is not None:
-        return {"content": [{"type": "text", "text": text if text and response.status < 300 else status}]}
+        return {"content": [{"type": "text", "text": text}]}
     data, kind = base64.b64encode(body).decode(), media_type.partition("/")[0]
     if kind in ("image", "audio"):
         return {"content": [{"type": kind, "data": data, "mimeType": media_type}]}
@@ -200,13 +212,13 @@ def _result(response: ClientResponse, body: bytes, tool: str) -> Fields:
     return {"content": [{"type": "resource", "resource": blob}]}
 
 
-def _as_text(body: bytes, content_type: str) -> str | None:
-    """Return a body's text, or None for a binary one."""
-    named, kind = _CHARSET.search(content_type), content_type.lower()
-    is_text = is_json(kind) or kind.startswith("text/") or bool(named)
-    if body and not is_text and (kind.startswith(("image/", "audio/", "application/pdf")) or b"\0" in body):
+def _as_text(body: bytes, content_type: str, media_type: str) -> str | None:
+    """Return a body's text, or None for a binary one. Some frameworks name a charset for any type."""
+    named = _CHARSET.search(content_type)
+    is_text = media_type.startswith("text/") or media_type.endswith(("json", "xml", "yaml"))
+    if body and not is_text and (media_type.startswith(_BINARY_TYPES) or b"\0" in body):
         return None
     try:
         return body.decode(named[1] if named else "utf-8", "replace" if is_text else "strict")
-    except (LookupError, UnicodeDecodeError):
+    except (LookupError, ValueError):
         return None

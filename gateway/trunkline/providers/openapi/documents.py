@@ -1,6 +1,7 @@
 """Reads OpenAPI documents, in JSON or YAML, and follows the references within and between them."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -44,9 +45,13 @@ def parse(data: bytes) -> Any:
     if len(data) > MOST_MEGABYTES << 20:
         raise Unusable(f"it is over the limit of {MOST_MEGABYTES} MiB")
     try:
-        return json.loads(data)
+        return json.loads(data, parse_float=_finite, parse_constant=str)
     except (ValueError, RecursionError):
         return _parse_yaml(data)
+
+
+def _finite(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
 
 
 def _parse_yaml(data: bytes) -> Any:
@@ -78,7 +83,9 @@ def _parse_yaml(data: bytes) -> Any:
             }
         if isinstance(value, list):
             return [plain(each) for each in value]
-        return value if value is None or isinstance(value, str | int | float) else str(value)
+        if isinstance(value, float):
+            return _finite(str(value))
+        return value if value is None or isinstance(value, str | int) else str(value)
 
     try:
         return plain(yaml.load(data, JsonLoader))
@@ -96,6 +103,8 @@ class References:
         self._read = read
         self._registry: Registry[Any] = Registry().with_resource(root.base, Resource.opaque(root.value))
         self._found: dict[tuple[str, str], tuple[str, Node]] = {}
+        # Why a document cannot be read. A thousand operations may refer to it.
+        self._unreadable: dict[str, str] = {}
 
     def look_up(self, reference: str, base: str) -> tuple[str, Node]:
         """Return what a reference points to, and its full address."""
@@ -108,15 +117,24 @@ class References:
             address = base + reference if reference.startswith("#") else urljoin(base, reference)
             document = urldefrag(address).url
             if document not in self._registry:
-                if len(self._registry) >= _MOST_FILES:
-                    raise Unusable(f"the description has more than {_MOST_FILES} files")
-                resource = Resource.opaque(parse(self._read(document)))
-                self._registry = self._registry.with_resource(document, resource)
+                self._add(document)
             return address, Node(self._registry.resolver().lookup(address).contents, document)
         except Unusable as problem:
             raise Unusable(f"{reference} cannot be read: {problem}") from None
         except (Unresolvable, ValueError, TypeError):
             raise Unusable(f"{reference} points to nothing") from None
+
+    def _add(self, document: str) -> None:
+        if len(self._registry) + len(self._unreadable) >= _MOST_FILES:
+            raise Unusable(f"the description has more than {_MOST_FILES} files")
+        if document in self._unreadable:
+            raise Unusable(self._unreadable[document])
+        try:
+            resource = Resource.opaque(parse(self._read(document)))
+        except Unusable as problem:
+            self._unreadable[document] = str(problem)
+            raise
+        self._registry = self._registry.with_resource(document, resource)
 
     def follow(self, node: Node) -> Node:
         """Return the object that a node stands for, with the node's own members laid over it."""

@@ -4,14 +4,22 @@ import base64
 import json
 import re
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from trunkline.protocol.plain import to_plain
 from trunkline.protocol.wire import Fields, encode
-from trunkline.providers.openapi.operations import FORM, MULTIPART, PLACEHOLDER, Operation, Parameter, is_json
+from trunkline.providers.openapi.operations import (
+    FORM,
+    MULTIPART,
+    PLACEHOLDER,
+    Operation,
+    Parameter,
+    Service,
+    is_json,
+)
 
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
@@ -34,10 +42,8 @@ class RestRequest(NamedTuple):
     body: bytes
 
 
-def encode_request(
-    operation: Operation, arguments: Fields, paths: Collection[str], fixed_query: Collection[str]
-) -> RestRequest:
-    """`paths` are all that the service has, and `fixed_query` the names in its base URL's query."""
+def encode_request(service: Service, operation: Operation, arguments: Fields) -> RestRequest:
+    """Raises `BadArguments`."""
     if unknown := arguments.keys() - operation.parameters.keys():
         known = ", ".join(operation.parameters) or "no arguments"
         raise BadArguments(f"There is no argument {min(unknown)[:100]!r}. This tool takes {known}.")
@@ -58,20 +64,23 @@ def encode_request(
     if missing := [name for name in operation.required if name not in present]:
         raise BadArguments(f"These arguments are required: {', '.join(missing)}.")
     try:
-        query = [pair for each in given["query"].items() for pair in _pairs(*each)]
-        if taken := {unquote(name) for name, _ in query} & set(fixed_query):
-            raise BadArguments(f"The server's settings give {min(taken)}, so no argument can.")
+        query = _own_pairs(operation, given["query"])
+        for name, _ in query:
+            if ("query", unquote(name).lower()) in service.supplied:
+                raise BadArguments(f"The server's settings give {name}, so no argument can.")
         headers = {parameter.name: _header(parameter, value) for parameter, value in given["header"].items()}
         if cookies := [(each.name, _joined(each, value, ",")) for each, value in given["cookie"].items()]:
             headers["Cookie"] = "; ".join(map("=".join, cookies))
         data = b""
         if body or operation.needs_body:
-            headers["Content-Type"], data = _body(operation.body_type, body)
+            headers["Content-Type"], data = _body(operation, body)
         if not data and operation.method in ("POST", "PUT", "PATCH"):
             headers["Content-Length"] = "0"
-        return RestRequest(_path(operation.path, given["path"], paths), _query(query), headers, data)
+        return RestRequest(_path(service, operation, given["path"]), _query(query), headers, data)
     except UnicodeEncodeError:
         raise BadArguments("An argument holds half of a surrogate pair, which UTF-8 cannot carry.") from None
+    except RecursionError:
+        raise BadArguments("An argument is nested too deeply.") from None
 
 
 def _text(value: Any) -> str:
@@ -95,12 +104,27 @@ def _joined(parameter: Parameter, value: Any, between: str, escape: Any = _escap
     return between.join(map(escape, value if isinstance(value, list) else [value]))
 
 
+def _own_pairs(operation: Operation, given: dict[Parameter, Any]) -> list[tuple[str, str]]:
+    """Return the pairs of a query or a form. No argument may write another's, which a rule may restrict."""
+    pairs = []
+    for parameter, value in given.items():
+        own = _pairs(parameter, value)
+        if isinstance(value, dict) and parameter.style != "deepObject":
+            others = {each.name.lower() for each in operation.parameters.values()} - {parameter.name.lower()}
+            if taken := others & {unquote(name).lower().partition("[")[0] for name, _ in own}:
+                raise BadArguments(f"{min(taken)} is an argument of its own, not a key of {parameter.name}.")
+        pairs += own
+    return pairs
+
+
 def _pairs(parameter: Parameter, value: Any) -> list[tuple[str, str]]:
     """Return the escaped names and values for a query, a form or a matrix."""
     name, value = quote(parameter.name, safe="$"), _as_document(parameter, value)
     if parameter.style == "deepObject":
         return list(_nested(name, value))
     if parameter.explode and isinstance(value, dict):
+        if not parameter.takes_object:
+            raise BadArguments(f"{parameter.name} cannot be an object.")
         return [(_escaped(key), _escaped(each)) for key, each in value.items() if each is not None]
     if parameter.explode and isinstance(value, list):
         return [(name, _escaped(each)) for each in value]
@@ -128,7 +152,8 @@ def _header(parameter: Parameter, value: Any) -> str:
     return text
 
 
-def _path(template: str, given: dict[Parameter, Any], paths: Collection[str]) -> str:
+def _path(service: Service, operation: Operation, given: dict[Parameter, Any]) -> str:
+    template = operation.path
     written = {parameter.name: _in_path(parameter, value) for parameter, value in given.items()}
     # Some descriptions tell operations at one path apart by a fragment.
     pieces = PLACEHOLDER.split(template.partition("#")[0])
@@ -145,8 +170,10 @@ def _path(template: str, given: dict[Parameter, Any], paths: Collection[str]) ->
         re.search(r"[/\\]", unquote(unquote(written[each.name]))) for each in given if not each.spans_segments
     )
     decoded = decoded.replace("\\", "/").rstrip("/")
-    if divided and any(other != template and _pattern(other).fullmatch(decoded) for other in paths):
-        raise BadArguments("With its slash, a path argument would name another of the service's operations.")
+    # The other operation may be one that this caller is denied.
+    for other in service.paths if divided else service.rivals_of(operation):
+        if other != template and _pattern(other).fullmatch(decoded):
+            raise BadArguments("A path argument would name another of the service's operations.")
     return path
 
 
@@ -165,7 +192,8 @@ def _in_path(parameter: Parameter, value: Any) -> str:
     return _joined(parameter, value, ",")
 
 
-def _body(media_type: str, given: dict[Parameter, Any]) -> tuple[str, bytes]:
+def _body(operation: Operation, given: dict[Parameter, Any]) -> tuple[str, bytes]:
+    media_type = operation.body_type
     whole = next((each for each in given.items() if each[0].place == "body"), None)
     if is_json(media_type):
         return media_type, encode(whole[1] if whole else {each.name: raw for each, raw in given.items()})
@@ -178,7 +206,7 @@ def _body(media_type: str, given: dict[Parameter, Any]) -> tuple[str, bytes]:
         fields = {Parameter(name, "field"): value for name, value in members.items()}
     fields = {parameter: value for parameter, value in fields.items() if value is not None}
     if media_type == FORM:
-        return FORM, _query([pair for each in fields.items() for pair in _pairs(*each)]).encode()
+        return FORM, _query(_own_pairs(operation, fields)).encode()
     boundary = secrets.token_hex(16)
     parts = (
         b"--%b\r\n%b\r\n" % (boundary.encode(), _part(parameter, each))

@@ -7,7 +7,14 @@ from typing import Any
 
 from trunkline.protocol.plain import from_plain
 from trunkline.providers.openapi.documents import Node, References, Unusable, parse
-from trunkline.providers.openapi.schemas import Schema, SchemaConverter, is_binary, required_of
+from trunkline.providers.openapi.schemas import (
+    COMBINERS,
+    Schema,
+    SchemaConverter,
+    is_binary,
+    required_of,
+    types_of,
+)
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -31,6 +38,7 @@ _RESERVED_HEADERS = frozenset({
     "expect", "host", "proxy-authorization", "te", "trailer", "transfer-encoding", "upgrade",
 })  # fmt: skip
 _LONGEST_DESCRIPTION = 1500
+_MOST_PARTS = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +55,8 @@ class Parameter:
     is_binary: bool = False
     # Whether the description says that this path parameter may hold several segments.
     spans_segments: bool = False
+    # An object's keys become parameters of their own, so only one that is meant to take an object may.
+    takes_object: bool = True
 
 
 @dataclass(slots=True)
@@ -65,18 +75,19 @@ class Operation:
 
 
 class Service:
-    """The operations of one description. Slow to build, and never changed afterwards."""
+    """The operations of one description. Slow to build, so instances share it."""
 
     def __init__(
         self, address: str, data: bytes, read: Callable[[str], bytes], supplied: Collection[tuple[str, str]]
     ) -> None:
-        """`supplied` names, by place, the parameters that the server's own settings give."""
+        """`supplied` names, by place and in lower case, the parameters that the settings give."""
         root = Node(parse(data), address)
         if not str(root.get("openapi").value).startswith("3."):
             if root.get("swagger").value:
                 raise Unusable("it is Swagger 2; convert it to OpenAPI 3, as swagger2openapi does")
             raise Unusable('it is no OpenAPI 3 description, which has a key such as "openapi": "3.1.0"')
         self.server = _server_of(root)
+        self.supplied = supplied
         self.operations: dict[str, Operation] = {}
         self.problems: list[str] = []
         self.paths = [path for path in root.get("paths").members() if path.startswith("/")]
@@ -98,6 +109,15 @@ class Service:
                     reason = problem if isinstance(problem, Unusable) else "it is nested too deeply"
                     self.problems.append(f"left out {method.upper()} {path}: {reason}")
         self.tools = tools
+        self._rivals: dict[tuple[str, str], list[str]] = {}
+
+    def rivals_of(self, operation: Operation) -> list[str]:
+        """Return the paths that an argument could turn its own into, as /users/me is to /users/{id}."""
+        key = operation.method, operation.path
+        if key not in self._rivals:
+            others = (each.path for each in self.operations.values() if each.method == operation.method)
+            self._rivals[key] = [path for path in others if _is_narrower(path, operation.path)]
+        return self._rivals[key]
 
 
 class _ToolBuilder:
@@ -129,7 +149,7 @@ class _ToolBuilder:
             if place != "path" or (place, name) in declared:
                 declared[place, name] = node
         for (place, name), node in declared.items():
-            key = name.lower() if place == "header" else name
+            key = name.lower()
             if (place, key) not in supplied and not (place == "header" and key in _RESERVED_HEADERS):
                 self._add_parameter(place, name, node)
         self._add_body(references.follow(self._node.get("requestBody")))
@@ -170,9 +190,8 @@ class _ToolBuilder:
             raise Unusable(f"{name!r} cannot be the name of a {place}")
         media_type, content = next(iter(node.get("content").members().items()), ("", node))
         spans_segments = node.get("x-multi-segment").value is True
-        parameter = Parameter(
-            name, place, style, _explodes(node, style), media_type, spans_segments=spans_segments
-        )
+        explodes, takes_object = _explodes(node, style), self._takes_object(content.get("schema"))
+        parameter = Parameter(name, place, style, explodes, media_type, False, spans_segments, takes_object)
         schema = self._schema(content.get("schema"), node.text("description"))
         self._add(parameter, schema, required=place == "path" or node.get("required").value is True)
 
@@ -192,31 +211,61 @@ class _ToolBuilder:
             encodings = content[written].get("encoding")
             for name, (member, required) in members.items():
                 schema, encoding = self._schema(member), encodings.get(name)
-                style, items = encoding.text("style") or "form", self._references.follow(member).get("items")
-                binary = is_form and (is_binary(schema) or is_binary(self._schema(items)))
-                media_type = encoding.text("contentType").split(",")[0]
-                parameter = Parameter(name, "field", style, _explodes(encoding, style), media_type, binary)
+                style = encoding.text("style") or "form"
+                parameter = Parameter(
+                    name,
+                    "field",
+                    style,
+                    _explodes(encoding, style),
+                    encoding.text("contentType").split(",")[0],
+                    is_binary=is_form and any(is_binary(each.value) for each in self._parts(member, "items")),
+                    takes_object=not is_form or self._takes_object(member),
+                )
                 self._add(parameter, schema, required=required and operation.needs_body)
         else:
             schema = self._schema(node, body.text("description"))
             self._add(Parameter("body", "body"), schema, required=operation.needs_body)
 
+    def _parts(self, node: Node, *also: str, lists: Collection[str] = COMBINERS) -> list[Node]:
+        """Return a schema and those that it combines, by references, `lists` and the keywords in `also`."""
+        parts = [node]
+        for part in parts:
+            if len(parts) > _MOST_PARTS:
+                break
+            if reference := part.text("$ref"):
+                parts.append(self._references.look_up(reference, part.base)[1])
+            parts += (each for key in lists for each in part.get(key).elements())
+            parts += (part.get(key) for key in also if part.get(key).value)
+        return parts
+
+    def _takes_object(self, node: Node) -> bool:
+        parts = self._parts(node)
+        types = [kind for part in parts for kind in types_of(part.value)]
+        return not types or "object" in types or any(part.get("properties").value for part in parts)
+
     def _members(self, node: Node, *, lenient: bool) -> dict[str, tuple[Node, bool]] | None:
         """Return an object's members, and whether each is required, if they are all that it can have."""
-        parts, properties, required = [node], dict[str, Node](), set[str]()
-        for count, part in enumerate(parts):
-            part = self._references.follow(part)
-            is_open = any(part.get(key).value for key in ("oneOf", "anyOf", "additionalProperties"))
-            if count > 100 or (is_open and not lenient):
-                return None
-            parts += part.get("allOf").elements()
+        parts, properties = self._parts(node), dict[str, Node]()
+        openers = ("oneOf", "anyOf", "additionalProperties", "patternProperties")
+        is_open = any(part.get(key).value for part in parts for key in openers)
+        if len(parts) > _MOST_PARTS or (is_open and not lenient):
+            return None
+        for part in parts:
             properties = part.get("properties").members() | properties
-            required.update(required_of(part))
+        required = {name for part in self._parts(node, lists=["allOf"]) for name in required_of(part)}
         return {
             name: (member, name in required)
             for name, member in properties.items()
             if not self._converter.is_read_only(member)
         }
+
+
+def _is_narrower(path: str, than: str) -> bool:
+    if path.count("/") != than.count("/"):
+        return False
+    pairs = list(zip(path.split("/"), than.split("/"), strict=True))
+    is_within = all(one == other or "{" in other for one, other in pairs)
+    return is_within and any("{" in other and "{" not in one for one, other in pairs)
 
 
 def is_json(media_type: str) -> bool:

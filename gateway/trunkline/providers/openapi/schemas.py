@@ -4,10 +4,12 @@ Descriptions in the wild are often invalid in small ways, and one invalid schema
 whole list. So a keyword is kept only if its value has the right form. The service checks what it is sent.
 """
 
-import math
+import json
 import re
 import warnings
+from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -17,19 +19,32 @@ Schema = dict[str, Any]
 
 _TYPES = ("string", "number", "integer", "boolean", "object", "array", "null")
 _ONE_SCHEMA = ("items", "additionalProperties", "not", "contains", "propertyNames", "if", "then", "else")
-_SCHEMA_LISTS = ("allOf", "anyOf", "oneOf", "prefixItems")
+COMBINERS = ("allOf", "anyOf", "oneOf")
+_SCHEMA_LISTS = (*COMBINERS, "prefixItems")
+# In some descriptions every schema leads to every other, and each tool would carry them all.
+_DEFINITION_BYTES = 2**16
 
 
 def _is_number(value: Any) -> bool:
-    return type(value) is int or (type(value) is float and math.isfinite(value))
+    return type(value) in (int, float)
 
 
 def _is_pattern(value: Any) -> bool:
+    return isinstance(value, str) and _compiles(value)
+
+
+@lru_cache(maxsize=1024)
+def _compiles(pattern: str) -> bool:
+    """Clients check a pattern with JavaScript's rules or with Python's."""
+    import jsonschema_rs
+
     try:
+        jsonschema_rs.Draft202012Validator({"pattern": pattern})
         with warnings.catch_warnings(action="ignore"):
-            return isinstance(value, str) and bool(re.compile(value))
-    except (re.error, OverflowError, RecursionError):
+            re.compile(pattern)
+    except (ValueError, re.error, OverflowError, RecursionError):
         return False
+    return True
 
 
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
@@ -47,8 +62,18 @@ _KEYWORDS: dict[str, Callable[[Any], bool]] = {
 }
 
 
-def is_binary(schema: Schema) -> bool:
-    return schema.get("format") == "binary"
+def types_of(written: Any) -> list[Any]:
+    named = written.get("type", []) if isinstance(written, dict) else []
+    return named if isinstance(named, list) else [named]
+
+
+def is_binary(written: Any) -> bool:
+    """Tell whether a schema stands for raw bytes, as either version of OpenAPI writes that."""
+    if not isinstance(written, dict):
+        return False
+    media_type = "" if "contentEncoding" in written else str(written.get("contentMediaType", ""))
+    is_raw = bool(media_type) and not re.search("^text/|json|xml|yaml|jwt", media_type)
+    return is_raw or written.get("format") == "binary" or written.get("type") == "file"
 
 
 class SchemaConverter:
@@ -58,20 +83,27 @@ class SchemaConverter:
         self._references = references
         self._names: dict[str, str] = {}
         self._nodes: dict[str, Node] = {}
-        self._converted: dict[str, tuple[Schema, set[str]]] = {}
+        self._converted: dict[str, tuple[Schema, list[str], int]] = {}
 
     def definitions(self, used: set[str]) -> dict[str, Schema]:
-        """Return the `$defs` for these names, and for all that they refer to."""
+        """Return the `$defs` for these names, and for all that they refer to, the nearest first."""
         found: dict[str, Schema] = {}
-        waiting = sorted(used)
+        waiting, room = deque(sorted(used)), _DEFINITION_BYTES
         while waiting:
-            if (name := waiting.pop()) in found:
+            if (name := waiting.popleft()) in found:
+                continue
+            if room <= 0:
+                found[name] = {}
                 continue
             if name not in self._converted:
                 inner: set[str] = set()
-                self._converted[name] = self.convert(self._references.follow(self._nodes[name]), inner), inner
-            found[name], inner = self._converted[name]
-            waiting += sorted(inner)
+                # This refuses references that go round in a circle.
+                self._references.follow(self._nodes[name])
+                schema = self.convert(self._nodes[name], inner)
+                self._converted[name] = schema, sorted(inner), len(json.dumps(schema))
+            found[name], further, size = self._converted[name]
+            waiting += further
+            room -= size
         return found
 
     def convert(self, node: Node, used: set[str]) -> Schema:
@@ -90,7 +122,10 @@ class SchemaConverter:
         for key in _SCHEMA_LISTS:
             if key in written and (members := node.get(key).elements()):
                 schema[key] = [self.convert(member, used) for member in members]
-        if schema.get("type") == "array":
+        if "patternProperties" in written:
+            # It is not carried over, so this would forbid the members that it allows.
+            schema.pop("additionalProperties", None)
+        if "array" in types_of(schema):
             # Some models' APIs refuse an array without it.
             schema.setdefault("items", {})
         if "properties" in written or "required" in written:
@@ -102,7 +137,7 @@ class SchemaConverter:
                 schema["properties"] = kept
             if required := [name for name in required_of(node) if name not in hidden]:
                 schema["required"] = required
-        if written.get("nullable") is True and schema.keys() & {"$ref", "allOf", "anyOf", "oneOf"}:
+        if written.get("nullable") is True and schema.keys() & {"$ref", *COMBINERS}:
             return {"anyOf": [schema, {"type": "null"}]}
         return schema
 
@@ -112,7 +147,7 @@ class SchemaConverter:
     def _name(self, reference: str, base: str) -> str:
         address, node = self._references.look_up(reference, base)
         if address not in self._names:
-            name = re.sub(r"[^\w.-]", "_", unquote(address).rpartition("/")[2], flags=re.ASCII) or "schema"
+            name = re.sub(r"[^\w.-]", "_", unquote(reference).rpartition("/")[2], flags=re.ASCII) or "schema"
             name = f"{name}_{len(self._nodes)}" if name in self._nodes else name
             self._names[address], self._nodes[name] = name, node
         return self._names[address]
@@ -125,8 +160,7 @@ def required_of(node: Node) -> list[str]:
 
 def _convert_type(written: Schema, schema: Schema) -> None:
     """Carry over the type, and what OpenAPI 3.0 spells in its own way."""
-    named = written.get("type")
-    types = [each for each in _TYPES if each in (named if isinstance(named, list) else [named])]
+    types = [each for each in _TYPES if each in types_of(written)]
     if written.get("nullable") is True:
         types += ["null"] * (bool(types) and "null" not in types)
         if "enum" in schema and None not in schema["enum"]:
@@ -136,6 +170,5 @@ def _convert_type(written: Schema, schema: Schema) -> None:
     for bound in ("minimum", "maximum"):
         if written.get(exclusive := f"exclusive{bound.title()}") is True and bound in schema:
             schema[exclusive] = schema.pop(bound)
-    is_raw = schema.get("contentMediaType") == "application/octet-stream" and "contentEncoding" not in schema
-    if is_raw or is_binary(schema) or named == "file":
+    if is_binary(written):
         schema |= {"type": "string", "format": "binary", "contentEncoding": "base64"}

@@ -59,6 +59,10 @@ class Credentials(Protocol):
 class HttpClient:
     """Makes the requests of one instance, on the connections that it shares with the server's others."""
 
+    # Whether a redirect to another origin is followed. It never carries credentials.
+    leaves_origin = True
+    keeps_cookies = True
+
     def __init__(
         self,
         name: str,
@@ -92,7 +96,8 @@ class HttpClient:
     ) -> ClientResponse:
         """Return the response once its head has arrived. Raises `ServerFailure`.
 
-        When a kept connection turns out to be closed, a request is sent again unless it carries a `call`.
+        When a kept connection turns out to be closed, a request is sent again unless it may have had
+        an effect: it carries a `call`, and is no GET.
         """
         credentials = self._credentials
         try:
@@ -155,15 +160,17 @@ class HttpClient:
                 response.close()
                 if isinstance(error, ConnectionDropped) and connection.responses and not response.has_begun:
                     self.pool.note_early_close()
-                    if call is None:
+                    if call is None or method == "GET":
                         may_reuse = False
                         continue
                 raise
             response.url = url
-            for header in response.cookies:
+            for header in response.cookies if self.keeps_cookies else ():
                 self._cookies = self._cookies or CookieJar()
                 self._cookies.take(url, header.decode(errors="replace"))
             if response.status < 300 or (moved := _redirect(method, response)) is None:
+                return response
+            if not (self.leaves_origin or self.url.origin.covers(moved.origin)):
                 return response
             await response.excerpt(0.05)
             url, redirects = moved, redirects + 1
