@@ -149,9 +149,10 @@ class Gateway:
     def _load_plugins(self, config: Config) -> Middleware:
         if not config.plugins and not self._middleware:
             return lambda route, forward: forward
-        from trunkline.middleware.plugins import load_plugins, run_plugins
+        from trunkline.middleware.plugins import checked_plugin, load_plugins, run_plugins
 
-        return partial(run_plugins, [*load_plugins(config), *self._middleware])
+        given = [checked_plugin(each, f"middleware: {each!r}") for each in self._middleware]
+        return partial(run_plugins, [*load_plugins(config), *given])
 
     def connect(
         self,

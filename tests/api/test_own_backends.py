@@ -73,7 +73,7 @@ async def test_server_keys_hold_for_functions():
         assert (await session.call_tool("my__look"))["content"][0]["text"] == "2"
 
 
-@pytest.mark.parametrize("functions", [[lambda *values: 0], [book, book], [3]])
+@pytest.mark.parametrize("functions", [[lambda *values: 0], [book, book], [3], book])
 async def test_what_cannot_be_a_tool_stops_the_start(functions):
     with pytest.raises(trunkline.ConfigError, match=r"backends\.own"):
         async with trunkline.Gateway({}, backends={"own": functions}):
@@ -102,3 +102,16 @@ async def test_a_class_of_ones_own_runs_as_long_as_the_gateway():
         result = await session.call_tool("clock__now", {"city": "Oslo"})
         assert (result["content"][0]["text"], events) == ("noon in Oslo", ["started"])
     assert events == ["started", "stopped"]
+
+
+async def test_the_usual_slips_in_a_plug_in_are_named(caplog):
+    async def is_async(route, forward):
+        return forward
+
+    with pytest.raises(trunkline.ConfigError, match="Make it a plain `def`"):
+        trunkline.Gateway({}, middleware=[is_async])
+    gateway = trunkline.Gateway({}, backends={"own": [book]}, middleware=[lambda route, forward: None])
+    async with gateway, gateway.connect() as session:
+        with pytest.raises(trunkline.RpcError, match="plug-in"):
+            await session.call_tool("own__book")
+    assert "it returned NoneType. Return its handler, or `forward`" in caplog.text

@@ -1,6 +1,7 @@
 """Middleware that users write. It sees plain values, and its faults cost only the call that meets them."""
 
 import importlib
+import inspect
 import os
 import sys
 from collections.abc import Sequence
@@ -37,8 +38,15 @@ def _load(reference: str) -> Middleware:
             f'plugins: cannot load "{reference}": {type(error).__name__}: {error}.'
             " Put its module beside the config or install it, and correct any error in it."
         ) from None
+    return checked_plugin(plugin, f'plugins: "{reference}"')
+
+
+def checked_plugin(plugin: Middleware, where: str) -> Middleware:
+    """Refuse at the start what would fail every call."""
     if not callable(plugin):
-        raise ConfigError(f'plugins: "{reference}" is no function. Name one that takes (route, forward).')
+        raise ConfigError(f"{where} is no function. Name one that takes (route, forward).")
+    if inspect.iscoroutinefunction(plugin):
+        raise ConfigError(f"{where} is async. Make it a plain `def` that returns an async handler.")
     return plugin
 
 
@@ -118,7 +126,8 @@ def _from_plain_values(forward: Handler) -> Handler:
 def _contained(plugin: Middleware, route: Route, forward: Handler) -> Handler:
     name = f'The plug-in "{getattr(plugin, "__name__", type(plugin).__name__)}"'
     try:
-        handler = plugin(route, forward)
+        if not callable(handler := plugin(route, forward)):
+            raise TypeError(f"it returned {type(handler).__name__}. Return its handler, or `forward`")
     except (Exception, SystemExit) as error:
         raise _fault(name, error) from None
     if handler is forward:

@@ -1,10 +1,12 @@
 """Which backend a server's settings call for. A kind's module loads only when a config uses it."""
 
 from collections.abc import Callable, Iterable
+from inspect import isfunction
 from typing import Any
 
 from trunkline.catalog.catalog import Catalog
 from trunkline.catalog.discovery import DiscoveryBackend
+from trunkline.config.errors import ConfigError
 from trunkline.config.models import ServerConfig
 from trunkline.core.call import Backend, Handler
 from trunkline.upstream.adapter import OpenAdapter
@@ -22,6 +24,10 @@ def create_backend(config: ServerConfig, runtime: Runtime, provided: Provided | 
         return AccountBackend(config, runtime)
     if provided is None:
         return McpBackend(config, runtime)
+    if isfunction(provided):
+        raise ConfigError(
+            f"backends.{config.name}: is a function. Put it in a list, as in [{provided.__name__}]."
+        )
     if callable(provided):
         return provided(config)
     from trunkline.providers.functions import FunctionBackend
