@@ -1,4 +1,4 @@
-"""Trunkline, an MCP gateway. docs/python.md describes these names, which load when they are first used."""
+"""Trunkline, an MCP gateway. docs/python-api.md describes these names, which load at their first use."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -1,6 +1,8 @@
 """`add`, `remove`, `enable` and `disable`."""
 
 import json
+import os
+import shlex
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -131,3 +133,35 @@ def test_a_mistake_changes_nothing(tmp_path, words, remedy):
     result = trunkline("--config", path, *words)
     assert (result.returncode, path.read_text()) == (2, COMMENTED)
     assert remedy in result.stderr
+
+
+@pytest.mark.parametrize("file", ["config.json", ".cursor/mcp.json"])
+def test_add_makes_a_new_or_a_known_server_a_singleton(home, file):
+    path = home / file
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps({"mcpServers": {"known": entry()}}))
+    for name in ("known", "new"):
+        done("add", name, "--singleton", "--yes", "--config", path, "--", *command())
+        assert read_document(path)["mcpServers"][name]["singleton"] is True
+    refused = trunkline("add", "far", "--singleton", "--url", "http://127.0.0.1:1/mcp", "--config", path)
+    assert (refused.returncode, "--singleton is for a command" in refused.stderr) == (2, True)
+
+
+def test_commands_that_read_the_default_config_point_to_an_installed_one():
+    client_config("cursor").parent.mkdir(parents=True)
+    client_config("cursor").write_text(json.dumps({"mcpServers": {"a": entry()}}))
+    assert "add --config cursor" in trunkline("list").stderr
+    assert "add --config cursor" in trunkline("call", "a__echo").stderr
+    assert trunkline("list", "--config", "cursor").stderr == ""
+
+
+def test_an_added_command_is_found_under_a_clients_short_path(home, tmp_path):
+    (home / ".cursor").mkdir()
+    (home / ".cursor" / "mcp.json").write_text(json.dumps({"mcpServers": {"first": entry()}}))
+    done("install", "cursor", "--yes")
+    program = tmp_path / "bin" / "only-here"
+    program.parent.mkdir()
+    program.write_text(f"#!/bin/sh\nexec {shlex.join(command())}\n")
+    program.chmod(0o755)
+    done("add", "a", "--", program.name, env={"PATH": f"{program.parent}:{os.defpath}"})
+    done("call", "a__echo", "--config", "cursor", env={"PATH": os.defpath})

@@ -97,3 +97,12 @@ def test_the_history_is_bounded_and_keeps_the_newest():
     texts = [entry.text for entry in HistoryReader().read()]
     assert texts[-1].startswith("23 ")
     assert not texts[0].startswith("0 ")
+
+
+async def test_status_tells_of_an_edit_that_was_rejected(gateways):
+    gateway = gateways.http({"mcpServers": {"a": entry()}})
+    await eventually(registrations)
+    assert "not in force" not in trunkline("status").stdout
+    gateway.config_path.write_text('{"mcpServers": {\n"a": }')
+    gateway.wait_for_log("Keeping the running config")
+    assert f"not in force: {gateway.config_path}: is not valid JSON: line 2" in trunkline("status").stdout

@@ -53,6 +53,7 @@ async def status_of_gateway(
     await gateway.catalog.review_pins(local_caller())
     return {
         "config": gateway.config.path,
+        "configError": gateway.config_problem.cause if gateway.config_problem else None,
         "version": __version__,
         "transport": "http" if address else "stdio",
         "client": text_of(fields_of(client.info).get("name")) if client else None,

@@ -19,6 +19,7 @@ from trunkline.config.load import chosen_config
 from trunkline.config.models import ServerConfig
 from trunkline.config.remedies import command_line
 from trunkline.install.entry import references_needed
+from trunkline.install.moving import note_search_path
 from trunkline.install.server_edits import editing, read_servers
 from trunkline.install.warming import must_run_anyway, start_once, startable
 from trunkline.observe.log import printable, start_logging
@@ -34,6 +35,8 @@ def run(args: argparse.Namespace) -> int:
             complain(f'{path} has a server "{name}" already, which stays. Add --yes to replace it.')
             return 1
         servers.put(name, entry | {"lazy": True} if clients else entry)
+        if clients:
+            note_search_path(servers.draft, entry)
     say(printable(f"{'Replaced' if is_known else 'Added'} {name} in {path}"))
     config, _ = startable(path)
     if (server := config.servers.get(name)) is None:
@@ -66,6 +69,8 @@ def _entry(args: argparse.Namespace) -> Document:
     if args.url:
         if args.env:
             raise ConfigError("--env is for a command. A server at a URL takes --header.")
+        if args.singleton:
+            raise ConfigError("--singleton is for a command. A server at a URL has no process here to share.")
         if not args.url.lower().startswith(("http://", "https://", "${")):
             raise ConfigError("--url: is not a web address. Write it as in https://example.com/mcp.")
         headers = _pairs(args.header, ":", '--header "Name: value"')
@@ -75,7 +80,7 @@ def _entry(args: argparse.Namespace) -> Document:
         raise ConfigError("--header is for --url. A command takes --env.")
     # The gateway will run in whatever folder its client starts it in.
     command, *words = [os.path.abspath(word) if _is_path_here(word) else word for word in args.words]
-    optional = {"args": words, "env": _pairs(args.env, "=", "--env NAME=VALUE")}
+    optional = {"args": words, "env": _pairs(args.env, "=", "--env NAME=VALUE"), "singleton": args.singleton}
     return {"command": command} | {key: value for key, value in optional.items() if value}
 
 

@@ -14,8 +14,9 @@ from trunkline.app.commands import call_tool
 from trunkline.cli.output import complain, plain, say, say_json
 from trunkline.config.documents import dig, texts
 from trunkline.config.load import load_config
+from trunkline.config.remedies import installed_hint
 from trunkline.observe.log import start_logging
-from trunkline.protocol.errors import RpcError
+from trunkline.protocol.errors import NotFound, RpcError
 from trunkline.protocol.wire import Fields
 
 
@@ -29,6 +30,8 @@ def run(args: argparse.Namespace) -> int:
         result = plain(loop.run(call_tool(load_config(args.config), args.tool, partial(_arguments, given))))
     except RpcError as error:
         complain(str(error))
+        if isinstance(error, NotFound) and (hint := installed_hint(args.config)):
+            complain(hint)
         return 1
     if args.json:
         say_json(result)

@@ -15,7 +15,7 @@ from trunkline.config.clients.formats import CLIENTS
 from trunkline.config.launch.prepare import problems
 from trunkline.config.load import load_config
 from trunkline.config.models import ServerConfig
-from trunkline.config.places import installed_clients
+from trunkline.config.remedies import installed_hint
 from trunkline.observe.log import printable, start_logging
 
 _NOUNS = {"prompts": "prompt", "resources": "resource", "resourceTemplates": "template"}
@@ -34,8 +34,8 @@ def run(args: argparse.Namespace) -> int:
         say_json({"config": config.path, "servers": servers, "warnings": warnings})
     else:
         say(printable(f"Config: {config.path or 'the built-in default'}"))
-        if not args.config and (clients := installed_clients()):
-            say(printable(f"For an installed client's servers, add --config {' or '.join(clients)}"))
+        if hint := installed_hint(args.config):
+            say(printable(hint))
         for name, facts in servers.items():
             for line in lines_of(name, facts):
                 say(printable(line))

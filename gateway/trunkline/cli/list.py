@@ -7,7 +7,7 @@ from trunkline.app import loop
 from trunkline.app.commands import list_everything
 from trunkline.cli.output import complain, plain, say, say_json
 from trunkline.config.load import load_config
-from trunkline.config.remedies import command_line
+from trunkline.config.remedies import command_line, installed_hint
 from trunkline.observe.log import printable, start_logging
 
 _SECTIONS = {
@@ -32,6 +32,8 @@ def run(args: argparse.Namespace) -> int:
         complain(f"For details: {command_line('check', config=args.config)}")
     elif not any(map(plain, lists.values())):
         complain(f"Nothing is offered. To see why: {command_line('check', config=args.config)}")
+    if hint := installed_hint(args.config):
+        complain(hint)
     return 0
 
 

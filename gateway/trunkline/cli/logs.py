@@ -17,9 +17,8 @@ def run(args: argparse.Namespace) -> int:
     if not _show(entries, args.server) and not args.follow:
         known = ", ".join(sorted({entry.server for entry in entries} - {""}))
         about = f' about "{args.server}"' if args.server else ""
-        complain(
-            f"nothing has been logged{about} yet." + (f" There are lines about {known}." if known else "")
-        )
+        more = f"There are lines about {known}." if known else "Gateways log here while they serve a client."
+        complain(f"nothing has been logged{about} yet. {more} `trunkline check` tries each server now.")
     while args.follow:
         sys.stdout.flush()
         time.sleep(WRITE_EVERY)

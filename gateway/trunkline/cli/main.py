@@ -124,11 +124,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def _server_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     add = command("add", "add or replace a server, and start it once")
-    add.usage = '%(prog)s NAME [--env K=V] [--header "K: V"] [--yes] (--url URL | -- COMMAND...)'
+    add.usage = (
+        '%(prog)s NAME [--env K=V] [--header "K: V"] [--singleton] [--yes] (--url URL | -- COMMAND...)'
+    )
     add.add_argument("name", metavar="NAME")
     add.add_argument("--url", help="the address of a remote server")
     add.add_argument("--env", metavar="K=V", action="append", default=[], help="may be repeated")
     add.add_argument("--header", metavar='"K: V"', action="append", default=[], help="may be repeated")
+    add.add_argument("--singleton", action="store_true", help="run one process of it for all your windows")
     add.add_argument("--yes", action="store_true", help="replace a server of that name without asking")
     command("remove", "remove a server").add_argument("name", metavar="NAME")
     command("enable", "turn a disabled server on").add_argument("name", metavar="NAME")

@@ -20,6 +20,8 @@ from trunkline.install.lookup import entry_words
 from trunkline.install.targets import Target
 from trunkline.observe.log import printable
 
+_STATES = {"stopped": "idle", "backoff": "failed, and will be tried again"}
+
 
 def run(args: argparse.Namespace) -> int:
     only = find_config(args.config) if args.config else None
@@ -83,8 +85,10 @@ def _lines(gateway: dict[str, Any]) -> Iterator[str]:
     facts = (gateway.get("error"), client, folder, _megabytes(gateway["memory"]))
     yield f"Gateway {gateway['pid']}: {', '.join(filter(None, facts))}"
     yield f"  Config: {gateway['config'] or 'the built-in default'}"
+    if problem := gateway.get("configError"):
+        yield f"      its last edit is not in force: {problem}"
     for name, server in gateway["servers"].items():
-        state = "idle" if server["state"] == "stopped" else server["state"]
+        state = _STATES.get(server["state"], server["state"])
         tools = server["tools"] and count(server["tools"], "tool")
         shared = server.get("singleton") and "shared"
         yield f"  {name}: {', '.join(filter(None, (state, tools, _megabytes(server['memory']), shared)))}"

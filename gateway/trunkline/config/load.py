@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from trunkline.config.bundled import default_document
 from trunkline.config.clients.formats import TRUNKLINE
 from trunkline.config.clients.projects import is_current_project
-from trunkline.config.clients.records import record_served_by
+from trunkline.config.clients.records import config_joined_by, record_served_by
 from trunkline.config.clients.source import Source, identify
 from trunkline.config.clients.translation import translate
 from trunkline.config.conversion import convert
@@ -57,6 +57,8 @@ def find_config(argument: str | None) -> Path | None:
     # A name comes first, so that a file called `cursor` in a cloned repository cannot stand in for it.
     if Path(argument).name == argument and os.path.isfile(client_config(argument)):
         return client_config(argument)
+    if Path(argument).name == argument and (joined := config_joined_by(argument)):
+        return joined
     path = Path(os.path.abspath(os.path.expanduser(argument)))
     if not os.path.exists(path):
         names = installed_clients()

@@ -3,6 +3,8 @@
 import shlex
 import sys
 
+from trunkline.config.places import installed_clients
+
 
 def command_line(*words: str, config: str | None) -> str:
     """Return a command that can be pasted into a shell."""
@@ -12,3 +14,10 @@ def command_line(*words: str, config: str | None) -> str:
 
         return " ".join(map(quoted, line))
     return shlex.join(line)
+
+
+def installed_hint(config: str | None) -> str | None:
+    """Without `--config`, people take the servers that a command shows for those of their client."""
+    if config or not (clients := installed_clients()):
+        return None
+    return f"For an installed client's servers, add --config {' or '.join(clients)}"

@@ -19,7 +19,7 @@ from trunkline.config.load import build_config
 from trunkline.install.approvals import blanket_approval, commonest_approval
 from trunkline.install.editing import Draft
 from trunkline.install.entry import references_needed
-from trunkline.install.moving import Stays, folders_needed, move
+from trunkline.install.moving import Stays, move, note_search_path
 from trunkline.install.plans import Plan
 from trunkline.install.protections import why_rule_holds_it
 from trunkline.install.restoring import free_name, place_of
@@ -242,9 +242,7 @@ class ServerMover:
                 candidate.name, candidate.original, file.source_of(keys), entry, candidate.project
             )
             self._config.put(("mcpServers", name), entry)
-            paths = texts(dig(self._config.document, "defaults", "searchPath"))
-            if folders := [folder for folder in folders_needed(entry) if folder not in paths]:
-                self._config.put(("defaults", "searchPath"), paths + folders)
+            note_search_path(self._config, entry)
             self._plan.arrivals.append(name)
         file.remove(keys)
         self._plan.moves[candidate.label] = remarks

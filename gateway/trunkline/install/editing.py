@@ -86,7 +86,7 @@ class Draft:
         if not same:
             raise ConfigError(
                 f"{self._path}: cannot be edited without disturbing other settings, and was left as it is. "
-                "Make the entry by hand, as docs/one-entry.md shows."
+                "Make the entry by hand, as docs/install.md shows."
             )
         return data
 

@@ -10,12 +10,13 @@ from trunkline.config.clients.readers.base import RuleReader
 from trunkline.config.clients.rules import Rule
 from trunkline.config.clients.source import Source
 from trunkline.config.clients.translation import map_templates, translate
-from trunkline.config.documents import Document, members, texts
+from trunkline.config.documents import Document, dig, members, texts
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch.commands import find_command, runs_a_shell
 from trunkline.config.load import serves_same_file
 from trunkline.config.servers import SERVER_KEYS, build_server, note_unknown
 from trunkline.config.variables import Reference, env_file_path, escape, rewrite
+from trunkline.install.editing import Draft
 from trunkline.install.entry import references_needed
 from trunkline.install.protections import what_is_dropped, why_it_stays
 
@@ -72,7 +73,13 @@ def move(
     return entry, remarks
 
 
-def folders_needed(entry: Document) -> list[str]:
+def note_search_path(config: Draft, entry: Document) -> None:
+    paths = texts(dig(config.document, "defaults", "searchPath"))
+    if folders := [folder for folder in _folders_needed(entry) if folder not in paths]:
+        config.put(("defaults", "searchPath"), paths + folders)
+
+
+def _folders_needed(entry: Document) -> list[str]:
     """Return the folders of this shell's PATH that a command needs, for a client with a shorter one."""
     if "command" not in entry:
         return []

@@ -51,12 +51,12 @@ class ServerList:
         if not self.is_own_format:
             if reason := why_inexpressible(self._client, entry):
                 raise ConfigError(f"{self.path}: {reason}. Run `trunkline install` on it first.")
-            entry = render(self._client, entry)
+            entry = render(self._client, entry) | ({"singleton": True} if "singleton" in entry else {})
         if not (old := members(self.entries.get(name))):
             self.draft.put((*self._key, name), entry)
             return
         for key, value in entry.items():
-            if key in _LAUNCH_KEYS:
+            if key in _LAUNCH_KEYS or key == "singleton":
                 self.draft.put((*self._key, name, key), value)
         for key in _LAUNCH_KEYS:
             if key in old and key not in entry:

@@ -95,6 +95,12 @@ def all_records() -> list[InstallRecord]:
     return [_read(path) for path in sorted((state_dir() / "installs").glob("*.json"))]
 
 
+def config_joined_by(name: str) -> Path | None:
+    """Return the config that the installed client of this name shares, if it has none of its own."""
+    path = state_dir() / "installs" / f"{name}.json"
+    return Path(shared) if os.path.isfile(path) and (shared := _read(path).shared) else None
+
+
 def record_served_by(config: Path) -> InstallRecord | None:
     """Return the record of the client that a gateway with this config runs for, if it is an installed one."""
     joined = os.environ.get(CLIENT_VARIABLE)
