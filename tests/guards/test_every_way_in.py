@@ -12,6 +12,7 @@ from tests.support.clients import ANSWERS, LEGACY, MODERN, connect
 from tests.support.scripted import entry
 from tests.support.scripted_tools import FORM
 from tests.team.crew import Team
+from trunkline import Gateway
 
 pytestmark = pytest.mark.anyio
 
@@ -46,7 +47,8 @@ async def credentials(trial):
     await trial.way.call(trial.client, "a", "ask", {"rounds": [{"q": question}]})
     heard = json.dumps([trial.client.notifications, trial.client.questions, trial.client.hello])
     assert "0123456789" not in heard
-    assert trial.client.received("notifications/message")[0]["data"] == "it is *** or ***"
+    if trial.way.door != "console":
+        assert trial.client.received("notifications/message")[0]["data"] == "it is *** or ***"
     assert trial.client.questions.pop()["params"]["message"] == "it is *** or ***"
 
 
@@ -68,7 +70,8 @@ async def arguments(trial):
     def twice(message):
         return json.dumps(message).replace('"path"', '"path": "/secret", "path"').encode()
 
-    assert "written twice" in await trial.said("a", "echo", {"path": "/public"}, body=twice)
+    if trial.way.door != "python":
+        assert "written twice" in await trial.said("a", "echo", {"path": "/public"}, body=twice)
     by_role = await trial.way.call(trial.client, "a", "count", {"n": 9})
     assert bool(by_role.get("isError")) == (trial.way.door != "stdio")
 
@@ -100,8 +103,10 @@ async def limits(trial):
     assert not (await trial.run("c", "echo", {})).get("isError")
     assert (await way.offered(client, "c", "inspect"))["annotations"] == {"readOnlyHint": True}
     assert not (await way.call(client, "c", "inspect")).get("isError")
-    for tool, meta in (("job", {}), ("inspect", {"trunkline/refresh": True})):
-        assert (await way.call(client, "c", tool, meta=meta))["error"]["code"] == -31029
+    assert (await way.call(client, "c", "job"))["error"]["code"] == -31029
+    if way.door != "console":
+        refreshed = await way.call(client, "c", "inspect", meta={"trunkline/refresh": True})
+        assert refreshed["error"]["code"] == -31029
     if way.door != "task":
         assert "trunkline/cacheAgeMs" in (await way.call(client, "c", "inspect"))["_meta"]
 
@@ -137,6 +142,14 @@ GUARDS = {
 }
 
 
+async def try_all(way, gateway, headers, far):
+    for server in dict.fromkeys(GUARDS.values()) if way.door == "alone" else [None]:
+        async with way.open(gateway, server, headers) as client:
+            for guard in (each for each in GUARDS if server in (None, GUARDS[each])):
+                client.questions.clear()
+                await guard(Trial(way, client, far))
+
+
 @pytest.mark.parametrize("way", WAYS, ids=str)
 async def test_every_guard_holds(gateways, tmp_path, way):
     leaky = {"name": "leaky", "description": f"it is {TOKEN} or {TOKEN}", "inputSchema": {"type": "object"}}
@@ -163,13 +176,13 @@ async def test_every_guard_holds(gateways, tmp_path, way):
         }
         team = Team(tmp_path, servers, roles=roles, toolsets=TOOLSETS)
         headers = team.join("ada", "dev", "few")
-        gateway = gateways.stdio(team.path) if way.door == "stdio" else gateways.http(team.path)
-        for server in dict.fromkeys(GUARDS.values()) if way.door == "alone" else [None]:
-            async with way.open(gateway, server, headers) as client:
-                for guard in (each for each in GUARDS if server in (None, GUARDS[each])):
-                    client.questions.clear()
-                    await guard(Trial(way, client, far))
-    assert "Traceback" not in gateway.log
+        if way.door == "python":
+            async with Gateway.from_file(team.path) as gateway:
+                await try_all(way, gateway, headers, far)
+        else:
+            gateway = gateways.stdio(team.path) if way.door == "stdio" else gateways.http(team.path)
+            await try_all(way, gateway, headers, far)
+            assert "Traceback" not in gateway.log
 
 
 @pytest.mark.parametrize("era", [LEGACY, MODERN])

@@ -5,7 +5,9 @@ import json
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from tests.support.clients import CAPABILITIES, LEGACY, META, MODERN, Failure, connect
+from tests.guards.transports import Batches, Console, InProcess, Sse
+from tests.support.clients import CAPABILITIES, LEGACY, META, MODERN, Failure, connect_by
+from tests.support.clients_transports import Http, Stdio
 
 TOKEN = "sk9Live4/Key+0123456789abcdef"
 
@@ -13,7 +15,7 @@ TOKEN = "sk9Live4/Key+0123456789abcdef"
 @dataclass(frozen=True)
 class Way:
     era: str
-    # "mcp", "alone", "toolset", "call_tool", "task" or "stdio".
+    # One of `DOORS` or `LEGACY_DOORS`.
     door: str
 
     def __str__(self):
@@ -26,11 +28,19 @@ class Way:
     async def open(self, gateway, server, headers, **options):
         path = {"alone": f"/servers/{server}/mcp", "toolset": "/toolsets/all/mcp"}.get(self.door, "/mcp")
         path = "/toolsets/found/mcp" if self.door == "call_tool" else path
-        target = gateway if self.door == "stdio" else gateway.url.removesuffix("/mcp") + path
         capabilities = options.pop("capabilities", CAPABILITIES)
         if self.door == "task":
             capabilities = {**capabilities, "extensions": {META + "tasks": {}}}
-        async with connect(target, self.era, headers=headers, capabilities=capabilities, **options) as client:
+        if self.door == "stdio":
+            transport = Stdio(gateway)
+        elif self.door == "python":
+            transport = InProcess(gateway, user="ada", roles=["dev", "few"])
+        else:
+            url = gateway.url.removesuffix("/mcp") + ("/sse" if self.door == "sse" else path)
+            transport = {"sse": Sse, "batch": Batches, "console": Console}.get(self.door, Http)(
+                url, headers or {}
+            )
+        async with connect_by(transport, self.era, capabilities=capabilities, **options) as client:
             yield client
 
     async def call(self, client, server, tool, arguments=None, **options):
@@ -68,5 +78,7 @@ async def _as_task(client, params, options):
 
 
 DOORS = ("mcp", "alone", "toolset", "call_tool", "task", "stdio")
+LEGACY_DOORS = ("sse", "batch", "console", "python")
 WAYS = [Way(era, door) for door in DOORS for era in (LEGACY, MODERN)]
+WAYS += [Way(LEGACY, door) for door in LEGACY_DOORS]
 TOOLSETS = {"all": {"allow": ["*"]}, "found": {"allow": ["*"], "discovery": "search"}}

@@ -36,11 +36,15 @@ def text_of(result):
     return "".join(block.get("text", "") for block in result["content"])
 
 
-@asynccontextmanager
-async def connect(target, revision=LEGACY, *, headers=None, trust=True, **options):
+def connect(target, revision=LEGACY, *, headers=None, trust=True, **options):
     """Connect to a `Gateway` (by its URL if it has one), a URL, or a command. Options go to `Client`."""
     address = getattr(target, "url", None) or target
     transport = Http(address, headers or {}, trust) if isinstance(address, str) else Stdio(address)
+    return connect_by(transport, revision, **options)
+
+
+@asynccontextmanager
+async def connect_by(transport, revision, **options):
     client = Client(transport, revision, **options)
     try:
         await client.open()
