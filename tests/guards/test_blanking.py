@@ -151,6 +151,42 @@ def test_an_unfit_pattern_is_refused(pattern):
         config_from({"redact": [pattern]})
 
 
+def credentials_of(**env):
+    entry = {"command": "python3", "env": env}
+    server = config_from({"auth": {"keys": "keys.json"}, "mcpServers": {"a": entry | {"scope": "user"}}})
+    return {each for each in prepare(server.servers["a"], "ada").credentials if len(each) >= 16}
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "postgres://${user}:${DBPW}@db.example/orders",
+        "https://api.example/${user}/mcp?key=${DBPW}",
+        "user=${user} password=${header:X-Password:-correct-horse-battery}",
+    ],
+)
+def test_the_operators_credential_counts_in_a_setting_that_names_the_caller(monkeypatch, template):
+    monkeypatch.setenv("DBPW", "correct-horse-battery")
+    assert credentials_of(PLACE=template) == {"correct-horse-battery"}
+
+
+def test_the_names_of_what_a_server_works_on_are_no_credentials():
+    names = {
+        "SONAR_PROJECT_KEY": "com.example.billing-service",
+        "CONFLUENCE_SPACE_KEY": "EngineeringHandbook",
+        "SECRET_MANAGER_PROJECT": "acme-production-analytics",
+        "GOOGLE_APPLICATION_CREDENTIALS": "service-account.json",
+        "TOKEN_ISSUER": "login.example.com",
+        "AZURE_STORAGE_ACCOUNT": "acmeproductionlogs2024",
+        "NOTION_DATABASE": "1f2e3d4c5b6a79881f2e3d4c5b6a7988",
+        "DATABASE_URL": "postgres://db.example/analyticswarehouse2024",
+        "WALLET_ADDRESS": "0x742d35Cc6634C0532925a3b844Bc454e4438f44e",
+    }
+    assert credentials_of(**names) == set()
+    secrets = {"OPENAI_PROJECT_KEY": KEY, "PASSWORD_DB": "correct horse battery"}
+    assert credentials_of(**secrets) == set(secrets.values())
+
+
 def test_only_credentials_count(monkeypatch, tmp_path):
     monkeypatch.setenv("REGION", "europe-north-eastern-1")
     monkeypatch.setenv("MY_TOKEN", "plainwordsfromavariable")

@@ -22,8 +22,17 @@ _NAMES_CREDENTIAL = (
 )
 _NAMES_OTHER = (
     r"(^| )(ids?|file|path|dir|folder|home|name|model|version|commit|sha|ref|revision|type|method|mode|limit"
-    r"|url|uri|endpoint|host|scopes?|header|sock|agent)$|^(old)?pwd$|(public|partition|sort|primary) key$"
+    r"|url|uri|endpoint|host|scopes?|header|sock|agent|address|audience|issuer|policy|prefix)$"
+    r"|^(old)?pwd$|^no |(public|partition|sort|primary) key$"
 )
+# These hold a word of a credential, but mostly name something. Then the value's look decides.
+_NAMES_EITHER = r"(project|space|issue|cache|routing) key$|secrets? manager|(token|key) cache$"
+# What a server works on. Its results quote that, and it may well look like a key.
+_NAMES_PLACE = (
+    r"(^| )(account|base|bucket|channel|collection|database|db|document|org(anization)?|page|project|repo"
+    r"|repository|(spread)?sheet|table|team|tenant|user(name)?|workspace)s?$"
+)
+_FILE_NAME = r"[\w./-]+\.(json|pem|p12|key|txt|ya?ml)"
 
 
 def find_credentials(
@@ -45,7 +54,11 @@ def find_credentials(
 def _meaning(name: str) -> bool | None:
     """True for the name of a credential, False for that of something else, and None if it does not say."""
     words = " ".join(re.findall(_WORD, name)).lower()
-    return False if re.search(_NAMES_OTHER, words) else bool(re.search(_NAMES_CREDENTIAL, words)) or None
+    if re.search(_NAMES_OTHER, words):
+        return False
+    if re.search(_NAMES_CREDENTIAL, words) and not re.search(_NAMES_EITHER, words):
+        return True
+    return False if re.search(_NAMES_PLACE, words) else None
 
 
 def _credentials_in(name: str, value: str) -> Iterator[str]:
@@ -58,10 +71,11 @@ def _credentials_in(name: str, value: str) -> Iterator[str]:
     if "://" in value:
         for password, user in re.findall(r"://[^/@\s:]*:([^/\s]+)@|://([^/@\s:]+)@", value):
             yield from (password, unquote(password)) if password else KEY_LIKE.findall(user)
-        # Some services put the key in the path.
-        for rest in re.findall(r"://[^/?\s]*(\S*)", value):
+        # Some web services put the key in the path. A database's is its name.
+        for scheme, path, query in re.findall(r"(\w*)://[^/?\s]*([^?\s]*)(\S*)", value):
+            rest = path + query if scheme.lower().startswith(("http", "ws")) else query
             yield from KEY_LIKE.findall(re.sub(r"[?&]\w*id=[^&]*", "", rest, flags=re.I))
-    elif meaning and not value.startswith(("~/", "./", "../")):
+    elif meaning and not (value.startswith(("~/", "./", "../")) or re.fullmatch(_FILE_NAME, value)):
         # A server that rejects `Bearer abc` tends to quote only the `abc`.
         yield re.sub(r"(?i)^(bearer|basic|token|apikey|key) +", "", value)
     elif meaning is None:

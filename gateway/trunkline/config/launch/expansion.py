@@ -23,6 +23,7 @@ class Expansion:
         self.values: list[str] = []
         # Those of `values` that are the operator's, each with the name of its variable.
         self.variables: dict[str, str] = {}
+        self._looked_up: dict[Reference, str] = {}
         # The files that values were read from.
         self.files: list[Path] = []
         self.env: dict[str, str] = {}
@@ -56,6 +57,10 @@ class Expansion:
                     os.path.abspath(Path(server.folder, path)) for path in filled if path
                 ]
         self.oauth = server.oauth and map_texts(server.oauth, self._fill_oauth)
+
+    def operators_part(self, template: str) -> str:
+        """Return one of the settings as it is without anything from a caller."""
+        return substitute(template, lambda each: self._looked_up.get(each, each.default or ""))
 
     def _fill_oauth(self, template: str) -> str:
         known = len(self.values)
@@ -102,7 +107,7 @@ class Expansion:
             self.files.append(marker_of(reference.name))
         # Only what the operator wrote: a caller's value must not reach another place unchecked.
         own = {name: value for name, value in self.env.items() if not names_caller(server.env.get(name, ""))}
-        value = look_up(reference, server.folder, server.workspace, own)
+        value = self._looked_up[reference] = look_up(reference, server.folder, server.workspace, own)
         is_plain = reference.kind == "built-in" or (reference.kind == "env" and is_basic(reference.name))
         if not is_plain and value != reference.default:
             self.values.append(value)

@@ -18,7 +18,7 @@ from trunkline.config.launch.environment import basics, inherited
 from trunkline.config.launch.expansion import Expansion
 from trunkline.config.launch.redaction import find_secrets, is_secret_name
 from trunkline.config.models import OAuthConfig, ServerConfig
-from trunkline.config.variables import caller_inputs, names_caller, oauth_templates, substitute
+from trunkline.config.variables import caller_inputs, names_caller, oauth_templates
 from trunkline.util.files import stamp_of
 
 __all__ = ["Launch", "caller_inputs", "fingerprint", "prepare", "problems"]
@@ -186,7 +186,7 @@ def _launch(server: ServerConfig, expanded: Expansion) -> Launch:
 def _credentials(server: ServerConfig, expanded: Expansion, env: Mapping[str, str]) -> dict[str, str]:
     def own(template: str, value: str) -> str:
         """A caller's values are theirs to see, and must not be able to disguise the operator's."""
-        return substitute(template, lambda _: "") if names_caller(template) else value
+        return expanded.operators_part(template) if names_caller(template) else value
 
     settings = [
         *((name, own(server.env.get(name, ""), value)) for name, value in env.items()),
