@@ -28,16 +28,16 @@ BROWSER = shlex.join([sys.executable, "-c", _VISIT, "%s"])
 class Identity:
     """Serves the tool `whoami` at `url`. A refresh token works once, and `refreshes` counts the attempts."""
 
-    def __init__(self, *, registration=True):
+    def __init__(self, *, registration=True, port=0):
         # Who approves the next login; None declines it.
         self.person = "alice"
         self.lifetime = 3600
         self.refreshes = 0
         self.access_tokens = {}
         self.refresh_tokens = {}
-        self._clients = {}
+        self.clients = {}
         self._codes = {}
-        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener = socket.create_server(("127.0.0.1", port))
         origin = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.url = f"{origin}/mcp"
         settings = AuthSettings(
@@ -64,10 +64,10 @@ class Identity:
         self._thread.join()
 
     async def register_client(self, client):
-        self._clients[client.client_id] = client
+        self.clients[client.client_id] = client
 
     async def get_client(self, client_id):
-        return self._clients.get(client_id)
+        return self.clients.get(client_id)
 
     async def authorize(self, client, params):
         if self.person is None:
