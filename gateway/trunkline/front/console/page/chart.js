@@ -46,7 +46,9 @@ export class Chart {
     const ceiling = roundUp(highest);
     write(this.scale, highest ? `0 to ${this.series[0].format(ceiling)}` : "");
     for (const [i, { area, line }] of this.parts.entries()) {
-      const runs = unbroken(values[i].map((value, j) => [this.x(j), HEIGHT * (1 - value / ceiling)]));
+      // A red line along zero would be an alarm about nothing.
+      const isDrawn = i === 0 || values[i].some((value) => value > 0);
+      const runs = unbroken((isDrawn ? values[i] : []).map((value, j) => [this.x(j), HEIGHT * (1 - value / ceiling)]));
       // The `h0` makes a lone point a dot.
       line.setAttribute("d", runs.map((run) => `M${run.join("L")}h0`).join(""));
       area.setAttribute("d", runs.map((run) => `M${run[0][0]} ${HEIGHT}L${run.join("L")}V${HEIGHT}Z`).join(""));

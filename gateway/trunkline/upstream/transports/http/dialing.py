@@ -100,6 +100,8 @@ def route_to(origin: Origin) -> NetworkRoute:
 async def _reach(address: str, attempt: Awaitable[object]) -> None:
     try:
         await attempt
+    except ConnectionRefusedError:
+        raise NotDelivered(f"cannot connect to {address}: the connection was refused") from None
     except (OSError, UnicodeError) as error:
         cause = shortage(error) or str(error) or type(error).__name__
         raise NotDelivered(f"cannot connect to {address}: {cause}") from None
