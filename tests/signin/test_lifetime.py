@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import threading
 from contextlib import closing
 
 import psutil
@@ -319,3 +320,16 @@ async def test_the_next_holder_of_a_revoked_name_gets_none_of_its_cached_results
     assert company.command("key", "revoke", "ada@example.test").returncode == 0
     await company.recorded(user="ada@example.test", method="revoked")
     assert await hits(await company.app().sign_in("new")) == [False, True]
+
+
+async def test_a_provider_that_is_slow_to_rotate_a_token_signs_nobody_out(company, provider):
+    app, answering = company.app(), threading.Event()
+    tokens = await app.sign_in()
+    provider.before_refresh = lambda: answering.wait(30)
+    refreshing = asyncio.create_task(app.refresh(tokens))
+    await eventually(lambda: provider.refreshes)
+    company.advance(20)
+    assert error_of(await refreshing) == LATER
+    answering.set()
+    await eventually(lambda: len(provider.access_tokens) == 2)
+    assert await company.who(granted(await app.refresh(tokens)).headers) == "alice"

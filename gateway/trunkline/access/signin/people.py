@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from trunkline.access.revocation import Revocations, record_name
 from trunkline.access.signin.claims import groups_of, name_of, subject_of
 from trunkline.access.signin.errors import UserRefused
-from trunkline.access.signin.provider import Claims, IdentityProvider
+from trunkline.access.signin.provider import REFRESH_TIMEOUT_SECONDS, Claims, IdentityProvider
 from trunkline.access.signin.records import UserRecords
 from trunkline.core.provider_tokens import ProviderTokens, ProviderUnavailable
 from trunkline.core.store.database import StoreUnavailable
@@ -22,7 +22,7 @@ from trunkline.util.tasks import wait_for_all
 log = logging.getLogger("trunkline")
 
 # Longer than all the requests of one check can take.
-_LOCK_SECONDS = 30
+_LOCK_SECONDS = REFRESH_TIMEOUT_SECONDS + 30
 _WAIT_SECONDS = 9
 _SAVE_ATTEMPTS = 3600
 _EXPIRY_MARGIN = 60

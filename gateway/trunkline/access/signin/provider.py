@@ -17,6 +17,8 @@ Claims = dict[str, Any]
 
 # Some clients give up on the gateway's token endpoint after ten seconds.
 TIMEOUT_SECONDS = 4
+# A slow provider uses up the refresh token all the same, and only its answer holds the next one.
+REFRESH_TIMEOUT_SECONDS = 30
 # Any other error, such as an expired client secret, is no verdict on the user.
 _REFUSALS = frozenset(
     [
@@ -47,7 +49,9 @@ class IdentityProvider(ABC):
         self.config = config
         self._allow_http = allow_http
         self._http = httpx.AsyncClient(
-            verify=system_certificates(), timeout=None, headers={"accept": "application/json"}
+            verify=system_certificates(),
+            timeout=httpx.Timeout(None, connect=TIMEOUT_SECONDS),
+            headers={"accept": "application/json"},
         )
 
     @abstractmethod
@@ -77,9 +81,11 @@ class IdentityProvider(ABC):
             )
         return url
 
-    async def _send(self, method: str, url: str, **options: Any) -> httpx.Response:
+    async def _send(
+        self, method: str, url: str, seconds: float = TIMEOUT_SECONDS, **options: Any
+    ) -> httpx.Response:
         try:
-            async with clock.timeout(TIMEOUT_SECONDS):
+            async with clock.timeout(seconds):
                 response = await self._http.request(method, self._checked(url), **options)
         except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
             cause = str(error) if isinstance(error, httpx.ConnectError) else type(error).__name__
@@ -99,7 +105,8 @@ class IdentityProvider(ABC):
             auth = quote_plus(id), quote_plus(secret)
         else:
             form = form | {"client_id": id} | ({"client_secret": secret} if secret else {})
-        answer = json_of(await self._send("POST", url, data=form, auth=auth), dict)
+        seconds = REFRESH_TIMEOUT_SECONDS if before else TIMEOUT_SECONDS
+        answer = json_of(await self._send("POST", url, seconds, data=form, auth=auth), dict)
         # GitHub sends its errors with status 200.
         if (error := str(answer.get("error"))) in _REFUSALS:
             raise UserRefused(f"The identity provider refuses the sign-in ({error}).")
