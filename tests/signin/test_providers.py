@@ -10,6 +10,7 @@ from tests.support.providers import Entra, GitHub, Google, Okta, OpenId
 from tests.support.signing_in import granted
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import config_from
+from trunkline.front.http.host_check import HostOriginCheck
 
 pytestmark = pytest.mark.anyio
 ENDED = (400, "invalid_grant")
@@ -195,6 +196,13 @@ async def test_the_enterprise_grant(company, provider):
     await company.recorded(user="erin", method="revoked")
     assert await company.status(tokens.headers) == 401
     assert error_of(await present(before)) == ENDED
+
+
+def test_beyond_loopback_the_gateway_must_know_its_address():
+    config = {"auth": sign_in(issuer="https://login.example.test")}
+    with pytest.raises(ConfigError, match="publicUrl"):
+        HostOriginCheck(config_from(config), "0.0.0.0")
+    HostOriginCheck(config_from(config | {"publicUrl": "https://mcp.example.test"}), "0.0.0.0")
 
 
 def sign_in(**settings):

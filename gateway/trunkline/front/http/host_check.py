@@ -4,7 +4,7 @@ import re
 from urllib.parse import urlsplit
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.models import Config
+from trunkline.config.models import AuthConfig, Config
 from trunkline.core.http import HTTPError
 from trunkline.util.network import address_of, is_loopback
 
@@ -36,8 +36,12 @@ class HostOriginCheck:
         for host in filter(None, (bound_to, public_host)):
             if config.auth is None and not is_loopback(host):
                 raise ConfigError(f"Refusing to serve at {host} without `auth`. {_ADD_AUTH}")
-        if config.has_accounts and not self._public_url and not is_loopback(bound_to):
-            raise ConfigError('The links that connect accounts need the gateway\'s address. Set "publicUrl".')
+        signs_in = isinstance(config.auth, AuthConfig) and config.auth.sign_in
+        if (signs_in or config.has_accounts) and not self._public_url and not is_loopback(bound_to):
+            # A request's `Host` would choose the tokens' issuer and audience, and nothing would need HTTPS.
+            raise ConfigError(
+                'Signing in and connecting accounts need the gateway\'s address. Set "publicUrl".'
+            )
         self._local_only = config.auth is None
         self._authenticates = config.authenticates
         self._on_loopback = is_loopback(bound_to)
