@@ -26,6 +26,8 @@ _SHORTEST_PATIENCE = 5.0
 
 
 class Report(msgspec.Struct, rename="camel"):
+    """What `check` found out about one server."""
+
     name: str
     # "ready", "failed", or "skipped" when it can only start for a caller.
     state: str = "skipped"

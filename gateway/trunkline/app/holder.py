@@ -37,7 +37,7 @@ _LINGER = 5.0
 _LOOK_EVERY = 0.25
 
 
-class Holder:
+class SingletonHolder:
     """Serves one server to the windows that are attached."""
 
     def __init__(self, settings: HolderSettings) -> None:
@@ -96,7 +96,7 @@ class Holder:
 
 
 async def _hold(settings: HolderSettings) -> None:
-    signals, holder = listen_for_signals(), Holder(settings)
+    signals, holder = listen_for_signals(), SingletonHolder(settings)
     commands: dict[str, Command] = {
         "attach": holder.attach,
         "status": partial(status_of_gateway, holder.gateway, None),

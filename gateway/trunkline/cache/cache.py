@@ -11,7 +11,7 @@ from trunkline.cache.memory import MemoryStore
 from trunkline.cache.query import Query
 from trunkline.cache.read_through import ReadThrough
 from trunkline.cache.single_flight import Flights
-from trunkline.cache.store import Store
+from trunkline.cache.store import CacheStore
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
 from trunkline.observe.metrics import Metrics
@@ -109,7 +109,7 @@ class Cache:
                 "and drops them for the other gateways as soon as Redis is back."
             )
 
-    def _store(self, server: str) -> Store:
+    def _store(self, server: str) -> CacheStore:
         return self._in_redis.get(server) or self._memory
 
 

@@ -5,7 +5,7 @@ import time
 from trunkline.cache import policy
 from trunkline.cache.query import Query
 from trunkline.cache.single_flight import Flight, Flights, Outcome
-from trunkline.cache.store import CacheEntry, Found, Store
+from trunkline.cache.store import CacheEntry, CacheStore, Found
 from trunkline.observe.metrics import Metrics
 from trunkline.protocol.errors import (
     MISSING_CAPABILITY,
@@ -31,7 +31,7 @@ class ReadThrough:
         self._flights = flights
         self._metrics = metrics
 
-    async def read(self, query: Query, store: Store) -> Fields:
+    async def read(self, query: Query, store: CacheStore) -> Fields:
         found = await store.get(query.server, query.keys)
         if query.refresh:
             return await self._lead(query, store, found)
@@ -66,7 +66,7 @@ class ReadThrough:
             raise common
         return self._hit(query, common, 0) if common else None
 
-    async def _lead(self, query: Query, store: Store, found: Found) -> Fields:
+    async def _lead(self, query: Query, store: CacheStore, found: Found) -> Fields:
         flight = Flight(query.call, query.keys[0], found)
         self._flights.add(query.server, query.keys[-1], flight)
         task = flight.start(self._fly(query, store, found, flight))
@@ -83,7 +83,7 @@ class ReadThrough:
             self._metrics.server(query.server).cache_misses += 1
         return query.hinted(own, common, 0)
 
-    async def _fly(self, query: Query, store: Store, found: Found, flight: Flight) -> Outcome:
+    async def _fly(self, query: Query, store: CacheStore, found: Found, flight: Flight) -> Outcome:
         if query.uri is not None and query.seconds:
             # Ahead of the read, so that no update falls in between. A hint is known only afterwards.
             await query.backend.watch(query.call.caller, query.uri, 0)

@@ -50,7 +50,7 @@ class Found(Struct, frozen=True, gc=False):
         return later.generation not in (None, self.generation) or later.answered > self.asked
 
 
-class Store(Protocol):
+class CacheStore(Protocol):
     """Where cache entries are kept: memory or Redis."""
 
     async def get(self, server: str, keys: tuple[str, ...]) -> Found:

@@ -13,7 +13,7 @@ from trunkline.protocol.methods import MAY_NEED_INPUT
 from trunkline.protocol.questions import Lack, check_capability
 from trunkline.protocol.revisions import NEWEST_LEGACY
 from trunkline.protocol.wire import Fields
-from trunkline.upstream.oauth.account import Account
+from trunkline.upstream.oauth.account import ConnectedAccount
 from trunkline.upstream.oauth.account_backend import AccountBackend
 from trunkline.upstream.oauth.errors import AuthorizationNeeded
 
@@ -27,7 +27,7 @@ def require_account(route: Route, forward: Handler) -> Handler:
     if not isinstance(backend, AccountBackend):
         return forward
 
-    async def connected(call: Call) -> Account:
+    async def connected(call: Call) -> ConnectedAccount:
         account = await backend.loaded(call.caller.user)
         if not account.is_usable and call.record.visited:
             await account.await_change(_VISIT_SECONDS)
@@ -77,7 +77,7 @@ def require_account(route: Route, forward: Handler) -> Handler:
     return handle
 
 
-def _prompt(call: Call, account: Account) -> RpcError:
+def _prompt(call: Call, account: ConnectedAccount) -> RpcError:
     if account.connection is None:
         message = f"Connect your {account.server} account."
     elif account.has_expired:

@@ -62,6 +62,8 @@ class Pending(Struct, eq=False):
 
 
 class Transport(Protocol):
+    """Carries a connection's frames to its server: a pipe, or HTTP."""
+
     # Whether a question or log line arrives together with the request that caused it.
     links_to_calls: bool
 
@@ -78,6 +80,8 @@ class Transport(Protocol):
 
 
 class MessageHandler(Protocol):
+    """Takes what a server sends that is not a reply."""
+
     def hear(self, connection: "Connection", message: Message, origin: Pending | None) -> None:
         """Take a server's request or notification."""
 

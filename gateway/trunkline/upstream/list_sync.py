@@ -38,6 +38,8 @@ def _shared(raws: list[Raw]) -> Items:
 
 
 class ListSync:
+    """Reads one instance's lists, at its start and whenever they change."""
+
     def __init__(
         self,
         config: ServerConfig,

@@ -29,6 +29,8 @@ _personal_writes = itertools.count()
 
 
 class Snapshot(msgspec.Struct):
+    """What is kept on disk of one instance between runs."""
+
     format: Literal[1] = 1
     # None while the server has been started but has never answered.
     listing: Listing | None = None

@@ -40,6 +40,8 @@ class Sandbox(Protocol):
 
 
 class Launch(Struct, frozen=True, kw_only=True):
+    """One instance's command or URL, with every variable filled in."""
+
     command: str | None
     args: tuple[str, ...]
     # The child's whole environment.

@@ -41,9 +41,10 @@ def user_key(config: Config, user: str, name: str = "") -> str:
 
 
 class Store:
-    """Opens its database at the first use. Any method may raise `StoreUnavailable`.
+    """Encrypted values, counters and locks that outlast the gateway.
 
-    A value of None is no value, and a life of 0 seconds has no end.
+    It opens its database at the first use, and any method may raise `StoreUnavailable`. A value of None is
+    no value, and a life of 0 seconds has no end.
     """
 
     def __init__(self, redis: str | None, sealer: Sealer) -> None:

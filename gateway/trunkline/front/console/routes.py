@@ -19,7 +19,7 @@ from trunkline.front.console.people import PeopleScreen
 from trunkline.front.console.request import ConsoleRequest, read_body
 from trunkline.front.console.servers import ServersScreen
 from trunkline.front.console.tool_runs import ToolRuns
-from trunkline.front.console.tools import ToolFinder
+from trunkline.front.console.tools import ToolBrowser
 from trunkline.front.http.request_audit import RequestAudit, address_of_sender
 from trunkline.front.http.server.exchange import Exchange
 from trunkline.front.http.web.pages import json_response
@@ -57,7 +57,7 @@ class Console:
             gateway.config.limits, message_megabytes=_BODY_MEGABYTES, buffer_megabytes=_ALL_BODIES_MEGABYTES
         )
         self._strangers_quota = UserQuota(gateway.quotas.total, limits)
-        tools, runs = ToolFinder(gateway), ToolRuns(gateway)
+        tools, runs = ToolBrowser(gateway), ToolRuns(gateway)
         servers, people = ServersScreen(gateway, audit), PeopleScreen(gateway, audit)
         changes = ChangedDefinitions(gateway, audit)
         self._open_routes = {

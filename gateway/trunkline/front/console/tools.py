@@ -13,7 +13,7 @@ _MOST_SHOWN, _MOST_WORDS = 100, 16
 _LONGEST_DESCRIPTION = 2000
 
 
-class ToolFinder:
+class ToolBrowser:
     """Shows each person the tools that their clients are shown."""
 
     def __init__(self, gateway: Gateway) -> None:

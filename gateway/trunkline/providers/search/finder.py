@@ -32,7 +32,7 @@ _RETRY = 300
 _SEARCHES_AT_ONCE = 2
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """The tools that a search found, best first."""
 
     entries: list[CatalogEntry]
@@ -83,7 +83,7 @@ class ToolFinder:
             self._next_load = float("inf")
             self._tasks.start_soon(self._load, self.model_name)
 
-    async def find(self, view: CatalogView, query: str, limit: int, party: Hashable) -> Found:
+    async def find(self, view: CatalogView, query: str, limit: int, party: Hashable) -> SearchResult:
         self.load_model()
         if (known := self._indexes.get(view)) is None:
             known = self._indexes[view] = _ViewIndex(view)
@@ -103,7 +103,7 @@ class ToolFinder:
         finally:
             self._searches.leave(party)
         entries = [known.entries[position] for position in positions]
-        return Found(entries, len(set(known.index.named(query))), "meaning" if model else "keywords")
+        return SearchResult(entries, len(set(known.index.named(query))), "meaning" if model else "keywords")
 
     async def _index(self, known: _ViewIndex) -> None:
         await self._turns.run(known.index.build(plain_members(entry.modern) for entry in known.entries))

@@ -47,11 +47,18 @@ def accounts_prefix(server: str) -> str:
     return f"account/{quote(server, safe='')}/"
 
 
-class Account(TokenSource):
-    """Methods that use the store may raise `StoreUnavailable`, and those that use the SDK `OAuthFailure`."""
+class ConnectedAccount(TokenSource):
+    """One user's tokens for one server, and the steps of connecting and disconnecting.
+
+    Methods that use the store may raise `StoreUnavailable`, and those that use the SDK `OAuthFailure`.
+    """
 
     def __init__(
-        self, server: ServerConfig, user: str, runtime: Runtime, on_change: Callable[["Account", bool], None]
+        self,
+        server: ServerConfig,
+        user: str,
+        runtime: Runtime,
+        on_change: Callable[["ConnectedAccount", bool], None],
     ) -> None:
         """`on_change` is also told whether the connection itself is another. Raises `ConfigError`."""
         super().__init__("")

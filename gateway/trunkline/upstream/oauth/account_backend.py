@@ -25,7 +25,7 @@ from trunkline.protocol.names import expose_name
 from trunkline.protocol.revisions import NEWEST_LEGACY
 from trunkline.protocol.wire import fields_of, freeze, text_of
 from trunkline.upstream.backend import McpBackend
-from trunkline.upstream.oauth.account import Account, accounts_prefix
+from trunkline.upstream.oauth.account import ConnectedAccount, accounts_prefix
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.subscriptions import FAMILIES
 from trunkline.util.tasks import alongside
@@ -46,7 +46,7 @@ class AccountBackend(McpBackend):
     """Gives each connected user an instance that sends their own tokens."""
 
     def __init__(self, config: ServerConfig, runtime: Runtime) -> None:
-        self._accounts: dict[str, Account] = {}
+        self._accounts: dict[str, ConnectedAccount] = {}
         super().__init__(config, runtime, self.with_current_settings)
         name = config.name
         self.connect_tool = _tool(
@@ -68,16 +68,18 @@ class AccountBackend(McpBackend):
         self._with_disconnect: WeakKeyDictionary[Items, Items] = WeakKeyDictionary()
         self._last_notice: tuple[str, str] | None = None
 
-    def account_of(self, user: str) -> Account:
+    def account_of(self, user: str) -> ConnectedAccount:
         """Raises `NotDelivered` if the server's settings cannot be filled in."""
         if (account := self._accounts.get(user)) is None:
             try:
-                account = self._accounts[user] = Account(self.config, user, self._runtime, self._changed)
+                account = self._accounts[user] = ConnectedAccount(
+                    self.config, user, self._runtime, self._changed
+                )
             except ConfigError as error:
                 raise NotDelivered(str(error)) from None
         return account
 
-    def with_current_settings(self, user: str) -> Account:
+    def with_current_settings(self, user: str) -> ConnectedAccount:
         """Return a user's account for a new instance or authorization."""
         account = self.account_of(user)
         # A file that is being written leaves the old values in force.
@@ -85,7 +87,7 @@ class AccountBackend(McpBackend):
             account.follow_settings()
         return account
 
-    async def loaded(self, user: str) -> Account:
+    async def loaded(self, user: str) -> ConnectedAccount:
         """Return a user's account as the store has it now, or in an outage as it was last."""
         account = self.account_of(user)
         try:
@@ -124,7 +126,7 @@ class AccountBackend(McpBackend):
         self._accounts.pop(user, None)
         self._runtime.events.listing_replaced()
 
-    def _changed(self, account: Account, is_other_connection: bool) -> None:
+    def _changed(self, account: ConnectedAccount, is_other_connection: bool) -> None:
         user, events = account.user, self._runtime.events
         events.listing_replaced()
         if is_other_connection:
