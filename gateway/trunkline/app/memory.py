@@ -67,7 +67,8 @@ async def manage_memory(total: Total) -> None:
     while True:
         for _ in range(_COLLECT_EVERY):
             await asyncio.sleep(1)
-            if total.take_peak() - total.size > _WORTH_RETURNING and (libc := _tuned_glibc()):
+            peak = total.take_peak()
+            if peak > _WORTH_RETURNING and (libc := _tuned_glibc()) and peak - total.size > _WORTH_RETURNING:
                 # It keeps freed pages that lie below one in use, until it is asked for them.
                 libc.malloc_trim(0)
         # Closed connections do leave some cycles, too few to reach that threshold soon.
