@@ -165,3 +165,11 @@ def test_an_added_command_is_found_under_a_clients_short_path(home, tmp_path):
     program.chmod(0o755)
     done("add", "a", "--", program.name, env={"PATH": f"{program.parent}:{os.defpath}"})
     done("call", "a__echo", "--config", "cursor", env={"PATH": os.defpath})
+
+
+def test_uninstall_says_that_a_client_cannot_read_a_token_from_a_file(home):
+    (home / ".claude.json").write_text(json.dumps({"mcpServers": {"first": entry()}}))
+    (home / "token").write_text("swordfish")
+    done("install", "claude-code", "--yes")
+    done("add", "a", "--env", "TOKEN=${file:~/token}", "--", *command())
+    assert "Claude Code cannot read ${file:…}" in done("uninstall", "claude-code", "--yes")

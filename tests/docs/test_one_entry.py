@@ -30,6 +30,8 @@ async def test_the_one_entry_guide(tmp_path, home, gateways, keychain):  # noqa:
     claude, codex = Claude(tmp_path, TRUNKLINE_HOME=home / "trunkline"), Codex(tmp_path)
     git = [need("mcp-server-git"), "--repository", str(tmp_path / "moved")]
     claude.configure({"memory": claude.entry([need("mcp-server-memory")]), "git": claude.entry(git)})
+    rules = {"deny": ["mcp__memory__delete_entities"]}
+    claude.write(claude.config_folder / "settings.json", {"permissions": rules})
     codex.configure({"notes": codex.server("notes", "get")})
     codex_file, config = codex.user_file.read_bytes(), home / "trunkline" / "clients" / "claude-code.json"
 
@@ -54,14 +56,16 @@ async def test_the_one_entry_guide(tmp_path, home, gateways, keychain):  # noqa:
         tool = "mcp__trunkline__time__get_current_time"
         run = claude.run("--allowedTools", tool, calls=[(tool, {"timezone": "UTC"})])
         assert {"mcp__trunkline__git__git_status", "mcp__trunkline__memory__read_graph"} <= set(run.offered)
+        assert "mcp__trunkline__memory__delete_entities" not in run.offered
         guide.follow("See what the model called")
 
         guide.follow("Give a second client the same list")
+        assert any("time__get_current_time" in name for name in codex.run(calls=[]).offered)
         assert "notes__get" in guide.run("trunkline list --config codex")
         guide.follow("Run a large server once")
         assert json.loads(config.read_text())["mcpServers"]["memory"]["singleton"] is True
         guide.follow("Go back")
-        assert "secret" in guide.output
+        assert "cannot read ${secret:…}" in guide.output
 
     assert codex.user_file.read_bytes() == codex_file
     assert {"memory", "git", "time"} <= json.loads(claude.user_file.read_text())["mcpServers"].keys()

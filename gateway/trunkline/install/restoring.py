@@ -146,10 +146,11 @@ def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: D
             kept |= {k: v for k, v in members(moved.original).items() if k == "oauth"}
         file.put((*key, place), render(client, entry) | kept)
         remarks.append("with the changes made in Trunkline's config")
-        if client.expands_nothing and any(references(json.dumps(render(client, entry)))):
+        kinds = {each.kind for each in references(json.dumps(render(client, entry)))}
+        if client.expands_nothing and kinds:
             remarks.append(f"{client.title} fills in no ${{…}}, so write those values out")
-        elif any(each.kind == "secret" for each in references(json.dumps(entry))):
-            remarks.append(f"{client.title} cannot read ${{secret:…}}, so write those values out")
+        elif unread := " or ".join(f"${{{kind}:…}}" for kind in ("secret", "file") if kind in kinds):
+            remarks.append(f"{client.title} cannot read {unread}, so write those values out")
     for word, spelling in (("include", client.include_key), ("exclude", client.exclude_key)):
         globs = entry.get(word)
         if globs not in (None, was.get(word)) and (not spelling or set("".join(globs or ())) & set("*?[")):
