@@ -165,9 +165,9 @@ class ServerRules(Struct, frozen=True):
 
     def reasons(self) -> dict[str, str]:
         """Return the rules that hide tools, as they are written, each with the reason in words."""
-        remedy = f'; write the same for "{self.new.start}…" to get it back'
+        remedy = f', by a name that it no longer has; write the same for "{self.new.start}…" to get it back'
         return {
-            rule.text: f"{rule.explain()}, by a name that it no longer has{remedy * (rule.verdict != 'deny')}"
+            rule.text: rule.explain() + remedy * (rule.verdict != "deny")
             for rule in self.rules
             if rule.verdict in _STRICTNESS
             and any(self.lapsed(tool) is rule for tool in set(rule.samples(self.old)))
