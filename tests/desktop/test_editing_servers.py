@@ -14,6 +14,7 @@ from tests.support.polling import eventually
 from tests.support.scripted import command, entry
 from trunkline.config.documents import read_document
 from trunkline.config.places import client_config, default_config
+from trunkline.install.server_edits import editing
 
 pytestmark = pytest.mark.anyio
 
@@ -67,6 +68,24 @@ async def test_edits_keep_comments_and_reach_a_running_gateway(gateways, tmp_pat
         await serves(client, "a__echo")
         done("remove", "a", "--config", path)
         await serves(client, "a__echo", False)
+
+
+def test_a_replaced_server_keeps_only_the_settings_that_still_fit(gateways):
+    url, kept = "http://127.0.0.1:9/mcp", {"exclude": ["rm"]}
+    oauth = {"oauth": {"clientId": "id", "clientSecret": "secret"}}
+    servers = {
+        "moved": {"url": "http://127.0.0.1:8/mcp", **oauth, **kept},
+        "same": {"url": "http://127.0.0.1:9/sse", **oauth},
+        "rest": {"openapi": "api.json", "baseUrl": url},
+        "child": entry(singleton=True),
+    }
+    path = gateways.write({"mcpServers": servers})
+    with editing(path) as edited:
+        for name in servers:
+            edited.put(name, {"url": url})
+    assert list(read_document(path)["mcpServers"].values()) == [
+        {"url": url, **rest} for rest in (kept, oauth, {}, {})
+    ]
 
 
 def test_edits_made_at_once_all_hold(gateways):

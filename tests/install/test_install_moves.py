@@ -223,6 +223,17 @@ def test_no_entry_goes_back_that_the_client_cannot_run():
     assert "no remote server" in plan.stays["c"] and "over HTTP" in plan.stays["d"]
 
 
+def test_uninstall_says_what_a_client_cannot_take_over():
+    path = save("cursor", {"a": X, "b": X})
+    rest = {"openapi": "api.json"}
+    changes = {"a": rest, "b": X | {"confirm": ["rm"], "pin": True}, "c": rest}
+    edit(install(path).config, lambda config: config["mcpServers"].update(changes))
+    plan = uninstall(path)
+    assert servers_in("cursor", path) == {"a": X, "b": X}
+    assert "OpenAPI" in plan.moves["a"][0] and "OpenAPI" in plan.stays["c"]
+    assert '"confirm", "pin", so that protection ends' in plan.moves["b"][0]
+
+
 @pytest.mark.parametrize("lost", ["installs", "clients"])
 def test_the_servers_come_back_when_either_of_trunklines_files_is_gone(lost):
     servers = {"a": {"command": "x", "args": ["${literal}"], "env_vars": ["A"], "disabled_tools": ["rm"]}}

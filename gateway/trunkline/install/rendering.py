@@ -26,6 +26,8 @@ def render(client: ClientFormat, entry: Document) -> Document:
 
 def why_inexpressible(client: ClientFormat, entry: Document) -> str | None:
     """Return why an entry would not work at all in a client's file."""
+    if "openapi" in entry:
+        return f"{client.title} cannot make a server of an OpenAPI description"
     if "url" not in entry:
         return None
     if "command" in entry:

@@ -27,6 +27,8 @@ from trunkline.install.rule_translation import translate_rules
 from trunkline.install.sharing import belongs_to_others, leave
 from trunkline.install.targets import Target
 
+_GUARDS = ("confirm", "arguments", "pin", "sandbox", "redact", "rate", "maxConcurrent")
+
 
 def plan_uninstall(target: Target) -> Plan:
     record, config = find_record(target)
@@ -131,7 +133,7 @@ def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: D
         )
         return
     remarks = [] if place == own_name else [f'as "{place}", since the file has another "{own_name}"']
-    is_same = moved and render(client, entry) == render(client, was)
+    is_same = moved and "openapi" not in entry and render(client, entry) == render(client, was)
     obstacle = None if is_same else why_inexpressible(client, entry)
     if obstacle and not moved:
         plan.stays[name] = f"{obstacle}; the backups have it"
@@ -155,4 +157,6 @@ def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: D
         globs = entry.get(word)
         if globs not in (None, was.get(word)) and (not spelling or set("".join(globs or ())) & set("*?[")):
             remarks.append(f'{client.title} cannot apply its "{word}", so that limit ends')
+    if guards := [f'"{key}"' for key in _GUARDS if entry.get(key) and entry[key] != was.get(key)]:
+        remarks.append(f"{client.title} cannot apply its {', '.join(guards)}, so that protection ends")
     plan.moves[name] = remarks

@@ -22,8 +22,10 @@ from trunkline.util.files import write_atomically
 _LAUNCH_KEYS = (
     *("command", "args", "env", "environment", "envFile", "bundled", "type", "transport", "transportType"),
     *("url", "httpUrl", "serverUrl", "headers", "http_headers", "env_http_headers", "bearer_token_env_var"),
-    *("disabled", "enabled"),
+    *("openapi", "baseUrl", "disabled", "enabled"),
 )
+# These are refused for a server that has no process here.
+_PROCESS_KEYS = ("singleton", "sandbox")
 
 
 class ServerList:
@@ -48,6 +50,10 @@ class ServerList:
 
     def put(self, name: str, entry: Document) -> None:
         """`entry` is in Trunkline's spelling."""
+        outdated = [*_LAUNCH_KEYS, *(_PROCESS_KEYS if "url" in entry else ())]
+        # A client's secret is for the host that it was written for.
+        if _host_of(entry) != _host_of(members(self.entries.get(name))):
+            outdated.append("oauth")
         if not self.is_own_format:
             if reason := why_inexpressible(self._client, entry):
                 raise ConfigError(f"{self.path}: {reason}. Run `trunkline install` on it first.")
@@ -58,7 +64,7 @@ class ServerList:
         for key, value in entry.items():
             if key in _LAUNCH_KEYS or key == "singleton":
                 self.draft.put((*self._key, name, key), value)
-        for key in _LAUNCH_KEYS:
+        for key in outdated:
             if key in old and key not in entry:
                 self.draft.remove((*self._key, name, key))
 
@@ -90,6 +96,12 @@ class ServerList:
             known = f"It has {', '.join(self.entries)}." if self.entries else "It has none."
             raise ConfigError(f'{self.path}: has no server "{name}". {known}')
         return members(self.entries[name])
+
+
+def _host_of(entry: Document) -> list[str]:
+    """Return the scheme and the host as they are written, variables included."""
+    keys = ("url", "httpUrl", "serverUrl", "baseUrl", "openapi")
+    return str(next((entry[key] for key in keys if key in entry), "")).split("/")[:3]
 
 
 def read_servers(path: Path) -> ServerList:
