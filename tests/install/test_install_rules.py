@@ -69,6 +69,32 @@ def test_each_rule_gets_its_twin_and_later_ones_go_back(home):
     assert load(file)["permissions"] == rules | {"deny": ["mcp__trunkline__b__rm", "mcp__b__rm"]}
 
 
+def test_an_added_rule_that_the_user_has_made_their_own_goes_back(home):
+    rules = {"allow": ["mcp__a", "mcp__b__rm"], "ask": ["mcp__a__put"]}
+    file = write(home / ".claude/settings.json", {"permissions": rules})
+    install(path := save("claude-code", {"a": X, "b": X}))
+    # One twin is moved to another list, and the original of another is tidied away.
+    edit(file, lambda d: d["permissions"]["allow"].remove("mcp__trunkline__b__rm"))
+    edit(file, lambda d: d["permissions"].update(deny=["mcp__trunkline__b__rm"]))
+    edit(file, lambda d: d["permissions"]["ask"].remove("mcp__a__put"))
+    uninstall(path)
+    assert load(file)["permissions"] == {
+        "allow": rules["allow"],
+        "ask": ["mcp__trunkline__a__put", "mcp__a__put"],
+        "deny": ["mcp__trunkline__b__rm", "mcp__b__rm"],
+    }
+
+
+def test_on_the_way_back_no_rule_is_widened_and_none_lapses_in_silence():
+    path = save("opencode", {"git": LOCAL, "git_work": LOCAL, "b": LOCAL})
+    edit(path, lambda d: d.update(permission={"b_rm": "allow"}))
+    install(path)
+    edit(path, lambda d: d["permission"].update({"trunkline_git__*": "allow", "trunkline_b__rm": "deny"}))
+    plan = uninstall(path)
+    assert "git_*" not in load(path)["permission"]
+    assert any('denies "trunkline_b__rm"' in warning for warning in plan.warnings)
+
+
 @pytest.mark.parametrize(
     ("file", "content", "stays"),
     [

@@ -2,13 +2,16 @@
 
 import itertools
 import json
-from collections.abc import Container
+from collections.abc import Collection, Container
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from trunkline.config.clients.enforcement import names_of
 from trunkline.config.clients.formats import TRUNKLINE, KeyPath
 from trunkline.config.clients.permissions import read_rules
-from trunkline.config.clients.records import InstallRecord, Moved, digest
+from trunkline.config.clients.records import Edit, InstallRecord, Moved, digest
+from trunkline.config.clients.rules import Rule, ToolNames
 from trunkline.config.clients.source import Source, identify
 from trunkline.config.clients.translation import translate
 from trunkline.config.documents import Document, dig, members, read_document
@@ -23,7 +26,7 @@ from trunkline.install.placing import remove_entry
 from trunkline.install.plans import Plan
 from trunkline.install.rendering import render, why_inexpressible
 from trunkline.install.rule_files import RuleFiles
-from trunkline.install.rule_translation import translate_rules
+from trunkline.install.rule_translation import Twin, translate_rules
 from trunkline.install.sharing import belongs_to_others, leave
 from trunkline.install.targets import Target
 
@@ -39,8 +42,7 @@ def plan_uninstall(target: Target) -> Plan:
     file = Draft(target.path, record.before if unchanged else target.data)
     if not unchanged:
         remove_entry(file, target.source.key, record)
-    rule_files = RuleFiles(plan, file)
-    rule_files.undo(record.edits, own_is_restored=unchanged)
+    edits, twins = record.edits, list[Twin]()
     servers = {name: moved.translated for name, moved in record.moved.items()}
     if config and not record.url:
         theirs = belongs_to_others(record)
@@ -48,7 +50,10 @@ def plan_uninstall(target: Target) -> Plan:
         # A config that someone wrote by hand keeps what the client did not bring.
         if config != client_config(config.stem):
             servers = {name: entry for name, entry in servers.items() if name in record.moved}
-        _translate_back(plan, record, config, servers, rule_files)
+        edits, twins = _translate_back(plan, record, config, servers)
+    rule_files = RuleFiles(plan, file)
+    rule_files.undo(edits, own_is_restored=unchanged)
+    rule_files.add(twins)
     for name in dict.fromkeys([*record.moved, *servers]):
         _give_back(plan, file, name, record.moved.get(name), servers.get(name))
     plan.write(
@@ -66,22 +71,28 @@ def place_of(source: Source, project: str | None) -> KeyPath:
 
 
 def _translate_back(
-    plan: Plan, record: InstallRecord, path: Path, names: Container[str], rule_files: RuleFiles
-) -> None:
-    """Rules that were written for the new names since `install` must hold for the old ones."""
+    plan: Plan, record: InstallRecord, path: Path, names: Collection[str]
+) -> tuple[dict[str, Edit], list[Twin]]:
+    """Return the edits to undo, and the rules that make those written for the new names hold for the old."""
     reader = read_rules(plan.target.source, every_project=True)
-    ours = {(file, item) for file, edit in record.edits.items() for _, item in edit.added}
+    added = {(file, item) for file, edit in record.edits.items() for _, item in edit.added}
     own_policies = {file for file in record.edits if file.endswith(".toml")}
-    rules = [
-        rule for rule in reader.rules if (rule.file, rule.text) not in ours and rule.file not in own_policies
-    ]
+    ours = [rule for rule in reader.rules if (rule.file, rule.text) in added]
+    rules = [rule for rule in reader.rules if rule not in ours and rule.file not in own_policies]
+    entries = {*names, *plan.target.source.entries}
+    adopted: set[tuple[str, tuple[str, ...] | None, str]] = set()
+    twins: list[Twin] = []
     config = build_config(identify(path, read_document(path)))
     for server in (server for server in config.servers.values() if server.name in names):
         old, new = names_of(reader, record, server, record.name_limit(config.max_name_length))
-        later = [rule for rule in rules if rule.globs(new)]
+        orphans = [rule for rule in ours if not _has_original(rule, rules, old, new)]
+        adopted.update((rule.file, rule.keys, rule.text) for rule in orphans)
+        later = [rule for rule in (*rules, *orphans) if rule.globs(new)]
         kept = [rule for rule in rules if rule not in later and rule.globs(old)]
-        translation = translate_rules([*later, *kept], new, old)
-        rule_files.add(translation.twins)
+        translation = translate_rules(
+            [*later, *kept], new, old, other_prefixes=entries - {server.name, old.entry}
+        )
+        twins += translation.twins
         plan.warnings += [
             f'This stops holding for "{old.entry}", whose tools get their old names: {rule.explain()}.'
             for rule in translation.changed
@@ -96,6 +107,22 @@ def _translate_back(
             plan.warnings.append(
                 f'What you added to "{key}" in the "{record.entry}" entry goes with that entry.'
             )
+    edits = {
+        file: replace(edit, added=[each for each in edit.added if (file, *each) not in adopted])
+        for file, edit in record.edits.items()
+    }
+    return edits, twins
+
+
+def _has_original(twin: Rule, rules: list[Rule], old: ToolNames, new: ToolNames) -> bool:
+    """An added rule is the user's own once they have changed it, or removed the one that it repeats."""
+    place = twin.file, twin.keys, twin.scope, twin.verdict
+    beside = [rule for rule in rules if (rule.file, rule.keys, rule.scope, rule.verdict) == place]
+    originals = {new.listed(tool) for rule in beside for tool in rule.samples(old)}
+    return all(
+        new.listed(tool) in originals or any(rule.matches(old, tool) for rule in beside)
+        for tool in twin.samples(new)
+    )
 
 
 def free_name(name: str, taken: Container[str]) -> str:

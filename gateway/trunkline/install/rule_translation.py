@@ -43,12 +43,14 @@ def translate_rules(
     *,
     other_prefixes: Iterable[str] = (),
 ) -> Translation:
-    """`tools` are the server's real ones, if they are known."""
-    # A wildcard for the prefix `a` would also take in the server `a__b`.
-    is_alone = not new.is_behind_gateway or (
-        bool(new.prefix)
-        and not any(not each or f"{each}__".startswith(f"{new.prefix}__") for each in other_prefixes)
-    )
+    """`tools` are the server's real ones, if they are known. Without a gateway, a prefix is an entry."""
+    # A wildcard for the prefix `a` would also take in the server `a__b`, and in some clients `a_b`.
+    if new.is_behind_gateway:
+        is_alone = bool(new.prefix) and not any(
+            not each or f"{each}__".startswith(f"{new.prefix}__") for each in other_prefixes
+        )
+    else:
+        is_alone = not any(ToolNames(new.naming, each).start.startswith(new.start) for each in other_prefixes)
     result = Translation()
     for scope in scopes(rules):
         named = {glob for rule in scope for glob in rule.globs(old) if not is_wild(glob)}
