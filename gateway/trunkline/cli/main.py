@@ -1,6 +1,7 @@
 """The `trunkline` command. Each subcommand's module is imported only when it is the one that runs."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -183,6 +184,8 @@ def _open_standard_streams() -> None:
 
 
 def main() -> None:
+    # Imports make many objects and next to no garbage, so looking for some would only slow the start.
+    gc.set_threshold(200_000)
     _open_standard_streams()
     args = _parse()
     for stream in (sys.stdout, sys.stderr):
@@ -201,4 +204,6 @@ def main() -> None:
         # The reader has seen enough, as `head` does. Python would complain again when it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 141
+    # Otherwise Python goes through every object several times on its way out.
+    gc.freeze()
     sys.exit(status)
