@@ -160,13 +160,16 @@ class Catalog:
         if self.discovery and (view := self.discovery_view(caller, kind)) and name in view.entries:
             return view.entries[name]
         view = self._views.get(self._key(caller, kind))
-        if view is None and self._unbuilt(caller, kind):
-            return None
-        return (view or self.view(caller, kind)).entries.get(name)
+        if view is None:
+            if self._unbuilt(caller, kind):
+                return None
+            view = self.view(caller, kind)
+        return view.entries.get(name)
 
     def _key(self, caller: Caller, kind: str) -> object:
         session = caller.session if self._per_session else None
-        return kind, caller.principal.rules, caller.endpoint, caller.user, session, *caller.headers.items()
+        headers = tuple(caller.headers.items()) if caller.headers else ()
+        return kind, caller.principal.rules, caller.endpoint, caller.user, session, headers
 
     def view(self, caller: Caller, kind: str) -> CatalogView:
         """Return everything of a kind that the caller may use."""

@@ -208,6 +208,8 @@ def _trace_context(received: Mapping[bytes, bytes]) -> dict[str, str]:
 
 
 def _mirrored(received: Mapping[bytes, bytes]) -> dict[str, str]:
+    if b" ".join(received).find(_PARAM) < 0:
+        return {}
     return {
         name.decode(): value.decode("latin-1") for name, value in received.items() if name.startswith(_PARAM)
     }

@@ -6,7 +6,7 @@ failure pushes out another.
 """
 
 from collections import deque
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec import Struct
 
@@ -77,6 +77,6 @@ class RecentCalls:
         """Return the newest calls after that one, the oldest first. Any thread may ask."""
         if number >= self.count:
             return []
-        # Copying is one step, whereas the event loop may add a call between those of an iteration.
-        newest = islice(reversed(self.calls.copy()), most)
+        # `list` both begins and ends the iteration, in one step, so the event loop adds no call during it.
+        newest = list(islice(chain.from_iterable(map(reversed, [self.calls])), most))
         return [call for call in newest if call.number > number][::-1]

@@ -42,8 +42,6 @@ Id = int | float | str
 class Message(msgspec.Struct, gc=False):
     """A request, notification or reply, whose payloads are slices of the bytes that it came in."""
 
-    """A request, notification or reply, whose values are still encoded."""
-
     jsonrpc: str
     id: Id | UnsetType | None = UNSET
     method: str | None = None
@@ -94,7 +92,7 @@ _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError, TooManyValue
 # How much of either end of a message is searched for its id.
 EDGE = 512
 # As numbers, since `in` finds those in bytes several times faster.
-LINE_FEED, RETURN, _BRACE = b"\n\r{"
+LINE_FEED, RETURN = b"\n\r"
 # A payload is relayed in a line as it is. A tab means what a line break does: space between tokens, and an
 # error inside a string.
 _ONE_LINE = bytes.maketrans(b"\n\r", b"\t\t")
@@ -113,9 +111,12 @@ def parse(data: Bytes, *, mend: bool = False) -> Message | list[bytes]:
     try:
         if not data.isascii():
             data = finish(_as_utf8(data, mend))
-        if data and data[0] != _BRACE and _BATCH.match(data):
-            return [encode(member) for member in decode(_batch, data)]
-        return _checked(decode(_message, data), data)
+        try:
+            return _checked(decode(_message, data), data)
+        except msgspec.ValidationError:
+            if not _BATCH.match(data):
+                raise
+        return [encode(member) for member in decode(_batch, data)]
     except _FAULTS as fault:
         raise _unreadable(fault, data) from None
 

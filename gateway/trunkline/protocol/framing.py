@@ -95,13 +95,12 @@ class Lines:
         """Return the lines that `data` completes, without their line feeds."""
         pieces = data.split(b"\n") if LINE_FEED in data else [data]
         rest = pieces.pop()
-        lines: list[Bytes | Oversize] = []
-        for piece in pieces:
+        lines: list[Bytes | Oversize] = [*pieces]
+        # Only the first can continue an earlier read, and no other is longer than this one.
+        for place, piece in enumerate(pieces if len(data) > self.limit else pieces[:1]):
             if self._line.size or len(piece) > self.limit:
                 self._line.add(piece, self.limit)
-                lines.append(self.flush())
-            else:
-                lines.append(piece)
+                lines[place] = self.flush()
         if rest:
             self._line.add(rest, self.limit)
         return lines

@@ -40,7 +40,7 @@ def unwrap(header: bytes) -> str | None:
     """Return a header's text, or None if it is malformed."""
     try:
         text = header.decode("ascii")
-        wrapped = _WRAPPED.fullmatch(text)
+        wrapped = _WRAPPED.fullmatch(text) if "=?" in text else None
         return base64.b64decode(wrapped[1], validate=True).decode() if wrapped else text
     except ValueError:
         return None
@@ -56,12 +56,15 @@ def describe(method: str, params: Fields) -> dict[str, str]:
 
 
 def check_description(headers: Mapping[bytes, bytes], revision: Any, method: str, params: Fields) -> None:
-    expected = [(b"mcp-protocol-version", revision), (b"mcp-method", method)]
+    _require(headers, b"mcp-protocol-version", revision)
+    _require(headers, b"mcp-method", method)
     if method in NAMED_BY and (name := text_of(params.get(NAMED_BY[method]))) is not None:
-        expected.append((b"mcp-name", name))
-    for header, value in expected:
-        if header not in headers or unwrap(headers[header]) != value:
-            raise _mismatch(header.decode())
+        _require(headers, b"mcp-name", name)
+
+
+def _require(headers: Mapping[bytes, bytes], header: bytes, value: Any) -> None:
+    if header not in headers or unwrap(headers[header]) != value:
+        raise _mismatch(header.decode())
 
 
 def find_mirrors(schema: Any) -> Mirrors:

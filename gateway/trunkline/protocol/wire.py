@@ -8,6 +8,7 @@ therefore go through this pair, on its way to a file or Redis too.
 import os
 import re
 from collections.abc import Generator, Iterator
+from operator import length_hint
 from typing import Any, TypeVar
 
 import msgspec
@@ -44,6 +45,7 @@ _SUSPECT_STARTS, _LONGEST_SUSPECT = (b"\\ud", b"\\uD", b"NaN", b"Infinity"), 12
 _MOST_MASKED = 1_000_000
 # A payload of this size is sent from where it lies.
 _NOT_COPIED = 2**15
+_BRACE = ord("{")
 
 _encoder = msgspec.json.Encoder()
 _any = msgspec.json.Decoder()
@@ -114,15 +116,14 @@ def encode(value: Any) -> bytes:
 
 def encode_frame(message: Fields, body: Fields) -> Frame:
     """Encode a message whose last member is `body`, without copying the large values in that."""
-    for value in body.values():
-        if type(value) is Raw and len(value) > _NOT_COPIED:
-            break
-    else:
-        return encode(message)
-    if len(body) > 64:
+    if sum(map(length_hint, body.values())) <= _NOT_COPIED or not _is_worth_pieces(body):
         return encode(message)
     head = encode({key: {} if value is body else value for key, value in message.items()})
     return Pieces(head.removesuffix(b"}}"), *_members(body), b"}}")
+
+
+def _is_worth_pieces(body: Fields) -> bool:
+    return len(body) <= 64 and any(type(value) is Raw and len(value) > _NOT_COPIED for value in body.values())
 
 
 def _members(fields: Fields) -> Iterator[bytes | memoryview]:
@@ -189,9 +190,11 @@ def fields_of(value: Any) -> Fields:
     """
     if value is None:
         return {}
+    if type(value) is dict:
+        return dict(value)
     if type(value) is Raw and len(value) > FEW_BYTES and is_object(value):
         check_members(value)
-    return dict(value) if type(value) is dict else read_as(_fields, value) or {}
+    return read_as(_fields, value) or {}
 
 
 def items_of(value: Any) -> list[Any]:
@@ -225,7 +228,7 @@ def value_of(value: Any) -> Any:
 
 def is_object(value: Any) -> bool:
     """Tell whether a value is an object, without reading it."""
-    return memoryview(value)[0] == ord("{") if type(value) is Raw else type(value) is dict
+    return memoryview(value)[0] == _BRACE if type(value) is Raw else type(value) is dict
 
 
 def mentions(value: Any, text: bytes) -> bool:

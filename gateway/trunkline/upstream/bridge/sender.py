@@ -1,7 +1,7 @@
 """Sends calls to one instance of a server, in the era that the server speaks."""
 
 import asyncio
-from collections.abc import Hashable
+from collections.abc import Awaitable, Hashable
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
@@ -193,19 +193,28 @@ class CallSender:
         self.timeout = config.timeout or self._runtime.client_profile.default_timeout
         self._elicitations.retag(tag_of(config.prefix))
 
-    async def _send(self, connection: Connection, call: Call) -> Fields:
+    def _send(self, connection: Connection, call: Call, is_prepared: bool = False) -> Awaitable[Fields]:
+        if connection.modern:
+            return self._send_modern(connection, call)
+        if (call.client.log_level != self._log_level or self.inbox.missed_roots) and not is_prepared:
+            return self._prepare_and_send(connection, call)
+        if revisions.RELATED_TASK in call.meta:
+            call.meta = self.tasks.restore_related(call.meta, call.client.user)
+        request = connection.send(call.method, call.params, call.meta, self.timeout, call)
+        if "task" in call.params:
+            self.tasks.follow_progress(request.id, call)
+        return connection.wait(request)
+
+    async def _prepare_and_send(self, connection: Connection, call: Call) -> Fields:
+        """Tell a legacy server first what a modern one would read in the call: the log level and roots."""
+        if call.client.log_level != self._log_level:
+            await self.want_logs(call.client)
+        if self.inbox.missed_roots:
+            await self.inbox.offer_roots(connection, call)
+        return await self._send(connection, call, is_prepared=True)
+
+    async def _send_modern(self, connection: Connection, call: Call) -> Fields:
         client = call.client
-        if not connection.modern:
-            if client.log_level != self._log_level:
-                await self.want_logs(client)
-            if self.inbox.missed_roots:
-                await self.inbox.offer_roots(connection, call)
-            if revisions.RELATED_TASK in call.meta:
-                call.meta = self.tasks.restore_related(call.meta, client.user)
-            request = connection.send(call.method, call.params, call.meta, self.timeout, call)
-            if "task" in call.params:
-                self.tasks.follow_progress(request.id, call)
-            return await connection.wait(request)
         if "inputResponses" in call.params and gives_roots(call.params):
             self.inbox.check_roots()
         # Legacy tasks are another protocol, and a server without them runs the call as it is.
@@ -215,32 +224,33 @@ class CallSender:
         if level := _level_for(client):
             meta[revisions.LOG_LEVEL] = level
 
-        async def send(round: Call) -> Fields:
-            if round.route and round.route.mirrors:
-                round = round.but(mirrored=_mirrored(round, round.route.mirrors))
-            try:
-                result = await connection.wait(
-                    connection.send(round.method, round.params, meta, self.timeout, round)
-                )
-            except RpcError as error:
-                # The server has run nothing, and its schema may have changed.
-                if error.code != HEADER_MISMATCH or (mirrors := await self._new_mirrors(round)) is None:
-                    raise
-                round = round.but(mirrored=_mirrored(call, mirrors))
-                result = await connection.wait(
-                    connection.send(round.method, round.params, meta, self.timeout, round)
-                )
-            call.record.asked |= needs_input(result)
-            return result
-
         if not client.modern or call.record.suspended:
-            return await in_rounds(call, capabilities, send)
+            return await in_rounds(call, capabilities, partial(self._send_round, connection, call, meta))
         try:
-            result = await send(call)
+            result = await self._send_round(connection, call, meta, call)
         finally:
             self.open_rounds.close(call)
         if self._is_child and "requestState" in result:
             self.open_rounds.open(call, result, self._runtime.config.limits.parked_for)
+        return result
+
+    async def _send_round(self, connection: Connection, call: Call, meta: Fields, round: Call) -> Fields:
+        if round.route and round.route.mirrors:
+            round = round.but(mirrored=_mirrored(round, round.route.mirrors))
+        try:
+            result = await connection.wait(
+                connection.send(round.method, round.params, meta, self.timeout, round)
+            )
+        except RpcError as error:
+            # The server has run nothing, and its schema may have changed.
+            if error.code != HEADER_MISMATCH or (mirrors := await self._new_mirrors(round)) is None:
+                raise
+            round = round.but(mirrored=_mirrored(call, mirrors))
+            result = await connection.wait(
+                connection.send(round.method, round.params, meta, self.timeout, round)
+            )
+        if needs_input(result):
+            call.record.asked = True
         return result
 
     async def _new_mirrors(self, call: Call) -> Mirrors | None:

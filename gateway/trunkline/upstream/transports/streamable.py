@@ -68,7 +68,7 @@ class StreamableTransport:
         self._post(frame, request)
 
     def _post(self, frame: Frame, request: Pending) -> None:
-        self._exchanges[request] = self._loop.create_task(self._exchange(frame, request))
+        self._exchanges[request] = asyncio.Task(self._exchange(frame, request), loop=self._loop, name="post")
 
     def abandon(self, request: Pending) -> bool:
         if exchange := self._exchanges.pop(request, None):

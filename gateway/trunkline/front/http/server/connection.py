@@ -59,6 +59,43 @@ class _HugeHead(Exception):
 class HttpConnection(asyncio.Protocol):
     """Parses one client's requests, and has them answered in order, one at a time."""
 
+    # Without slots, Python looks each attribute up by name once an object has more than 30.
+    __slots__ = (
+        "_account",
+        "_answering",
+        "_authority",
+        "_connections",
+        "_counted_unsent",
+        "_deadline",
+        "_deaf",
+        "_debtor",
+        "_from_proxy",
+        "_full",
+        "_handle",
+        "_head_size",
+        "_headers",
+        "_incoming",
+        "_input_ended",
+        "_is_aborted",
+        "_is_known",
+        "_last_call",
+        "_last_unsent",
+        "_last_url",
+        "_loop",
+        "_most_unsent",
+        "_parser",
+        "_path",
+        "_paused",
+        "_query",
+        "_sent_ahead",
+        "_tasks",
+        "_transport",
+        "_unclaimed",
+        "_unparsed",
+        "_url",
+        "exchanges",
+    )
+
     def __init__(
         self,
         handle: Handler,
@@ -126,8 +163,9 @@ class HttpConnection(asyncio.Protocol):
             self._take_turn()
         else:
             self._parse(data)
-        if self._unclaimed or self._head_size or self._paused or len(data) > _SLICE:
-            self.count_unclaimed()
+            if not (self._unclaimed or self._head_size or self._paused):
+                return
+        self.count_unclaimed()
 
     def count_unclaimed(self) -> None:
         """Count what has arrived and is in no user's quota: heads, and bodies that nobody has taken."""
@@ -333,7 +371,7 @@ class HttpConnection(asyncio.Protocol):
     def finished(self, exchange: Exchange) -> None:
         self.exchanges.popleft()
         self._deadline = clock.roughly_now + (_PATIENCE if exchange.complete else _LINGER)
-        if self._unclaimed or (exchange.caller and not self._is_known):
+        if self._unclaimed or (not self._is_known and exchange.caller):
             self._is_known |= exchange.caller is not None
             self.count_unclaimed()
         if self._full:

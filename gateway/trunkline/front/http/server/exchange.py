@@ -173,9 +173,10 @@ class Exchange(ClientChannel):
 
     def release(self) -> asyncio.Task[None]:
         """Let go of what answering it held, just before the response. Return the task that did."""
-        if self.quota:
+        if self.quota is not None:
             self.quota.release(self)
-        self.keep_alive = self.keep_alive and self.complete
+        if not self.complete:
+            self.keep_alive = False
         task, self.task = self.task, None
         assert task is not None
         return task
