@@ -4,10 +4,10 @@ A front turns a request into a `Call`. The call resolves to a `Route`, whose han
 `Middleware` that ends in a `Backend`. Era and transport end at the two edges, so each step is written once.
 """
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from random import Random
 from typing import Any, Protocol
 
 from msgspec import Raw, Struct, structs
@@ -16,15 +16,19 @@ from trunkline.config.models import ServerConfig
 from trunkline.core.caller import Caller
 from trunkline.core.listing import BackendStatus, Freshness, Listing
 from trunkline.core.redaction import Redaction
+from trunkline.protocol.counting import TooManyValues
 from trunkline.protocol.headers import Mirrors
 from trunkline.protocol.names import tag_of
 from trunkline.protocol.plain import to_plain
 from trunkline.protocol.revisions import NEWEST_LEGACY
-from trunkline.protocol.wire import Fields, encode
+from trunkline.protocol.wire import Fields, encode, fields_of, text_of
 
 Handler = Callable[["Call"], Awaitable[Fields]]
 # Runs once for each route. A step that has nothing to do there returns the handler that it was given.
 Middleware = Callable[["Route", Handler], Handler]
+# A call's id is no secret, so it need not cost a system call.
+_ids = Random()
+_LONGEST_CLIENT_NAME = 200
 
 
 class Sink(Protocol):
@@ -50,6 +54,16 @@ class Client(Struct, eq=False):
     log_level: str | None = None
     # Reaches the client outside any call. Modern clients have no such way.
     sink: Sink | None = None
+    _name: str | None = None
+
+    @property
+    def name(self) -> str:
+        """What the program calls itself, or "". Read when it is first asked for."""
+        if self._name is None:
+            self._name = ""
+            with suppress(TooManyValues):
+                self._name = (text_of(fields_of(self.info).get("name")) or "")[:_LONGEST_CLIENT_NAME]
+        return self._name
 
     @property
     def party(self) -> Hashable:
@@ -124,7 +138,7 @@ class CallRecord(Struct, gc=False):
     def id(self) -> str:
         """What the audit trail, the log and a trace call it. Made when it is first asked for."""
         if not self._id:
-            self._id = os.urandom(8).hex()
+            self._id = _ids.getrandbits(64).to_bytes(8).hex()
         return self._id
 
 

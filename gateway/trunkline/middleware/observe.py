@@ -13,7 +13,6 @@ from trunkline.observe.audit import Audit
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.observe.metrics import Metrics
 from trunkline.observe.recent import LONGEST_NAME, CallDetails, FinishedCall, RecentCalls
-from trunkline.protocol.counting import TooManyValues
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import (
     INTERNAL_ERROR,
@@ -26,11 +25,11 @@ from trunkline.protocol.errors import (
     let_go,
 )
 from trunkline.protocol.methods import MAY_NEED_INPUT, UNMETERED, subject_of
-from trunkline.protocol.wire import Fields, encode, fields_of, text_of, value_of
+from trunkline.protocol.wire import Fields, encode, value_of
 
 _TRUE = Raw(b"true")
-# A method's or a client's name is whatever the caller sent.
-_LONGEST_METHOD = _LONGEST_CLIENT = 200
+# A method's name is whatever the caller sent.
+_LONGEST_METHOD = 200
 _LONGEST_CAUSE = 1000
 _PAYLOAD_BYTES = 1000
 _LOG_LINES_A_SECOND = 10
@@ -113,11 +112,12 @@ class Observer:
         if record.server and outcome == "error":
             cause = _without_arguments(cause, arguments if method in MAY_NEED_INPUT else None)
         details = details_of(caller, cause)
-        details.id, details.client = record.id, _client_name(call.client.info)
-        level = logging.INFO if outcome in ("failed", "error") and record.server else logging.DEBUG
-        if cause and logger.isEnabledFor(level) and self._log_allowance.take():
-            words = (record.server or "-", record.id, record.name[:LONGEST_NAME] or method, details.cause)
-            logger.log(level, "%s: call %s to %s: %s", *words, extra={"call_id": record.id})
+        details.id, details.client = record.id, call.client.name or None
+        if cause:
+            level = logging.INFO if outcome in ("failed", "error") and record.server else logging.DEBUG
+            if logger.isEnabledFor(level) and self._log_allowance.take():
+                words = (record.server or "-", record.id, record.name[:LONGEST_NAME] or method, details.cause)
+                logger.log(level, "%s: call %s to %s: %s", *words, extra={"call_id": record.id})
         if audit := self.audit:
             server, is_hit = record.server or None, record.cache_hit
             audit.record(
@@ -185,13 +185,6 @@ def _outcome_of(error: RpcError) -> str:
         if isinstance(error, LimitReached)
         else "error"
     )
-
-
-def _client_name(info: Any) -> str | None:
-    try:
-        return (text_of(fields_of(info).get("name")) or "")[:_LONGEST_CLIENT] or None
-    except TooManyValues:
-        return None
 
 
 def _beginning(payload: Any) -> bytes:

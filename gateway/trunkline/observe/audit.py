@@ -7,6 +7,8 @@ from collections import deque
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec import UNSET, Struct
+
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuditConfig
 from trunkline.observe.audit_file import AuditFile, LossMarker
@@ -25,6 +27,28 @@ MAX_NAME_LENGTH = 2048
 CLOSE_SECONDS = 5
 
 _URI_CREDENTIALS = re.compile(r"(?<=://)[^/?#]*@")
+_NO_DETAILS = CallDetails()
+
+
+class _Line(Struct, gc=False, rename="camel", omit_defaults=True):
+    """One line of the trail, without the optional members that are unknown."""
+
+    v: int
+    time: datetime
+    user: str
+    method: str
+    name: str
+    server: str | None
+    outcome: str
+    ms: float
+    cache_hit: bool
+    cause: str | None = None
+    call_id: str | None = None
+    credential: str | None = None
+    client: str | None = None
+    address: str | None = None
+    arguments: Any = UNSET
+    result: Any = UNSET
 
 
 class Audit:
@@ -76,38 +100,33 @@ class Audit:
         cache_hit: bool,
         arguments: Any = None,
         result: Any = None,
-        details: CallDetails | None = None,
+        details: CallDetails = _NO_DETAILS,
     ) -> None:
         if self._queued_bytes - self._taken_bytes > MAX_WAITING_BYTES:
             self._dropped += 1
             return
         if "@" in name:
             name = _URI_CREDENTIALS.sub("***@", name, count=1)
-        entry = {
-            "v": FORMAT_VERSION,
-            "time": datetime.now(UTC),
-            "user": user,
-            "method": method,
-            "name": name[:MAX_NAME_LENGTH],
-            "server": server,
-            "outcome": outcome,
-            "ms": int(seconds * 1e6) / 1000,
-            "cacheHit": cache_hit,
-        }
-        if details:
-            for key, value in (
-                ("cause", details.cause),
-                ("callId", details.id),
-                ("credential", details.credential),
-                ("client", details.client),
-                ("address", details.address),
-            ):
-                if value is not None:
-                    entry[key] = value
+        entry = _Line(
+            FORMAT_VERSION,
+            datetime.now(UTC),
+            user,
+            method,
+            name[:MAX_NAME_LENGTH],
+            server,
+            outcome,
+            int(seconds * 1e6) / 1000,
+            cache_hit,
+            details.cause,
+            details.id,
+            details.credential,
+            details.client,
+            details.address,
+        )
         if self.config.arguments:
-            entry["arguments"] = arguments
+            entry.arguments = arguments
         if self.config.results:
-            entry["result"] = result
+            entry.result = result
         # A payload keeps its sender's line breaks, which are only white space to JSON.
         line = wire.encode(entry).replace(b"\n", b" ").replace(b"\r", b" ") + b"\n"
         self._queued_bytes += len(line)

@@ -86,6 +86,7 @@ class HttpConnection(asyncio.Protocol):
         "_parser",
         "_path",
         "_paused",
+        "_peer",
         "_query",
         "_sent_ahead",
         "_tasks",
@@ -117,7 +118,7 @@ class HttpConnection(asyncio.Protocol):
         self._unparsed: bytes | memoryview = b""
         self._incoming: Exchange | None = None
         self._url = self._last_url = self._query = b""
-        self._path = ""
+        self._path = self._peer = ""
         self._authority: bytes | None = None
         # How much of the next response has been sent as probes.
         self._sent_ahead = 0
@@ -140,7 +141,9 @@ class HttpConnection(asyncio.Protocol):
         self._account.hold(self, 0)
 
     def peer(self) -> str:
-        return str((self._transport.get_extra_info("peername") or [""])[0])
+        if not self._peer:
+            self._peer = str((self._transport.get_extra_info("peername") or [""])[0])
+        return self._peer
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
