@@ -147,11 +147,8 @@ class InstancePool:
 
     def slot(self, caller: Caller) -> Slot:
         session = caller.session if self.per_session else None
-        return (
-            caller.user,
-            session,
-            tuple(map(caller.headers.get, self.header_names)) if self.header_names else (),
-        )
+        headers = tuple(map(caller.headers.get, self.header_names)) if self.header_names else ()
+        return caller.user, session, headers
 
     def running_for(self, caller: Caller) -> Instance | None:
         """Return the caller's instance without making one."""
