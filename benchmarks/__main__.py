@@ -14,6 +14,7 @@ import uvloop
 from .gateways.contenders import DIRECT, OURS, PEER_GATEWAYS, PLAIN
 from .gateways.install import install_peers
 from .gateways.process import ROOT
+from .gateways.release import RELEASED, install_release
 from .report.page import write_page
 from .report.tables import as_text, dns_table, scale_table
 from .report.targets import targets_table
@@ -30,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--only", nargs="+", metavar="NAME", help="rows to run; a name may hold a *")
     parser.add_argument("--no-peers", action="store_true", help="leave out the other gateways")
+    parser.add_argument("--no-release", action="store_true", help="leave out Trunkline's last release")
     parser.add_argument("--quick", action="store_true", help="one round and little warm-up: rough figures")
     parser.add_argument("--seconds", type=float, default=0.4, help="the length of a round")
     parser.add_argument("--write", action="store_true", help="rewrite docs/performance.md and its chart")
@@ -43,7 +45,8 @@ def parse_arguments() -> argparse.Namespace:
 
 
 async def measure(chosen: set[str], effort: Effort) -> AsyncIterator[Result]:
-    contenders = [DIRECT, OURS, PLAIN, *(PEER_GATEWAYS if effort.peers else [])]
+    ours = [OURS, RELEASED] if effort.release else [OURS]
+    contenders = [DIRECT, *ours, PLAIN, *(PEER_GATEWAYS if effort.peers else [])]
     for _, rows in itertools.groupby((row for row in PATHS if row.name in chosen), lambda row: row.setup):
         async for result in throughput.measure(list(rows), contenders, effort):
             yield result
@@ -52,15 +55,18 @@ async def measure(chosen: set[str], effort: Effort) -> AsyncIterator[Result]:
             yield await commands.measure(command, effort)
     for row in SCALE:
         if row.name in chosen:
-            async for result in throughput.measure([row], [OURS], effort):
+            async for result in throughput.measure([row], ours if row.neighbour else [OURS], effort):
                 yield result
     if dns_cache.NAME in chosen:
         yield await dns_cache.measure(effort)
 
 
 async def main(args: argparse.Namespace) -> int:
+    release = not args.no_release and install_release()
     started = perf_counter()
-    effort = Effort(1 if args.quick else 3, args.seconds, 0.2 if args.quick else 1, not args.no_peers)
+    effort = Effort(
+        1 if args.quick else 3, args.seconds, 0.2 if args.quick else 1, not args.no_peers, release
+    )
     chosen = {name for name in NAMES for pattern in args.only or ["*"] if fnmatch(name, pattern)}
     results = {}
     async for result in measure(chosen, effort):

@@ -1,14 +1,21 @@
-"""The targets, each a ratio between two figures of one run."""
+"""The targets, each of which compares two figures of one run."""
 
 from dataclasses import dataclass
 
 from benchmarks.gateways.contenders import DIRECT, OURS, PLAIN
+from benchmarks.gateways.release import RELEASED
 from benchmarks.rows.commands import IMPORT_SDK
 from benchmarks.rows.figures import Result
 
 from .cells import MS, US, best_peer, number, table, with_failures
 
-_UNITS = {"rate": (1, "calls/s"), "cpu": (US, "µs"), "median": (MS, "ms"), "memory": (1, "MB")}
+_UNITS = {
+    "rate": (1, "calls/s"),
+    "cpu": (US, "µs"),
+    "median": (MS, "ms"),
+    "slowest": (MS, "ms"),
+    "memory": (1, "MB"),
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,12 @@ class Target:
     against: str | None = None
     # Whether both figures are counted from that of a direct call.
     added: bool = False
+    # Whether the bound is on how much more it takes, and not on a ratio.
+    difference: bool = False
+
+
+def _beside_release(title: str, bound: float, rows: str) -> list[Target]:
+    return [Target(f"{title} (`{row}`)", row, "cpu", bound, RELEASED.name) for row in rows.split()]
 
 
 TARGETS = [
@@ -40,6 +53,19 @@ TARGETS = [
     Target("CPU for 1 MB of text with every guard on", "guards-text-1m", "cpu", 2, PLAIN.name),
     Target("CPU for a 1 MB result with every guard on", "guards-1m", "cpu", 2, PLAIN.name),
     Target("CPU signed in, with a connected account", "account", "cpu", 1.3, PLAIN.name),
+    *_beside_release(
+        "CPU for a call to a stdio server",
+        1.1,
+        "small http-modern-stdio-modern stdio-legacy-stdio-legacy stdio-modern-stdio-modern keys",
+    ),
+    *_beside_release(
+        "CPU for a call to a remote server",
+        0.55,
+        "http-legacy-json-legacy http-modern-json-modern http-legacy-stream-legacy http-modern-stream-modern",
+    ),
+    Target("Longest wait beside 50 MB results", "scale-neighbour-10x", "slowest", 0.5, RELEASED.name),
+    Target("Launch to a list, stdio", "start-stdio", "median", 0.025, RELEASED.name, difference=True),
+    Target("Launch to a list, HTTP", "start-http", "median", 0.025, RELEASED.name, difference=True),
 ]
 
 
@@ -50,16 +76,20 @@ def _judge(target: Target, result: Result) -> list[str] | None:
         return None
     zero = values[DIRECT.name] if target.added else 0
     ours, theirs = values[OURS.name] - zero, values[other] - zero
-    ratio = ours / theirs
-    sign, met = ("≥", ratio >= target.bound) if target.measure == "rate" else ("≤", ratio <= target.bound)
+    found = ours - theirs if target.difference else ours / theirs
+    sign, met = ("≥", found >= target.bound) if target.measure == "rate" else ("≤", found <= target.bound)
     verdict = "met" if met else "**missed**"
     scale, unit = _UNITS[target.measure]
+    shown, bound = (
+        f"{each * scale:+.0f} {unit}" if target.difference else f"{each:.2f}"
+        for each in (found, target.bound)
+    )
     return [
         target.title,
         f"{number(ours, scale)} {unit}",
         f"{number(theirs, scale)} {unit} ({other})",
-        f"{ratio:.2f}",
-        f"{sign} {target.bound:.2f}",
+        shown,
+        f"{sign} {bound}",
         verdict if target.against else with_failures(verdict, result),
     ]
 

@@ -10,6 +10,7 @@ from time import perf_counter
 from benchmarks.gateways.contenders import DIRECT, OURS, PEER_GATEWAYS, PROGRAMS, Contender, trunkline_config
 from benchmarks.gateways.install import NPM, PYPI
 from benchmarks.gateways.process import TRUNKLINE, run
+from benchmarks.gateways.release import PROGRAM, RELEASED
 from benchmarks.gateways.running import start
 from benchmarks.gateways.setup import Setup
 from benchmarks.gateways.stage import Stage
@@ -48,7 +49,7 @@ def _serves(contender: Contender, tools: int | None = None) -> Launch:
 
 
 def _start_up(name: str, title: str, setup: Setup) -> Timed:
-    contenders = [OURS, *(peer for peer in PEER_GATEWAYS if peer.has(setup))]
+    contenders = [OURS, RELEASED, *(peer for peer in PEER_GATEWAYS if peer.has(setup))]
     return Timed(name, title, {contender.name: _serves(contender) for contender in contenders}, setup)
 
 
@@ -68,11 +69,15 @@ def _program(command: list[str], expected: str = "") -> Launch:
     return launch
 
 
-def _ours(arguments: str, expected: str = "") -> Launch:
+def _ours(arguments: str, expected: str = "", program: list[str] = TRUNKLINE) -> Launch:
     async def launch(stage: Stage) -> float:
-        return _time(stage, [*TRUNKLINE, *arguments.split(), "--config", trunkline_config(stage)], expected)
+        return _time(stage, [*program, *arguments.split(), "--config", trunkline_config(stage)], expected)
 
     return launch
+
+
+def _ours_and_released(arguments: str, expected: str) -> dict[str, Launch]:
+    return {OURS.name: _ours(arguments, expected), RELEASED.name: _ours(arguments, expected, PROGRAM)}
 
 
 def _fastmcp(command: str, arguments: list[str], expected: str) -> Launch:
@@ -130,16 +135,22 @@ COMMANDS = [
     Timed(
         "command-version",
         "`--version`",
-        {OURS.name: _program([*TRUNKLINE, "--version"], __version__), **_VERSIONS},
+        {
+            OURS.name: _program([*TRUNKLINE, "--version"], __version__),
+            RELEASED.name: _program([*PROGRAM, "--version"]),
+            **_VERSIONS,
+        },
     ),
     Timed(
-        "command-list", "`list`", {OURS.name: _ours("list", "echo"), "FastMCP": _fastmcp("list", [], "echo")}
+        "command-list",
+        "`list`",
+        {**_ours_and_released("list", "echo"), "FastMCP": _fastmcp("list", [], "echo")},
     ),
     Timed(
         "command-call",
         "`call`",
         {
-            OURS.name: _ours("call s0__echo token=hi", "hi 0"),
+            **_ours_and_released("call s0__echo token=hi", "hi 0"),
             "FastMCP": _fastmcp("call", ["--target", "echo", "--input-json", '{"token":"hi"}'], "hi 0"),
         },
     ),
@@ -156,9 +167,8 @@ COMMANDS = [
 
 async def measure(row: Timed, effort: Effort) -> Result:
     result = Result(row.name, row.title)
-    times: dict[str, list[float]] = {
-        name: [] for name in row.launches if effort.peers or name in (OURS.name, IMPORT_SDK)
-    }
+    takes_part = {OURS.name: True, IMPORT_SDK: True, RELEASED.name: effort.release}
+    times: dict[str, list[float]] = {name: [] for name in row.launches if takes_part.get(name, effort.peers)}
     # The median leaves out a first launch that found the disk cache cold.
     for _ in range(effort.rounds):
         for name in list(times):

@@ -45,3 +45,5 @@ class Effort:
     # The share of each contender's warm-up time that is spent.
     warmth: float
     peers: bool
+    # Whether the last release takes part.
+    release: bool = False

@@ -28,3 +28,11 @@ def test_a_verdict_names_the_peer_that_failed():
     result = small({"Trunkline": 1000, "mcp-hub": 100}, supergateway="HTTP 413")
     for table in (paths_table([result]), targets_table({"small": result})):
         assert table.endswith("| met (supergateway failed) |")
+
+
+@pytest.mark.parametrize(
+    ("ours", "ending"), [(0.42, "+20 ms | ≤ +25 ms | met |"), (0.43, "+30 ms | ≤ +25 ms | **missed** |")]
+)
+def test_a_start_is_judged_by_how_much_longer_it_takes_than_the_release(ours, ending):
+    figures = {"Trunkline": Figures(ours), "Trunkline 0.1.0": Figures(0.4)}
+    assert targets_table({"start-stdio": Result("start-stdio", "", 1, figures)}).endswith(ending)
