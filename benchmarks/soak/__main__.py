@@ -44,6 +44,11 @@ def _report(meters: list[Meter], judged: bool) -> None:
 async def make_calls(stage: Stage, calls: int, chance: random.Random) -> None:
     clients = [("stdio", await connect(Stdio(stage.gateways["stdio"].popen), "legacy"))]
     clients += [("http", await connect(StreamableHttp(stage.url), era)) for era in ("legacy", "modern") * 2]
+    clients += [
+        ("team", await connect(StreamableHttp(stage.team_url, key), era))
+        for key, era in zip(stage.keys.values(), ("legacy", "modern"), strict=True)
+    ]
+    one_of_each = dict(clients)
     for _, client in clients:
         await client.names("tools")
     await conversations.teach_that_it_asks(stage)
@@ -59,15 +64,15 @@ async def make_calls(stage: Stage, calls: int, chance: random.Random) -> None:
     print("faults:", ", ".join(f"{count:,} {name}" for name, count in faults.counts.items()))
     for server in HEALTHY + VICTIMS:
         print(f"  {server}: {load.answered[server]:,} answered, {load.failed[server]:,} failed")
-    for front, client in clients[:2]:
+    for front, client in one_of_each.items():
         await load.check_counts(front, client)
     # Each front's count took one more call.
-    made = Counter({server: load.answered[server] + 2 for server in COUNTED})
+    made = Counter({server: load.made["stdio", server] + load.made["http", server] + 2 for server in COUNTED})
     await asyncio.to_thread(shortages.check_audit, stage, made)
     print("the audit file has a whole line for each counted call")
     await shortages.run_out_of_descriptors(stage)
     print("the gateway ran out of descriptors and recovered")
-    await asyncio.gather(*(_await_recovery(client) for _, client in clients[:2]))
+    await asyncio.gather(*(_await_recovery(client) for client in one_of_each.values()))
     _report(meters, calls >= _JUDGED_CALLS)
 
 
@@ -85,7 +90,7 @@ async def abandon_sessions(stage: Stage, count: int) -> None:
         stage.limits["sessionIdle"] = seconds
         stage.save()
         await asyncio.to_thread(
-            until, lambda: stage.log().count("Applied the new config") >= applied + 2, "the config applies"
+            until, lambda: stage.log().count("Applied the new config") >= applied + 3, "the config applies"
         )
 
     async def work() -> None:

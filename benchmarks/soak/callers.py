@@ -63,7 +63,7 @@ class Load:
         self.failed: Counter[str] = Counter()
         self.answered: Counter[str] = Counter()
         self._chance = chance
-        self._counted: Counter[tuple[str, str]] = Counter()
+        self.made: Counter[tuple[str, str]] = Counter()
         self._waiting: Counter[str] = Counter()
 
     async def work(self, front: str, client: Client) -> None:
@@ -74,7 +74,7 @@ class Load:
                 continue
             self.begun += 1
             self._waiting[server] += 1
-            self._counted[front, server] += 1
+            self.made[front, server] += 1
             padding = "é" * self._chance.randrange(200_000) if self._chance.random() < 0.002 else ""
             progress = server in COUNTED and self._chance.random() < 0.05
             serial = await call(client, server, padding, progress)
@@ -84,7 +84,7 @@ class Load:
 
     async def check_counts(self, front: str, client: Client) -> None:
         for server in COUNTED:
-            ran, made = await call(client, server), self._counted[front, server] + 1
+            ran, made = await call(client, server), self.made[front, server] + 1
             if ran != made:
                 raise Failure(f"{server} ran {ran} calls behind the {front} front, but {made} were made")
 

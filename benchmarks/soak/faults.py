@@ -11,7 +11,7 @@ import psutil
 from benchmarks.load.transports import StreamableHttp
 from tests.support.clients import LEGACY, MODERN
 
-from . import conversations, shortages
+from . import conversations, shortages, team
 from .callers import call, connect
 from .stage import Stage
 
@@ -38,6 +38,10 @@ class Faults:
             self._repeat("pairs of questions", 0.5, lambda: conversations.ask_twins(stage)),
             self._repeat("reloads under a task", 5, lambda: conversations.reload_under_a_task(stage)),
             self._repeat("reloads under a question", 5, self._reload_under_questions),
+            self._repeat("programs", 0.5, lambda: team.run_program(stage)),
+            self._repeat("REST calls", 0.2, lambda: team.call_rest(stage)),
+            self._repeat("looks at the console", 3, lambda: team.look_at_console(stage)),
+            self._repeat("revoked users", 10, lambda: team.revoke_user(stage)),
         )
 
     async def _repeat(self, name: str, mean_pause: float, fault: Callable[[], Awaitable[int]]) -> None:
@@ -48,7 +52,7 @@ class Faults:
 
     async def _signal(self, role: str, send: Callable[[psutil.Process], None]) -> int:
         hit = 0
-        for child in self._stage.children(self._chance.choice(["stdio", "http"]), role):
+        for child in self._stage.children(self._chance.choice(list(self._stage.gateways)), role):
             with suppress(psutil.NoSuchProcess):
                 if child.status() != psutil.STATUS_STOPPED:
                     send(child)

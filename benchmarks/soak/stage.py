@@ -1,4 +1,4 @@
-"""Two gateways, one on each front, that share a config, a state folder and two remote servers."""
+"""Three gateways before the same servers: a plain one on each front, and a team's with its features on."""
 
 import asyncio
 import ctypes
@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from benchmarks.gateways.process import SERVER, TRUNKLINE, Process, free_port
+from benchmarks.gateways.process import ROOT, SERVER, TRUNKLINE, Process, free_port, run
 from benchmarks.load.transports import Failure
 from tests.support.scripted import LEGACY, entry
 
@@ -23,6 +23,18 @@ HEALTHY = ("legacy", "modern", "remote", "reloaded", "private")
 VICTIMS = ("killed", "frozen", "restarted")
 HASTY_TIMEOUT = 3
 _SET_CHILD_SUBREAPER = 36
+_GUARDS = {
+    "scope": "shared",
+    "pin": True,
+    "arguments": {"echo": {"properties": {"token": {"type": "string"}}, "required": ["token"]}},
+    "rate": "100000000/day",
+    "maxConcurrent": 64,
+    "sandbox": {"read": [str(ROOT)]},
+}
+# To a REST client, the remote test server is one operation with a JSON body.
+_BODY = {"type": "object", "properties": {"id": {}, "method": {}, "params": {}}}
+_POST = {"operationId": "post", "requestBody": {"content": {"application/json": {"schema": _BODY}}}}
+_DESCRIPTION = {"openapi": "3.1.0", "paths": {"/mcp": {"post": _POST}}}
 
 
 def until(condition: Callable[[], Any], what: str) -> Any:
@@ -56,6 +68,7 @@ class Stage:
         ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)
         self._home = home
         self._config = home / "config.json"
+        self._team_config = home / "team.json"
         self.audit = home / "audit.jsonl"
         self._ports = {"remote": free_port(), "restarted": free_port()}
         self._remotes: dict[str, Process] = {}
@@ -66,11 +79,27 @@ class Stage:
     def start(self) -> None:
         for name in self._ports:
             self.start_remote(name)
+        (self._home / "rest.json").write_text(json.dumps(_DESCRIPTION))
         self.save()
         serve = [*TRUNKLINE, "serve", "--config", str(self._config)]
         self.gateways["stdio"] = Process(serve, self._home, piped=True)
         self.gateways["http"] = Process([*serve, "--http", "0"], self._home)
         self.url = until(lambda: re.search(r"Listening on (\S+)", self.log()), "the gateway listens")[1]
+        self.keys = {user: self.add_key(user) for user in ("ann", "bob")}
+        port = free_port()
+        # Nothing listens at the collector's address.
+        traced = ["env", f"OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:{free_port()}", *TRUNKLINE]
+        self.gateways["team"] = Process(
+            [*traced, "serve", "--config", str(self._team_config), "--http", str(port)], self._home
+        )
+        self.team_url = f"http://127.0.0.1:{port}/mcp"
+        until(lambda: _listens(port), "the team's gateway listens")
+
+    def team_command(self, *arguments: str) -> str:
+        return run([*TRUNKLINE, *arguments, "--config", str(self._team_config)], self._home)
+
+    def add_key(self, user: str) -> str:
+        return self.team_command("key", "add", user, "--role", "staff").strip()
 
     def log(self) -> str:
         return (self._home / "log").read_text(errors="replace")
@@ -104,9 +133,21 @@ class Stage:
             "worker": entry(LEGACY, label=str(self._edition)),
             **{name: {"url": f"http://127.0.0.1:{port}/mcp"} for name, port in self._ports.items()},
         }
-        draft = self._home / "draft"
-        draft.write_text(json.dumps({"mcpServers": servers, "limits": self.limits, "audit": str(self.audit)}))
-        os.replace(draft, self._config)
+        rest = {"openapi": "rest.json", "baseUrl": f"http://127.0.0.1:{self._ports['remote']}"}
+        team = {
+            "mcpServers": {name: servers[name] for name in HEALTHY + VICTIMS} | {"rest": rest},
+            "defaults": _GUARDS,
+            "auth": {"keys": "keys.json"},
+            "roles": {"staff": {"allow": ["*"], "admin": True, "rate": "100000000/day"}},
+            "toolsets": {"agents": {"allow": ["remote__*"], "discovery": "code"}},
+            "redact": [r"\bAKIA[0-9A-Z]{16}\b"],
+            "audit": "team-audit.jsonl",
+        }
+        plain = {"mcpServers": servers, "audit": str(self.audit)}
+        for path, config in ((self._config, plain), (self._team_config, team)):
+            draft = self._home / "draft"
+            draft.write_text(json.dumps({**config, "limits": self.limits}))
+            os.replace(draft, path)
 
     async def reload(self) -> None:
         """Save the config, and wait until the HTTP gateway has started a server from it or a later one."""
@@ -124,11 +165,11 @@ class Stage:
         return descendants(psutil.Process(self.gateways[front].popen.pid), role)
 
     def stop(self) -> int:
-        """End one gateway in good order and kill the other. Return how many processes they left."""
+        """End the HTTP gateways in good order and kill the other. Return how many processes they left."""
         for process in self._remotes.values():
             process.popen.kill()
         for front, process in self.gateways.items():
-            (process.popen.terminate if front == "http" else process.popen.kill)()
+            (process.popen.kill if front == "stdio" else process.popen.terminate)()
         with suppress(Failure):
             until(lambda: not descendants(psutil.Process()), "all have ended")
         left = descendants(psutil.Process())
