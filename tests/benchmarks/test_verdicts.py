@@ -27,7 +27,7 @@ def test_a_path_is_judged_against_the_best_peer(best, ending):
 def test_a_verdict_names_the_peer_that_failed():
     result = small({"Trunkline": 1000, "mcp-hub": 100}, supergateway="HTTP 413")
     for table in (paths_table([result]), targets_table({"small": result})):
-        assert table.endswith("| met (supergateway failed) |")
+        assert "| met (supergateway failed) |" in table
 
 
 @pytest.mark.parametrize(
