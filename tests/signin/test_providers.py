@@ -198,6 +198,25 @@ async def test_the_enterprise_grant(company, provider):
     assert error_of(await present(before)) == ENDED
 
 
+async def test_no_way_in_gives_a_name_to_a_second_account(gateways, provider):
+    company = Company(gateways, provider, {"userClaim": "email"})
+    ada, bea = ({"roles": ["dev"], "email": f"{name}@example.test"} for name in ("ada", "bea"))
+    provider.people = {"leaver": ada, "newcomer": bea}
+    app = company.app()
+    tokens = await app.sign_in("leaver")
+    del provider.people["leaver"]
+    assert error_of(await app.refresh(tokens)) == ENDED
+
+    async def present(claims):
+        claims = claims | {"sub": "agent's user", "aud": company.url, "client_id": app.client_id}
+        assertion = provider.sign(claims, typ="oauth-id-jag+jwt")
+        return await app.token(grant_type="urn:ietf:params:oauth:grant-type:jwt-bearer", assertion=assertion)
+
+    assert error_of(await present(ada)) == ENDED
+    granted(await present(bea))
+    assert await is_turned_away(company, "newcomer")
+
+
 def test_beyond_loopback_the_gateway_must_know_its_address():
     config = {"auth": sign_in(issuer="https://login.example.test")}
     with pytest.raises(ConfigError, match="publicUrl"):

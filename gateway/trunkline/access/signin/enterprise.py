@@ -66,14 +66,12 @@ class EnterpriseGrant:
         if resource is None or not (resource in allowed or base_url in allowed):
             raise OAuthRefusal("invalid_target", "The assertion is for another resource.", user)
         groups = groups_of(claims, config, user)
-        if person := await self._people.find(user):
-            if person.subject != subject_of(claims):
-                raise _refusal("is for another account of the same name", user)
-            if claim_of(claims, config.roles_claim) is None:
-                # Providers put few claims in an assertion.
-                groups = (await self._people.confirm(user, person.id, clock.wall() - TRUST_SECONDS)).groups
         if self._revocations.was_revoked_since(user, float(claims.get("iat", 0))):
             raise _refusal("is older than its user's revocation", user)
+        await self._people.reserve_name(user, subject_of(claims))
+        # Providers put few claims in an assertion.
+        if claim_of(claims, config.roles_claim) is None and (person := await self._people.find(user)):
+            groups = (await self._people.confirm(user, person.id, clock.wall() - TRUST_SECONDS)).groups
         life = float(claims["exp"]) - clock.wall() + 60
         if not claims.get("jti") or not await self._records.is_first_use(s256(str(claims["jti"])), life):
             raise _refusal("has no jti, or has been used already", user)

@@ -36,7 +36,7 @@ class Person(msgspec.Struct, frozen=True):
     realm: str
     subject: str
     groups: tuple[str, ...] = ()
-    # None once the provider has refused them.
+    # None once the provider has refused them, and for someone who has only come by an enterprise grant.
     tokens: ProviderTokens | None = None
     # The claims that only an ID token can renew.
     kept: Claims = {}
@@ -68,13 +68,9 @@ class People:
         user, subject = name_of(claims, config), subject_of(claims)
         groups = groups_of(claims, config, user)
         async with self._records.lock(user, _LOCK_SECONDS):
-            before = await self._records.get(user, "person", Person)
-            if before and before.realm == self._realm and before.subject != subject:
-                # The name leads to the former holder's connections, cached results and servers' files.
-                text = "Another account has your name here. An admin can free it: trunkline key revoke."
-                raise UserRefused(text, user)
+            before = await self.reserve_name(user, subject)
             id = secrets.token_hex(8)
-            if before and before.tokens and self._is_good(before):
+            if before.tokens and self._is_good(before):
                 # Some providers give a refresh token only at the first consent.
                 refresh_token = tokens.refresh_token or before.tokens.refresh_token
                 id, tokens = before.id, replace(tokens, refresh_token=refresh_token)
@@ -83,6 +79,18 @@ class People:
         if tokens.expires and not tokens.refresh_token:
             log.warning("%s will soon have to sign in again: allow refresh tokens at the provider", user)
         return user, person
+
+    async def reserve_name(self, user: str, subject: str) -> Person:
+        """Tie a name to the provider's account that first uses it. Raises `UserRefused` for any other."""
+        new = Person(secrets.token_hex(8), self._realm, subject)
+        holder = await self._records.update(
+            user, "person", Person, lambda old: old if old and old.realm == self._realm else new
+        )
+        if holder is None or holder.subject != subject:
+            # The name leads to the former holder's connections, cached results and servers' files.
+            text = "Another account has your name here. An admin can free it: trunkline key revoke."
+            raise UserRefused(text, user)
+        return holder
 
     async def find(self, user: str) -> Person | None:
         person = await self._records.get(user, "person", Person)
