@@ -141,18 +141,36 @@ async def test_a_server_in_the_configs_folder_reads_a_plug_in_but_cannot_change_
             assert await alice.is_denied(f"open({str(path)!r}, 'a')"), path
 
 
+async def test_a_folder_for_a_servers_data_is_made_at_its_first_start(tmp_path, home, gateways):
+    made = [tmp_path / "new" / name for name in ("flag", "option", "variable")]
+    others = [tmp_path / "misspelled", home / "trunkline" / "logins" / "a"]
+    args = "--data-dir", made[0], f"--output-dir={made[1]}", "--directory", others[0], "--log-dir", others[1]
+    team = Team(tmp_path, {"p": entry(*args, env={"CACHE_DIR": str(made[2])})})
+    async with inside(gateways.http(team.path), team, "alice") as alice:
+        for place in made:
+            await alice(f"Path({str(place)!r}, 'a').write_text('a')")
+    assert not any(place.exists() for place in others)
+
+
+def test_without_a_state_folder_the_server_fails_with_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRUNKLINE_HOME", str(file(tmp_path / "file") / "state"))
+    assert "Set TRUNKLINE_HOME" in checked(Team(tmp_path, {"p": entry()}).path)["p"]["error"]
+
+
 def test_check_warns_of_data_that_a_server_could_not_keep(tmp_path):
     etc, data = folder(tmp_path / "etc"), folder(tmp_path / "data")
     memory = {"env": {"MEMORY_FILE_PATH": str(data / "memory.jsonl")}}
     servers = {
         "file": entry(**memory),
         "beside": entry(cwd=str(etc)),
+        "file-beside": entry("--db", file(etc / "a.db")),
         "granted": entry(**memory, sandbox={"write": [str(data)]}),
         "reading": entry("--db", file(data / "a.db"), sandbox={"read": [str(data / "a.db")]}),
     }
     warnings = {name: str(each["warnings"]) for name, each in checked(Team(etc, servers).path).items()}
     assert re.search(r'env.MEMORY_FILE_PATH: .* only read .*"sandbox.write"', warnings["file"])
     assert "Move its data to a subfolder" in warnings["beside"]
+    assert "Move it to a subfolder" in warnings["file-beside"]
     assert warnings["granted"] == warnings["reading"] == "[]"
 
 

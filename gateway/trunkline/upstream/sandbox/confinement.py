@@ -103,9 +103,15 @@ class Confinement:
 
     def _make_own_folders(self) -> list[str]:
         """Return the folders that are this instance's to write, though they are protected from the others."""
-        for folder in self._folders:
-            for level in (*folder.parents[3::-1], folder):
-                level.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            for folder in self._folders:
+                for level in (*folder.parents[3::-1], folder):
+                    level.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"sandbox: its home cannot be made in {state_dir()}: {error.strerror}. "
+                f"Set TRUNKLINE_HOME to a writable folder, {_OR_OFF}."
+            ) from None
         own = list(map(str, self._folders))
         own += [
             self._for_owner(each.user_folder) for each in self._user_paths() if each.key != "sandbox.read"
@@ -133,6 +139,11 @@ class Confinement:
         named = [each for each in self._named if ANY_USER not in each.path and ANY_HEADER not in each.path]
         named += [*self._named_with_headers, NamedPath("command", self._command)]
         read_only = [each.path for each in named if each.key == "sandbox.read"]
+        for each in named:
+            # The server would make it at its first run, and only a folder that exists can be granted.
+            if each.is_output and not any(writable.protectors(os.path.realpath(each.path))):
+                with suppress(OSError):
+                    os.makedirs(each.path, exist_ok=True)
         writes: list[str] = []
         for path, key in sorted({(each.path, each.key) for each in named}):
             real = os.path.realpath(path)
@@ -155,17 +166,19 @@ class Confinement:
                 writes.append(path)
                 if writable.is_split(real):
                     self._warn(
-                        f"{key}: {path} holds the gateway's own files, so the server can add no file "
-                        f"directly in it. Move its data to a subfolder and name that, {_OR_OFF}"
+                        f"{key}: {path} holds the gateway's own files, so the server can add or replace no "
+                        f"file directly in it. Move its data to a subfolder and name that, {_OR_OFF}"
                     )
             elif key == "sandbox.read" or os.path.isfile(real) or os.path.isdir(real):
                 reads.append(path)
         settled = own + writes + read_only
         for each in named:
             if _DATABASE.search(each.path) and not any(_is_within(each.path, other) for other in settled):
+                needs_moving = writable.is_split(os.path.dirname(os.path.realpath(each.path)))
+                step = "Move it to a subfolder and name that" if needs_moving else "Name its folder"
                 self._warn(
-                    f"{each.key}: the sandbox lets the server only read {each.path}. Name its folder in "
-                    '"sandbox.write", or the file in "sandbox.read" if that is enough'
+                    f"{each.key}: the sandbox lets the server only read {each.path}. {step} in "
+                    '"sandbox.write", or put the file in "sandbox.read" if reading is enough'
                 )
         return reads, writes
 

@@ -15,6 +15,9 @@ ANY_USER, ANY_HEADER = "trunkline0any0user", "trunkline0any0header"
 
 _LEAD = re.compile(r"(--?[\w-]+=)?(file://|unix://|sqlite:///)?")
 _DATA_FILE = re.compile(r"\.(jsonl?|db|sqlite3?|duckdb|txt|md|csv|ya?ml|toml|log)$")
+_OUTPUT_FOLDER = re.compile(
+    r"(data|cache|output|logs?|storage|state|downloads?|te?mp)[-_]?(dir|directory|folder)$", re.I
+)
 
 
 class NamedPath(Struct, frozen=True):
@@ -22,6 +25,8 @@ class NamedPath(Struct, frozen=True):
 
     key: str
     path: str
+    # Whether the setting's name says that the server keeps files there, as `--data-dir` does.
+    is_output: bool = False
 
     @property
     def user_folder(self) -> str:
@@ -45,11 +50,16 @@ def named_paths(server: ServerConfig, expanded: Expansion) -> Iterator[NamedPath
         yield NamedPath("cwd", cwd)
     # A bundled server's arguments follow those that start Python.
     args = expanded.args[4:] if server.bundled else expanded.args
-    texts = [("args", arg) for before, arg in zip(("", *args), args, strict=False) if before != "-m"]
-    texts += [(f"env.{name}", value) for name, value in expanded.env.items() if name != "PATH"]
-    for key, text in texts:
+    texts = [
+        ("args", arg.partition("=")[0] if arg.startswith("-") else before, arg)
+        for before, arg in zip(("", *args), args, strict=False)
+        if before != "-m"
+    ]
+    texts += [(f"env.{name}", name, value) for name, value in expanded.env.items() if name != "PATH"]
+    for key, name, text in texts:
         if _is_path(text := _LEAD.sub("", text, 1), cwd, is_argument=key == "args"):
-            yield NamedPath(key, os.path.normpath(os.path.join(cwd, text)))
+            path = os.path.normpath(os.path.join(cwd, text))
+            yield NamedPath(key, path, not text.startswith("-") and bool(_OUTPUT_FOLDER.search(name)))
     for key, paths in expanded.sandbox_paths.items():
         yield from (NamedPath(key, path) for path in paths)
 
