@@ -1,1 +1,1 @@
-"""Builds the gateway from a config: the one place where the parts meet."""
+"""Runs a gateway, for `serve` and for the other commands."""

@@ -1,1 +1,1 @@
-"""Faces clients: stdio, Streamable HTTP, sessions and the status page."""
+"""Faces clients: stdio, Streamable HTTP, sessions and the console."""
