@@ -251,6 +251,17 @@ def test_a_server_that_is_added_again_keeps_what_was_set_for_it():
     assert (a.env, a.cache, a.exclude) == ({"TOKEN": "new"}, {"*": 5}, ("rm",))
 
 
+def test_a_server_that_is_added_again_gets_its_new_secret_and_another_host_not_the_old():
+    def remote(host, secret=None):
+        oauth = {"oauth": {"clientId": "id", "clientSecret": secret}} if secret else {}
+        return {"url": f"https://{host}.example/mcp", **oauth}
+
+    install(path := save("cursor", {"a": remote("a", "old"), "b": remote("b", "old")}))
+    edit(path, lambda d: d["mcpServers"].update(a=remote("a", "new"), b=remote("other")))
+    a, b = behind(install(path)).values()
+    assert (a.oauth.client_secret, b.oauth) == ("new", None)
+
+
 def test_servers_are_lazy_unless_that_is_worse():
     silent = json.dumps({"label": "c", "tools": []})
     nothing = {"command": sys.executable, "args": [named_tools.__file__, silent]}

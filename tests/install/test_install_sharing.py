@@ -91,3 +91,9 @@ def test_a_teams_gateway_and_its_key_are_tried_first(gateways):
 def test_no_option_is_ignored(words, message):
     done = trunkline("install", *words)
     assert done.returncode == 2 and message in done.stderr
+
+
+def test_the_same_command_in_another_folder_is_another_server(tmp_path):
+    first = install(save("cursor", {"a": {"command": "x", "cwd": str(tmp_path)}}))
+    path = save("gemini", {"a": {"command": "x", "cwd": str(tmp_path.parent)}})
+    assert "has a different" in install(path, shared=first.config).stays["a"]

@@ -44,6 +44,8 @@ def make_app():
         """Read one order."""
         if id == "missing":
             raise HTTPException(404, "No such order")
+        if id.startswith("broken"):
+            raise HTTPException(500, f"Cannot read {id}")
         if id == "busy":
             raise HTTPException(429, "Slow down", {"Retry-After": "600"})
         return {"id": id, "tags": tags, "full": full, "trace": x_trace, "key": x_key, "theme": theme}

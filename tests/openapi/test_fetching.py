@@ -122,3 +122,17 @@ async def test_each_user_is_themselves_by_an_exchange(gateways, shop, provider):
     for user in ("alice", "bob"):
         async with connect(office.gateway, headers=(await office.app().sign_in(user)).headers) as client:
             assert json.loads(await client.report("crm__whoami")) == user
+
+
+async def test_an_account_at_a_service_that_publishes_no_metadata(gateways, shop):
+    def answer(path, fields, headers, usual=shop.answer):
+        if path == "/authorize":
+            shop.clients["gateway"] = [fields["redirect_uri"]]
+        return (404, {}) if ".well-known" in path else usual(path, fields, headers)
+
+    shop.answer, shop.client_secrets = answer, {"gateway": "s"}
+    oauth = {"clientId": "gateway", "clientSecret": "s"}
+    oauth |= {"tokenUrl": f"{shop.issuer}/token", "authorizationUrl": f"{shop.issuer}/authorize"}
+    ann = await Office(gateways, {"crm": {"openapi": shop.address, "oauth": oauth}}).member("ann")
+    await ann.visit()
+    assert json.loads(await ann.call()) == "ann"

@@ -9,6 +9,7 @@ import pytest
 import trunkline
 from tests.openapi.service import PNG, serving
 from tests.support.clients import LEGACY, MODERN, Failure, connect, text_of
+from tests.support.polling import eventually
 from tests.team.crew import Team
 
 pytestmark = pytest.mark.anyio
@@ -185,6 +186,25 @@ async def test_parameters_follow_their_style(service, tmp_path):
                 target = f"/any/{n}/{form}?key=1" if place == "path" else f"/any/{n}?key=1&{form}"
                 assert service.requests[-1][1] == target
         assert "settings give key" in await refusal(session, "op7", c={"key": "2"})
+
+
+async def test_the_words_of_one_users_failed_call_reach_no_other(gateways, service, tmp_path):
+    team = Team(tmp_path, {"api": {"openapi": f"{service.url}/openapi.json", "scope": "shared", "idle": 0.1}})
+    gateway = gateways.http(team.path)
+    async with (
+        connect(gateway, headers=team.join("ann")) as ann,
+        connect(gateway, headers=team.join("bob")) as bob,
+    ):
+        assert "broken-private" in text_of(await ann.call("api__get_order", {"id": "broken-private"}))
+
+        async def instructions():
+            return str(await bob.request("resources/read", {"uri": "trunkline://instructions"}))
+
+        async def says_so():
+            return "is failing" in await instructions()
+
+        await eventually(says_so)
+        assert "private" not in await instructions()
 
 
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])

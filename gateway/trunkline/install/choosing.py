@@ -22,23 +22,13 @@ from trunkline.install.entry import references_needed
 from trunkline.install.moving import Stays, move, note_search_path
 from trunkline.install.plans import Plan
 from trunkline.install.protections import why_rule_holds_it
+from trunkline.install.replacing import outdated_keys
 from trunkline.install.restoring import free_name, place_of
 from trunkline.install.rule_translation import translate_rules
 from trunkline.protocol.names import mend_name
 
-# What a server that was added again brings anew. Its other keys in Trunkline's config stay.
-_LAUNCH_KEYS = (
-    "command",
-    "args",
-    "env",
-    "envFile",
-    "cwd",
-    "url",
-    "headers",
-    "transport",
-    "bundled",
-    "disabled",
-)
+# What decides which server, account and data an entry reaches.
+_IDENTIFYING = ("command", "args", "env", "envFile", "cwd", "url", "headers", "oauth")
 
 
 @dataclass
@@ -191,9 +181,7 @@ class ServerMover:
             raise Stays(why_rule_holds_it(changed[0]))
         if (known := self._behind.get(name)) and self._record.shared and name not in self._moved:
             theirs = members(dig(self._config.document, "mcpServers", name))
-            if known.only_in_project or any(
-                theirs.get(key) != entry.get(key) for key in ("command", "args", "env", "url", "headers")
-            ):
+            if known.only_in_project or any(theirs.get(key) != entry.get(key) for key in _IDENTIFYING):
                 raise Stays(f'the shared config has a different "{name}"; rename one, or remove this one')
             if any(
                 entry.get(key) not in (None, theirs.get(key)) for key in ("include", "exclude", "disabled")
@@ -264,7 +252,8 @@ def _users_servers(source: Source, reader: RuleReader) -> set[str]:
 
 
 def _replaced(old: Document, new: Document) -> Document:
-    kept = {key: value for key, value in old.items() if key not in _LAUNCH_KEYS}
+    outdated = ("cwd", *outdated_keys(old, new))
+    kept = {key: value for key, value in old.items() if key not in outdated}
     merged = new | kept | {key: new[key] for key in ("include", "timeout", "inheritEnv") if key in new}
     hidden = list(dict.fromkeys([*texts(old.get("exclude")), *texts(new.get("exclude"))]))
     return merged | {"exclude": hidden} if hidden else merged

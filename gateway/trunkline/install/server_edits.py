@@ -15,17 +15,8 @@ from trunkline.config.load import build_config
 from trunkline.config.places import default_config, lock_for
 from trunkline.install.editing import Draft
 from trunkline.install.rendering import render, why_inexpressible
+from trunkline.install.replacing import LAUNCH_SPELLINGS, outdated_keys
 from trunkline.util.files import write_atomically
-
-# What says how a server is started or reached, in every client's spelling. A replaced server keeps the rest,
-# so that a new token does not bring back the tools that were hidden.
-_LAUNCH_KEYS = (
-    *("command", "args", "env", "environment", "envFile", "bundled", "type", "transport", "transportType"),
-    *("url", "httpUrl", "serverUrl", "headers", "http_headers", "env_http_headers", "bearer_token_env_var"),
-    *("openapi", "baseUrl", "disabled", "enabled"),
-)
-# These are refused for a server that has no process here.
-_PROCESS_KEYS = ("singleton", "sandbox")
 
 
 class ServerList:
@@ -50,22 +41,20 @@ class ServerList:
 
     def put(self, name: str, entry: Document) -> None:
         """`entry` is in Trunkline's spelling."""
-        outdated = [*_LAUNCH_KEYS, *(_PROCESS_KEYS if "url" in entry else ())]
-        # A client's secret is for the host that it was written for.
-        if _host_of(entry) != _host_of(members(self.entries.get(name))):
-            outdated.append("oauth")
+        old = members(self.entries.get(name))
+        outdated = outdated_keys(old, entry)
         if not self.is_own_format:
             if reason := why_inexpressible(self._client, entry):
                 raise ConfigError(f"{self.path}: {reason}. Run `trunkline install` on it first.")
             entry = render(self._client, entry) | ({"singleton": True} if "singleton" in entry else {})
-        if not (old := members(self.entries.get(name))):
+        if not old:
             self.draft.put((*self._key, name), entry)
             return
         for key, value in entry.items():
-            if key in _LAUNCH_KEYS or key == "singleton":
+            if key in LAUNCH_SPELLINGS or key == "singleton":
                 self.draft.put((*self._key, name, key), value)
         for key in outdated:
-            if key in old and key not in entry:
+            if key not in entry:
                 self.draft.remove((*self._key, name, key))
 
     def remove(self, name: str) -> None:
@@ -96,12 +85,6 @@ class ServerList:
             known = f"It has {', '.join(self.entries)}." if self.entries else "It has none."
             raise ConfigError(f'{self.path}: has no server "{name}". {known}')
         return members(self.entries[name])
-
-
-def _host_of(entry: Document) -> list[str]:
-    """Return the scheme and the host as they are written, variables included."""
-    keys = ("url", "httpUrl", "serverUrl", "baseUrl", "openapi")
-    return str(next((entry[key] for key in keys if key in entry), "")).split("/")[:3]
 
 
 def read_servers(path: Path) -> ServerList:

@@ -146,7 +146,12 @@ class Lifecycle:
 
     @property
     def error_for_callers(self) -> str | None:
-        return self.failure.explain() if self.failure and self._tells_output else self.error
+        if self.failure and self._tells_output:
+            return self.failure.explain()
+        # The words with which one user's call failed may quote its arguments.
+        return (
+            "its last call failed" if self.failure and self.failure is not self.last_failure else self.error
+        )
 
     @property
     def is_starting(self) -> bool:
