@@ -4,7 +4,7 @@ import pytest
 
 from tests.clients.rig import Claude
 from tests.docs.runner import Guide
-from tests.support.clients import Failure, connect, text_of
+from tests.support.clients import connect, text_of
 from tests.support.polling import eventually
 from tests.support.programs import free_port, need
 from tests.support.signing_in import Browser
@@ -57,6 +57,9 @@ async def test_the_team_guide(tmp_path):
         assert "memory" in (await browser.get("/status.json")).text
 
         guide.follow("Take access away")
-        with pytest.raises(Failure, match="revoked"):
-            async with client_of("BOB"):
-                pass
+        bobs = {"Authorization": f"Bearer {key_of('BOB')}"}
+
+        async def is_refused():
+            return (await browser.send("POST", "/mcp", bobs, json={})).status_code == 401
+
+        await eventually(is_refused)
