@@ -1,4 +1,4 @@
-"""`python benchmarks/serve.py ERA TOOLS [json|stream PORT]`: the test server, on stdio or on HTTP.
+"""`python benchmarks/serve.py ERA TOOLS [json|stream PORT [PEM]]`: the test server, on stdio or on HTTP.
 
 It runs by its path, since gateways give their servers different working folders and variables.
 """
@@ -20,7 +20,7 @@ def serve_stdio(replies: Replies) -> None:
             sys.stdout.buffer.flush()
 
 
-def main(era: str, tools: str, style: str = "stdio", port: str = "") -> None:
+def main(era: str, tools: str, style: str = "stdio", port: str = "", pem: str = "") -> None:
     replies = Replies(era, int(tools))
     if style == "stdio":
         serve_stdio(replies)
@@ -29,7 +29,7 @@ def main(era: str, tools: str, style: str = "stdio", port: str = "") -> None:
     import uvloop
     from server.http import serve
 
-    uvloop.run(serve(replies, int(port), streams=style == "stream"))
+    uvloop.run(serve(replies, int(port), style == "stream", pem))
 
 
 main(*sys.argv[1:])

@@ -1,20 +1,39 @@
-"""A user who has signed in at the gateway and connected their own account at the server."""
+"""Users who sign in at the gateway, and may connect their own account at the server."""
 
+import itertools
 from contextlib import ExitStack
 
 from mcp.client.oauth import issuer_hash
 
 from tests.support.oauth_server import OAuthServer
 from tests.support.providers import OpenId
-from tests.support.signing_in import App, granted, query_of
+from tests.support.signing_in import REDIRECT, App, granted, query_of
+
+
+async def sign_in(base_url: str, connects: bool = False) -> str:
+    """Register a client, take a browser through the sign-in, and return the access token."""
+    app = App(base_url)
+    await app.register(token_endpoint_auth_method="none", grant_types=["authorization_code", "refresh_token"])
+    browser = app.http
+    page = await browser.get(await app.url())
+    while not page.headers.get("location", "").startswith(REDIRECT):
+        if page.is_redirect:
+            page = await browser.step(page)
+            continue
+        if connects and "/connect/s0" in page.text:
+            await browser.follow(await browser.submit(await browser.get("/connect/s0")))
+        page = await browser.submit(page, decision="allow")
+    return str(granted(await app.redeem(query_of(page)["code"]))["access_token"])
 
 
 class AccountStage:
     """An identity provider, and an authorization server for the benchmark's server."""
 
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, connects: bool = False) -> None:
         self.provider = stack.enter_context(OpenId())
         self._authority = stack.enter_context(OAuthServer())
+        self._connects = connects
+        self._people = (f"user{n}" for n in itertools.count())
         issuer = self._authority.issuer
         self.oauth = {
             "clientId": "bench",
@@ -22,14 +41,12 @@ class AccountStage:
             "tokenUrl": f"{issuer}/token",
         }
 
-    async def sign_in_and_connect(self, base_url: str) -> str:
-        """Return the user's access token for the gateway."""
-        self._authority.clients["bench"] = [
-            f"{base_url}/oauth/{issuer_hash(self._authority.issuer)}/callback"
-        ]
-        app = App(base_url)
-        browser = app.http
-        offers = await browser.allow(await app.url())
-        await browser.follow(await browser.submit(await browser.get("/connect/s0")))
-        code = query_of(await browser.submit(offers))["code"]
-        return str(granted(await app.redeem(code))["access_token"])
+    async def new_user(self, base_url: str) -> str:
+        """Sign in someone new, and return their access token for the gateway."""
+        callback = f"{base_url}/oauth/{issuer_hash(self._authority.issuer)}/callback"
+        self._authority.clients["bench"] = [callback]
+        person = self.provider.person = self._authority.person = next(self._people)
+        self.provider.people[person] = {"roles": ["dev"]}
+        token = await sign_in(base_url, self._connects)
+        assert not self._connects or self._authority.access_tokens, "no account was connected"
+        return token

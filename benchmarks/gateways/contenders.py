@@ -3,6 +3,7 @@
 import json
 import secrets
 import shlex
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -10,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from .accounts import AccountStage
+from .config import trunkline_config
 from .install import PEERS
-from .process import TRUNKLINE, run
+from .process import ROOT, TRUNKLINE
 from .setup import Setup
 from .stage import Stage
 
@@ -40,56 +42,25 @@ class Contender:
     warm_up: float = 0.5
 
 
-_GUARDS = {
-    "env": {"API_TOKEN": "b7Qm2xKd9RfT4hLw8ZpC3vNy"},
-    "redact": [r"\bAKIA[0-9A-Z]{16}\b"],
-    "pin": True,
-    "confirm": ["find_*"],
-    "arguments": {
-        "echo": {"properties": {"token": {"type": "string", "pattern": "^t"}}, "required": ["token"]}
-    },
-    "rate": "10000000/minute",
-    "maxConcurrent": 64,
-}
+def _settings(stage: Stage) -> dict[str, Any]:
+    return {**asdict(stage.setup), "port": stage.port, "server": stage.server_entry()}
 
 
-def trunkline_config(stage: Stage) -> str:
-    setup = stage.setup
-    server = stage.server_entry()
-    config: dict[str, Any] = {}
-    if setup.lazy:
-        server["lazy"] = True
-    if setup.sandbox:
-        server["sandbox"] = True
-    if setup.guards:
-        server |= _GUARDS
-    if setup.search or setup.code:
-        config["discovery"] = "code" if setup.code else "search"
-    if setup.cache:
-        server["cache"] = {"echo": 3600}
-    if setup.cache == "redis":
-        config["redis"] = stage.redis_url()
-    if setup.auth == "account":
-        stage.accounts = AccountStage(stage)
-        server |= {"scope": "user", "oauth": stage.accounts.oauth}
-        config |= {"auth": {"signIn": stage.accounts.provider.settings}, "roles": {"dev": {"allow": ["*"]}}}
-    elif setup.auth:
-        server["scope"] = "user"
-        config["auth"] = {"keys": "keys.json"} if setup.auth == "keys" else {"jwt": stage.identity_provider()}
-        config["roles"] = {"dev": {"allow": ["s0__*"], "deny": ["s0__find_*"], "rate": "10000000/minute"}}
-        config["audit"] = "audit.jsonl"
-    path = stage.write(
-        "config.json", {"mcpServers": {f"s{n}": server for n in range(setup.servers)}, **config}
-    )
-    if setup.auth == "keys":
-        add = [*TRUNKLINE, "key", "add", "ada", "--role", "dev", "--config", path]
-        stage.credential = run(add, stage.home).strip()
-    return path
+def _embedded(stage: Stage, python: str, library: str) -> list[str]:
+    stage.variables["PYTHONPATH"] = str(ROOT)
+    return [python, "-P", str(_HERE / "embedded.py"), library, json.dumps(_settings(stage))]
 
 
 def _trunkline(stage: Stage) -> list[str]:
+    if stage.setup.front == "python":
+        return _embedded(stage, sys.executable, "trunkline")
     front = ["--http", str(stage.port)] if stage.setup.front == "http" else []
     return [*TRUNKLINE, "serve", "--config", trunkline_config(stage), *front]
+
+
+def _asgi(stage: Stage) -> list[str]:
+    stage.variables["PYTHONPATH"] = str(ROOT)
+    return [sys.executable, "-m", "benchmarks.server.asgi", str(stage.port)]
 
 
 def _direct(stage: Stage) -> list[str]:
@@ -130,18 +101,24 @@ def _mcp_proxy(stage: Stage) -> list[str]:
 
 
 def _fastmcp(stage: Stage) -> list[str]:
-    settings = {**asdict(stage.setup), "port": stage.port, "server": stage.server_entry()}
+    python = str(PEERS / "fastmcp/bin/python")
+    if stage.setup.front == "python":
+        return _embedded(stage, python, "fastmcp")
+    settings = _settings(stage)
+    if stage.setup.auth == "sign-in":
+        stage.accounts = AccountStage(stage)
+        settings["provider"] = stage.accounts.provider.settings
     if stage.setup.cache == "redis":
         settings["redis"] = stage.redis_url()
     if stage.setup.auth == "keys":
         settings["key"] = stage.credential = secrets.token_urlsafe()
     if stage.setup.auth == "jwt":
         settings["jwt"] = stage.identity_provider()
-    return [str(PEERS / "fastmcp/bin/python"), "-P", str(_HERE / "fastmcp_proxy.py"), json.dumps(settings)]
+    return [python, "-P", str(_HERE / "fastmcp_proxy.py"), json.dumps(settings)]
 
 
 def _is_plain(setup: Setup) -> bool:
-    return setup == setup.plain()
+    return setup == setup.plain() and setup.front != "python"
 
 
 def _is_legacy(setup: Setup) -> bool:
@@ -165,11 +142,21 @@ def _supergateway_has(setup: Setup) -> bool:
     return _is_plain(setup) and _changes_transport(setup) and setup.client_era == setup.server_era in eras
 
 
+def _fastmcp_has(setup: Setup) -> bool:
+    lacks = setup.sandbox or setup.singleton or setup.front_only or setup.auth == "account"
+    return not lacks and setup.guards in ((), ("rate",))
+
+
+def _can_be_off(setup: Setup) -> bool:
+    return setup != setup.plain() and not (
+        setup.search or setup.openapi or setup.function or setup.front_only
+    )
+
+
 OURS = Contender("Trunkline", _trunkline)
-DIRECT = Contender("direct", _direct, _is_plain, _without_a_gateway, warm_up=0.1)
-PLAIN = Contender(
-    "Trunkline, feature off", _trunkline, lambda s: bool(s.cache or s.auth or s.guards or s.code), Setup.plain
-)
+DIRECT = Contender("direct", _direct, lambda s: _is_plain(s) and not s.tls, _without_a_gateway, warm_up=0.1)
+PLAIN = Contender("Trunkline, feature off", _trunkline, _can_be_off, Setup.plain)
+ASGI = Contender("empty ASGI server", _asgi, lambda s: s.front_only)
 PEER_GATEWAYS = [
     Contender("mcp-hub", _mcp_hub, _mcp_hub_has, sse_path="/mcp", warm_up=_NODE_WARM_UP),
     Contender("supergateway", _supergateway_streamable, _supergateway_has, warm_up=_NODE_WARM_UP),
@@ -178,5 +165,5 @@ PEER_GATEWAYS = [
     Contender("mcp-proxy", _mcp_proxy, lambda s: _is_legacy(s) and _changes_transport(s) and not s.progress),
     # It relays progress only on this front, which is otherwise no faster.
     Contender("mcp-proxy SSE", _mcp_proxy, lambda s: _fronts_stdio(s) and s.progress, sse_path="/sse"),
-    Contender("FastMCP", _fastmcp, lambda s: s.auth != "account" and not s.code),
+    Contender("FastMCP", _fastmcp, _fastmcp_has),
 ]

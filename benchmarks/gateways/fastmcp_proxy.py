@@ -1,20 +1,24 @@
-"""FastMCP's proxy, run by FastMCP's own Python with the settings given as JSON."""
+"""FastMCP's proxy, run by FastMCP's own Python with the settings given as JSON.
+
+A feature is imported only when it is used, so that the others cost no start-up time or memory.
+"""
 
 import json
 import sys
+from pathlib import Path
 
 import uvloop
-from fastmcp import Client
+from fastmcp import Client, FastMCP
 from fastmcp.client.transports import StdioTransport
 from fastmcp.server import create_proxy
+from fastmcp.server.middleware import Middleware
 
 
 def make_transport(server):
     return server.get("url") or StdioTransport(server["command"], server["args"])
 
 
-def make_proxy(target, settings):
-    """Import a feature only when it is used, so that the others cost no start-up time or memory."""
+def make_auth(settings):
     auth = None
     if key := settings.get("key"):
         from fastmcp.server.auth.providers.jwt import StaticTokenVerifier
@@ -26,8 +30,59 @@ def make_proxy(target, settings):
         auth = JWTVerifier(
             jwks_uri=trusted["jwksUrl"], issuer=trusted["issuer"], audience=trusted["audience"]
         )
+    if provider := settings.get("provider"):
+        from fastmcp.server.auth.oidc_proxy import OIDCProxy
+
+        auth = OIDCProxy(
+            config_url=provider["issuer"] + "/.well-known/openid-configuration",
+            strict=False,
+            client_id=provider["clientId"],
+            client_secret=provider["clientSecret"],
+            token_endpoint_auth_method="client_secret_post",
+            algorithm="ES256",
+            verify_id_token=True,
+            extra_authorize_params={"scope": "openid", "nonce": "bench"},
+            base_url=f"http://127.0.0.1:{settings['port']}",
+            require_authorization_consent=False,
+        )
+    return auth
+
+
+def export_spans():
+    from opentelemetry import trace
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+
+
+class RequireToken(Middleware):
+    """Reads the arguments of every call, as Trunkline's plug-in in policy.py does."""
+
+    async def on_call_tool(self, context, call_next):
+        if not context.message.arguments.get("token"):
+            raise ValueError("Give a token.")
+        return await call_next(context)
+
+
+def make_proxy(target, settings):
     # By default it searches every listed schema for `$ref`.
-    proxy = create_proxy(target, auth=auth, dereference_schemas=False)
+    proxy = create_proxy(target, auth=make_auth(settings), dereference_schemas=False)
+    if settings["spans"]:
+        export_spans()
+    if settings["plugin"]:
+        proxy.add_middleware(RequireToken())
+    if settings["guards"]:
+        from fastmcp.server.middleware.rate_limiting import RateLimitingMiddleware
+
+        proxy.add_middleware(RateLimitingMiddleware(1_000_000, global_limit=True))
+    if settings["code"]:
+        from fastmcp.experimental.transforms.code_mode import CodeMode
+
+        proxy.add_transform(CodeMode(execute_tool_name="run_code"))
     if settings["cache"]:
         from fastmcp.server.middleware.caching import ResponseCachingMiddleware
 
@@ -49,23 +104,32 @@ def make_proxy(target, settings):
     return proxy
 
 
+async def run(proxy, settings):
+    if settings["front"] == "stdio":
+        await proxy.run_stdio_async(show_banner=False, log_level="error")
+    else:
+        await proxy.run_http_async(
+            show_banner=False,
+            host="127.0.0.1",
+            port=settings["port"],
+            log_level="error",
+            json_response=not settings["progress"],
+        )
+
+
 async def serve(settings):
     server = settings["server"]
+    if settings["openapi"]:
+        description = json.loads(Path(server["openapi"]).read_bytes())
+        await run(
+            FastMCP.from_openapi(description, validate_output=False, dereference_schemas=False), settings
+        )
+        return
     mode = "legacy" if settings["server_era"] == "legacy" else "auto"
     # A client that is already connected is reused; otherwise each request makes a session of its own.
     async with Client(make_transport(server), mode=mode) as client:
         # Only the sessions that it makes itself relay progress.
-        proxy = make_proxy(make_transport(server) if settings["progress"] else client, settings)
-        if settings["front"] == "stdio":
-            await proxy.run_stdio_async(show_banner=False, log_level="error")
-        else:
-            await proxy.run_http_async(
-                show_banner=False,
-                host="127.0.0.1",
-                port=settings["port"],
-                log_level="error",
-                json_response=not settings["progress"],
-            )
+        await run(make_proxy(make_transport(server) if settings["progress"] else client, settings), settings)
 
 
 uvloop.run(serve(json.loads(sys.argv[1])))

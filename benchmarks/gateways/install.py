@@ -9,8 +9,18 @@ from .process import ROOT
 PEERS = ROOT / ".tools" / "peers"
 NPM = {"mcp-hub": "4.2.1", "supergateway": "4.0.0"}
 PYPI = {"mcp-proxy": "0.13.0", "fastmcp": "4.2.12"}
-# uvicorn takes the faster HTTP parser when it is there; FastMCP's Redis store is an extra.
-_EXTRAS = {"mcp-proxy": ["httptools"], "fastmcp": ["httptools", "uvloop", "py-key-value-aio[redis]"]}
+# uvicorn takes the faster HTTP parser if it is there. FastMCP's Redis store, code mode and spans are extras.
+_EXTRAS = {
+    "mcp-proxy": ["httptools"],
+    "fastmcp": [
+        "httptools",
+        "uvloop",
+        "py-key-value-aio[redis]",
+        "fastmcp[code-mode]",
+        "opentelemetry-sdk",
+        "opentelemetry-exporter-otlp-proto-http",
+    ],
+}
 
 
 def install_peers() -> None:
@@ -19,7 +29,8 @@ def install_peers() -> None:
     for name, version in (NPM | PYPI).items():
         folder = PEERS / name
         done = folder / f"installed-{version}"
-        if done.exists():
+        extras = " ".join(_EXTRAS.get(name, []))
+        if done.exists() and done.read_text() == extras:
             continue
         print(f"Installing {name} {version} in {folder}", file=sys.stderr)
         if name in NPM:
@@ -29,4 +40,4 @@ def install_peers() -> None:
             subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
             pip = [folder / "bin" / "python", "-m", "pip", "install", "--quiet"]
             subprocess.run([*pip, f"{name}=={version}", *_EXTRAS[name]], check=True)
-        done.touch()
+        done.write_text(extras)

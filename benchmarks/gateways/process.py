@@ -35,24 +35,25 @@ def free_port() -> int:
         return listener.getsockname()[1]
 
 
-def run(command: list[str], home: Path) -> str:
-    """Run a command to its end, and return its output."""
-    done = subprocess.run(
-        command, env=environment(home), cwd=home, stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
+def run(command: list[str], home: Path, variables: dict[str, str] | None = None, text: str = "") -> str:
+    """Run a command to its end with `text` as its input, and return its output."""
+    env = environment(home) | (variables or {})
+    done = subprocess.run(command, env=env, cwd=home, input=text, capture_output=True, text=True, timeout=60)
     if done.returncode:
         raise Failure(f"exit {done.returncode}: {(done.stderr or done.stdout).strip()[-300:]}")
     return done.stdout
 
 
 class Process:
-    def __init__(self, command: list[str], home: Path, piped: bool = False) -> None:
+    def __init__(
+        self, command: list[str], home: Path, piped: bool = False, variables: dict[str, str] | None = None
+    ) -> None:
         self.log = home / "log"
         with self.log.open("ab") as log:
             self.started = time.perf_counter()
             self.popen = subprocess.Popen(
                 command,
-                env=environment(home),
+                env=environment(home) | (variables or {}),
                 cwd=home,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE if piped else log,

@@ -43,9 +43,8 @@ def _serve(stage: Stage) -> list[str]:
 
 def _had(setup: Setup) -> bool:
     """Tell whether a set-up asks for nothing that came later."""
-    path = Setup(setup.front, setup.client_era, setup.back, setup.server_era, setup.servers, setup.tools)
     auth = setup.auth if setup.auth in ("keys", "jwt") else None
-    return setup == replace(path, progress=setup.progress, cache=setup.cache, auth=auth)
+    return setup.front != "python" and setup == replace(setup.plain(), cache=setup.cache, auth=auth)
 
 
 RELEASED = Contender("Trunkline 0.1.0", _serve, _had)

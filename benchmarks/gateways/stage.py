@@ -15,8 +15,11 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from benchmarks.load.transports import Failure
+from benchmarks.server import payloads
+from tests.support.certificates import self_signed
 
 from .accounts import AccountStage
+from .collector import Collector
 from .process import SERVER, Process, free_port
 from .setup import Setup
 
@@ -31,6 +34,9 @@ class Stage(ExitStack):
         self.credential: str | None = None
         self.accounts: AccountStage | None = None
         self.server_command = [*SERVER, setup.server_era, str(setup.tools)]
+        self.collector = Collector(self) if setup.spans else None
+        # What the gateway's environment has besides the usual.
+        self.variables = dict(self.collector.variables) if self.collector else {}
 
     def write(self, name: str, value: Any) -> str:
         path = self.home / name
@@ -40,13 +46,22 @@ class Stage(ExitStack):
 
     def server_url(self) -> str:
         port = free_port()
-        self._start([*self.server_command, self.setup.back, str(port)], port)
-        return f"http://127.0.0.1:{port}/mcp"
+        command = [*self.server_command, self.setup.back, str(port)]
+        if self.setup.tls:
+            pem = self.home / "server.pem"
+            pem.write_text("".join(self_signed("127.0.0.1")))
+            self.variables |= dict.fromkeys(("SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(pem))
+            command.append(str(pem))
+        self._start(command, port)
+        return f"{'https' if self.setup.tls else 'http'}://127.0.0.1:{port}/mcp"
 
     def server_entry(self) -> dict[str, Any]:
         """Return a server as a client's config names it."""
         if self.setup.back == "stdio":
             return {"command": self.server_command[0], "args": self.server_command[1:]}
+        if self.setup.openapi:
+            description = payloads.description(self.setup.tools, self.server_url().removesuffix("/mcp"))
+            return {"openapi": self.write("openapi.json", description)}
         return {"url": self.server_url()}
 
     def redis_url(self) -> str:
@@ -67,7 +82,7 @@ class Stage(ExitStack):
                 self.wfile.write(b"HTTP/1.0 200 OK\r\ncontent-type: application/json\r\n\r\n" + keys)
 
         server = self.enter_context(HTTPServer(("127.0.0.1", 0), Keys))
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         self.callback(server.shutdown)
         issuer = f"http://127.0.0.1:{server.server_port}"
         claims = {

@@ -19,7 +19,7 @@ _MODERN_META = {
 
 
 class Message(Struct):
-    id: int | None = None
+    id: int | str | None = None
     method: str | None = None
     params: dict[str, Any] = {}
     result: Raw = Raw()
@@ -38,12 +38,18 @@ class Client:
         self._pending: dict[int, asyncio.Future[Message]] = {}
         self._progressed: set[int] = set()
         self._problem: str | None = None
+        self.confirms = False
+        self.questions = 0
+        self._answers: set[asyncio.Task[None]] = set()
 
-    async def open(self) -> None:
+    async def open(self, confirms: bool = False) -> None:
+        """With `confirms`, a legacy client accepts whatever it is asked."""
+        self.confirms = confirms
         await self.transport.open(self._receive, lambda: self._fail("the process ended"))
         if self._modern:
             return
-        hello = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": _INFO}
+        capabilities = {"elicitation": {}} if confirms else {}
+        hello = {"protocolVersion": LEGACY, "capabilities": capabilities, "clientInfo": _INFO}
         version = json.decode(await self.request("initialize", hello))["protocolVersion"]
         self._headers = f"mcp-protocol-version: {version}\r\n"
         await self.transport.send(b'{"jsonrpc":"2.0","method":"notifications/initialized"}', self._headers)
@@ -85,12 +91,21 @@ class Client:
             return
         if message.method == "notifications/progress":
             self._progressed.add(message.params["progressToken"])
+        elif message.method == "elicitation/create" and self.confirms:
+            self._accept(message)
         elif message.method is None:
             reply = self._pending.pop(message.id, None)
             if reply is None:
                 self._fail(f"a reply to no request: {data[:80]!r}")
             elif not reply.done():
                 reply.set_result(message)
+
+    def _accept(self, question: Message) -> None:
+        self.questions += 1
+        answer = {"jsonrpc": "2.0", "id": question.id, "result": {"action": "accept", "content": {}}}
+        sending = asyncio.create_task(self.transport.send(json.encode(answer), self._headers))
+        self._answers.add(sending)
+        sending.add_done_callback(self._answers.discard)
 
     def _fail(self, problem: str) -> None:
         self._problem = self._problem or problem

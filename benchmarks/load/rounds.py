@@ -2,11 +2,10 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import perf_counter
 
-from .workloads import Step
-
+Step = Callable[[], Awaitable[None]]
 # Seconds that a round may take before it counts as a failure.
 PATIENCE = 30
 

@@ -134,6 +134,7 @@ class StreamableHttp(Transport):
 
     def __init__(self, url: str, credential: str | None = None) -> None:
         self._address = urlsplit(url)
+        self.origin = f"http://{self._address.netloc}"
         self._path = self._address.path
         self._headers = f"host: {self._address.netloc}\r\naccept: application/json, text/event-stream\r\n"
         if credential:

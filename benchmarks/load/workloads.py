@@ -12,9 +12,9 @@ from msgspec import Raw, Struct, json
 from benchmarks.server import payloads
 
 from .client import Client
+from .rounds import Step
 from .transports import Failure
 
-Step = Callable[[], Awaitable[None]]
 # The flag says whether the gateway was told to cache.
 Workload = Callable[[Client, bool], Awaitable[Step]]
 
@@ -152,19 +152,59 @@ async def prompts(client: Client, _: bool) -> Step:
     return step
 
 
-async def programs(client: Client, cached: bool) -> Step:
-    """Calls `echo` from a program, or directly where there is no `run_code`."""
-    if "run_code" not in await client.names("tools"):
-        return await Calls()(client, cached)
-    found = await call_tool(client, "search_tools", {"query": "echo"})
-    name = json.decode(json.decode(found.content[0].text))["tools"][0]["name"]
+@dataclass(frozen=True)
+class Programs:
+    """Calls `echo` so many times from one program, or directly where there is no `run_code`."""
+
+    calls: int = 1
+
+    async def __call__(self, client: Client, cached: bool) -> Step:
+        names = await client.names("tools")
+        if "run_code" not in names:
+            return await Calls()(client, cached)
+        # FastMCP's search has another name, its tools have no prefix, and its programs end with `return`.
+        name, ending = ("s0__echo", "") if "search_tools" in names else ("echo", "return ")
+        numbers = itertools.count()
+
+        async def step() -> None:
+            tokens = [f"t{next(numbers)}" for _ in range(self.calls)]
+            replies = f"[await call_tool({name!r}, {{'token': token}}) for token in {tokens}]"
+            result = await call_tool(client, "run_code", {"code": f"{ending}','.join({replies})"})
+            found = [text.partition(" #")[0] for text in json.decode(result.content[0].text).split(",")]
+            expect(found, [f"{token} 0" for token in tokens])
+
+        return step
+
+
+async def confirmations(client: Client, cached: bool) -> Step:
+    """Calls `echo`, and requires a question for each call if the client has offered to answer."""
+    call = await Calls()(client, cached)
+    finished = itertools.count(1)
+
+    async def step() -> None:
+        await call()
+        if client.confirms and client.questions < next(finished):
+            raise Failure("a call ran without a question")
+
+    return step
+
+
+async def operations(client: Client, _: bool) -> Step:
+    """Calls the REST service's `echo`."""
+    [name] = [name for name in await client.names("tools") if name.endswith("echo")]
     numbers = itertools.count()
 
     async def step() -> None:
-        token = f"t{next(numbers)}"
-        code = f"await call_tool({name!r}, {{'token': {token!r}}})"
-        result = await call_tool(client, "run_code", {"code": code})
-        expect(json.decode(result.content[0].text).partition(" #")[0], f"{token} 0")
+        arguments = {"token": f"t{next(numbers)}"}
+        result = await call_tool(client, name, arguments)
+        expect(json.decode(json.decode(result.content[0].text)), arguments)
+
+    return step
+
+
+async def pings(client: Client, _: bool) -> Step:
+    async def step() -> None:
+        expect(bytes(await client.request("ping", {})), b"{}")
 
     return step
 

@@ -1,1 +1,1 @@
-"""Turns one run into tables and a chart."""
+"""Stores the figures, and turns them into tables and a chart."""

@@ -51,7 +51,7 @@ def chart(results: dict[str, Result]) -> str:
         '<rect class="page" width="100%" height="100%" rx="6"/>',
     ]
     for position, (title, row, measure, scale) in enumerate(_PANELS):
-        figures = results[row].figures
+        figures = results[row].figures if row in results else {}
         values = {name: getattr(figures[name], measure) * scale for name in _NAMES if name in figures}
         x, y = 20 + position % 2 * _WIDTH, 8 + position // 2 * _HEIGHT
         parts.append(f'<g transform="translate({x} {y})">\n{_panel(title, values)}\n</g>')

@@ -4,7 +4,9 @@ import os
 import platform
 import re
 import subprocess
+from collections import Counter
 from datetime import date
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -17,33 +19,44 @@ from benchmarks.rows.paths import PATHS, SCALE
 from trunkline import __version__
 
 from .chart import chart
-from .tables import dns_table, every_figure, paths_table, scale_table
+from .data import replace_text
+from .tables import dns_table, paths_table, scale_table
 from .targets import targets_table
 
 
-def _machine() -> str:
+@cache
+def circumstances() -> str:
+    """Say when, on what machine and with which versions this run measures."""
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     node = subprocess.check_output(["node", "--version"], text=True).strip().lstrip("v")
     memory = psutil.virtual_memory().total / 2**30
     peers = ", ".join(f"{name} {version}" for name, version in (NPM | PYPI).items())
     return (
-        f"Measured on {date.today()}, on {os.cpu_count()} logical CPUs "
+        f"{date.today()}, on {os.cpu_count()} logical CPUs "
         f"({model[1] if model else platform.machine()}) with {memory:.0f} GiB, "
         f"{platform.freedesktop_os_release()['PRETTY_NAME']}, Python {platform.python_version()} "
         f"and Node.js {node}: Trunkline {__version__}, {peers}."
     )
 
 
+def _machine(results: dict[str, Result]) -> str:
+    (usual, _), *others = Counter(result.measured for result in results.values()).most_common()
+    lines = [f"Measured on {usual}"]
+    for measured, _ in others:
+        names = ", ".join(f"`{name}`" for name, result in results.items() if result.measured == measured)
+        lines.append(f"{names}: measured on {measured}")
+    return "\n\n".join(lines)
+
+
 def write_page(results: dict[str, Result], docs: Path) -> None:
-    paths = [results[row.name] for row in (*PATHS, *COMMANDS)]
+    dns = results.get(dns_cache.NAME)
     sections = {
-        "machine": _machine(),
+        "machine": _machine(results),
         "chart": "![Trunkline beside four other gateways, by six measures](images/performance.svg)",
         "targets": targets_table(results),
-        "paths": paths_table(paths),
-        "scale": scale_table(results[row.name] for row in SCALE),
-        "dns": dns_table(results[dns_cache.NAME]),
-        "figures": every_figure(paths),
+        "paths": paths_table(results[row.name] for row in (*PATHS, *COMMANDS) if row.name in results),
+        "scale": scale_table(results[row.name] for row in SCALE if row.name in results),
+        "dns": dns_table(dns) if dns else "Not measured.",
     }
     page = docs / "performance.md"
     text = re.sub(
@@ -52,5 +65,5 @@ def write_page(results: dict[str, Result], docs: Path) -> None:
         page.read_text(encoding="utf-8"),
         flags=re.DOTALL,
     )
-    page.write_text(text, encoding="utf-8")
-    (docs / "images" / "performance.svg").write_text(chart(results), encoding="utf-8")
+    replace_text(page, text)
+    replace_text(docs / "images" / "performance.svg", chart(results))

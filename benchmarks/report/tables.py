@@ -1,4 +1,4 @@
-"""The tables of paths, of scale, and of every figure."""
+"""The tables of paths and of scale."""
 
 from collections.abc import Iterable
 
@@ -26,10 +26,16 @@ def _lead(result: Result, measure: str) -> tuple[float, str] | None:
     return ratio if measure == "rate" else 1 / ratio, best[0]
 
 
+def _cost(result: Result) -> str:
+    """Return how many times as much CPU the path takes as with its feature off; for a launch, time."""
+    ours, off = result.figures[OURS.name], result.figures.get(PLAIN.name)
+    return number(off and (ours.cpu / off.cpu if ours.cpu else ours.median / off.median))
+
+
 def _path(result: Result) -> list[str]:
     ours = result.figures.get(OURS.name)
     if ours is None:
-        return [result.title, *[""] * 9, "**failed**"]
+        return [result.title, *[""] * 10, "**failed**"]
     leads = [_lead(result, "rate" if ours.rate else "median"), _lead(result, "cpu")]
     least = min((lead[0] for lead in leads if lead), default=None)
     if least is None:
@@ -42,6 +48,7 @@ def _path(result: Result) -> list[str]:
         str(result.callers) if ours.rate else "",
         number(direct and direct.rate),
         *_cells(ours),
+        _cost(result),
         *(f"{number(lead[0])} ({lead[1]})" if lead else "" for lead in leads),
         with_failures(verdict, result),
     ]
@@ -53,6 +60,7 @@ def paths_table(results: Iterable[Result]) -> str:
         "Callers",
         "Direct calls/s",
         *_COLUMNS,
+        "Cost of the feature",
         "Lead in speed",
         "Lead in CPU",
         f"Lead ≥ {LEAD}",
@@ -82,17 +90,6 @@ def dns_table(result: Result) -> str:
         if (figures := result.figures.get(name))
     ]
     return table([result.title, "DNS queries", *_COLUMNS[:3]], rows)
-
-
-def every_figure(results: Iterable[Result]) -> str:
-    rows = []
-    for result in results:
-        label = f"`{result.name}`"
-        rows += [[label, name, *_cells(figures)] for name, figures in result.figures.items()]
-        for name, problem in result.failures.items():
-            brief = " ".join(problem.split())[:60].replace("|", "/").replace("`", "'")
-            rows.append([label, name, f"failed: `{brief}`", *[""] * 4])
-    return table(["Row", "Contender", *_COLUMNS], rows)
 
 
 def as_text(result: Result) -> str:

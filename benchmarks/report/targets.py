@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from benchmarks.gateways.contenders import DIRECT, OURS, PLAIN
+from benchmarks.gateways.contenders import ASGI, DIRECT, OURS, PLAIN
 from benchmarks.gateways.release import RELEASED
 from benchmarks.rows.commands import IMPORT_SDK
 from benchmarks.rows.figures import Result
@@ -53,6 +53,7 @@ TARGETS = [
     Target("CPU for 1 MB of text with every guard on", "guards-text-1m", "cpu", 2, PLAIN.name),
     Target("CPU for a 1 MB result with every guard on", "guards-1m", "cpu", 2, PLAIN.name),
     Target("CPU signed in, with a connected account", "account", "cpu", 1.3, PLAIN.name),
+    Target("CPU of the HTTP front alone, for a ping", "ping", "cpu", 1, ASGI.name),
     *_beside_release(
         "CPU for a call to a stdio server",
         1.1,
@@ -64,6 +65,8 @@ TARGETS = [
         "http-legacy-json-legacy http-modern-json-modern http-legacy-stream-legacy http-modern-stream-modern",
     ),
     Target("Longest wait beside 50 MB results", "scale-neighbour-10x", "slowest", 0.5, RELEASED.name),
+    Target("Launch to a list, the default config", "start-default", "median", 0.25, RELEASED.name),
+    Target("Idle memory, the default config", "start-default", "memory", 0.25, RELEASED.name),
     Target("Launch to a list, stdio", "start-stdio", "median", 0.025, RELEASED.name, difference=True),
     Target("Launch to a list, HTTP", "start-http", "median", 0.025, RELEASED.name, difference=True),
 ]

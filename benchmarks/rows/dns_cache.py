@@ -56,7 +56,7 @@ async def _look_up(stage: Stage, numbers: list[int]) -> Figures:
         server["cache"] = {}
     config = stage.write("config.json", {"mcpServers": {"dns": server}})
     command = [*TRUNKLINE, "serve", "--config", config, "--http", str(stage.port)]
-    client = (await start(replace(OURS, command=lambda _: command), stage, tools=1)).client
+    client = (await start(replace(OURS, command=lambda _: command), stage, tools=1)).clients[0]
     remaining = iter(numbers)
 
     async def step() -> None:

@@ -1,13 +1,24 @@
 """What a row found."""
 
 from dataclasses import dataclass, field
+from subprocess import SubprocessError
 
+from httpx import HTTPError
 from msgspec import DecodeError
 
 from benchmarks.load.transports import Failure
 
 # What a gateway's wrong or missing reply can raise. It fails that gateway's row, and the run goes on.
-FAILURES = (Failure, OSError, DecodeError, LookupError, ValueError)
+FAILURES = (
+    Failure,
+    OSError,
+    DecodeError,
+    LookupError,
+    ValueError,
+    AssertionError,
+    HTTPError,
+    SubprocessError,
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,8 @@ class Result:
     callers: int = 1
     figures: dict[str, Figures] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
+    # When, on what machine and with which versions it was measured. Set when the row is stored.
+    measured: str = ""
 
     def fail(self, contender: str, error: Exception) -> None:
         self.failures[contender] = str(error) or type(error).__name__

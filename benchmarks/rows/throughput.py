@@ -1,6 +1,7 @@
 """Measures rows of calls: all contenders are started, warmed up, and then take turns."""
 
 import asyncio
+import itertools
 import subprocess
 import sys
 from collections.abc import AsyncIterator
@@ -9,13 +10,14 @@ from dataclasses import replace
 from statistics import median
 from time import perf_counter
 
-from benchmarks.gateways.contenders import Contender
+from msgspec import json
+
+from benchmarks.gateways.contenders import PLAIN, Contender
 from benchmarks.gateways.process import ROOT
 from benchmarks.gateways.running import Running, connect, start
 from benchmarks.gateways.stage import Stage
-from benchmarks.load.rounds import run_round
+from benchmarks.load.rounds import Step, run_round
 from benchmarks.load.transports import Failure, StreamableHttp
-from benchmarks.load.workloads import Step
 
 from .figures import FAILURES, Effort, Figures, Result
 from .paths import Row
@@ -24,29 +26,42 @@ from .paths import Row
 class Runner:
     """One contender on one row."""
 
-    def __init__(self, row: Row, running: Running, step: Step) -> None:
+    def __init__(self, row: Row, running: Running, steps: list[Step]) -> None:
         self._row = row
         self._running = running
-        self._step = step
+        turns = itertools.cycle(steps)
+        self._step = steps[0] if len(steps) == 1 else lambda: next(turns)()
+        self._calls = 0
         self._latencies: list[float] = []
         self._rates: list[float] = []
         self._costs: list[float] = []
 
     async def run(self, seconds: float, counts: bool = True) -> None:
-        row, process = self._row, self._running.process
-        await self._running.client.transport.prepare(row.callers)
-        before = process.cpu()
+        running = self._running
+        for client in running.clients:
+            await client.transport.prepare(-(-self._row.callers // len(running.clients)))
+        before = running.cpu()
         started = perf_counter()
-        latencies = await run_round(self._step, row.callers, seconds, row.lockstep)
+        latencies = await self._round(seconds)
         elapsed = perf_counter() - started
-        used = sum(now - before.get(pid, 0) for pid, now in process.cpu().items())
-        process.check_loopback()
+        used = sum(now - before.get(pid, 0) for pid, now in running.cpu().items())
+        running.processes[0].check_loopback()
+        self._calls += len(latencies)
         if counts:
             self._latencies += latencies
             self._rates.append(len(latencies) / elapsed)
             self._costs.append(used / len(latencies))
 
+    async def _round(self, seconds: float) -> list[float]:
+        row = self._row
+        if self._running.stage.setup.front == "python":
+            asked = self._running.clients[0].request("round", {"callers": row.callers, "seconds": seconds})
+            return json.decode(await asyncio.wait_for(asked, 60))
+        return await run_round(self._step, row.callers, seconds, row.lockstep)
+
     def figures(self) -> Figures:
+        if collector := self._running.stage.collector:
+            collector.expect(self._calls)
         latencies = sorted(self._latencies)
         return Figures(
             median=median(latencies),
@@ -54,8 +69,8 @@ class Runner:
             p99=latencies[len(latencies) * 99 // 100],
             slowest=latencies[-1],
             cpu=median(self._costs),
-            memory=self._running.process.megabytes("VmRSS"),
-            peak=self._running.process.megabytes("VmHWM"),
+            memory=self._running.megabytes("VmRSS"),
+            peak=self._running.megabytes("VmHWM"),
             start_up=self._running.start_up,
         )
 
@@ -88,14 +103,18 @@ async def _take_turns(row: Row, started: dict[Contender, Running], effort: Effor
     runners: dict[str, Runner] = {}
     neighbours = []
     for contender, running in started.items():
+        if contender is PLAIN and not row.can_be_off:
+            continue
         try:
             async with asyncio.timeout(60):
                 await _open_sessions(running, row.sessions)
                 if row.neighbour:
                     neighbours.append(_start_neighbour(running, row.neighbour))
-                await running.client.transport.prepare(1)
-                step = await row.workload(running.client, bool(running.stage.setup.cache))
-            runner = Runner(row, running, step)
+                steps = []
+                for client in running.clients:
+                    await client.transport.prepare(1)
+                    steps.append(await row.workload(client, bool(running.stage.setup.cache)))
+            runner = Runner(row, running, steps)
             await runner.run(contender.warm_up * effort.warmth, counts=False)
             runners[contender.name] = runner
         except FAILURES as error:
@@ -109,7 +128,11 @@ async def _take_turns(row: Row, started: dict[Contender, Running], effort: Effor
             except FAILURES as error:
                 result.fail(name, error)
                 del runners[name]
-    result.figures = {name: runner.figures() for name, runner in runners.items()}
+    for name, runner in runners.items():
+        try:
+            result.figures[name] = runner.figures()
+        except FAILURES as error:
+            result.fail(name, error)
 
 
 async def _open_sessions(running: Running, count: int) -> None:

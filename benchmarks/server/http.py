@@ -1,6 +1,7 @@
-"""The test server on Streamable HTTP."""
+"""The test server on Streamable HTTP, and as a REST service."""
 
 import asyncio
+import ssl
 
 import httptools
 
@@ -25,10 +26,16 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         self._parser.feed_data(data)
 
+    def on_url(self, url: bytes) -> None:
+        self._url = url
+
     def on_message_complete(self) -> None:
         body = b"".join(self._body)
         self._body.clear()
-        if self._parser.get_method() != b"POST":
+        if self._url.startswith(b"/echo/"):
+            reply = b'{"token":"%b"}' % self._url.removeprefix(b"/echo/")
+            self._write(_JSON % (len(reply), reply))
+        elif self._parser.get_method() != b"POST":
             self._write(_EMPTY % b"405 Method Not Allowed")
         elif not (messages := self._replies.to(body)):
             self._write(_EMPTY % b"202 Accepted")
@@ -39,7 +46,13 @@ class Connection(asyncio.Protocol):
             self._write(_JSON % (len(messages[-1]), messages[-1]))
 
 
-async def serve(replies: Replies, port: int, streams: bool) -> None:
-    loop = asyncio.get_running_loop()
-    server = await loop.create_server(lambda: Connection(replies, streams), "127.0.0.1", port, backlog=2048)
+async def serve(replies: Replies, port: int, streams: bool, pem: str = "") -> None:
+    """Serve HTTPS if `pem` names a file with a certificate and its key."""
+    tls = None
+    if pem:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(pem)
+    server = await asyncio.get_running_loop().create_server(
+        lambda: Connection(replies, streams), "127.0.0.1", port, backlog=2048, ssl=tls
+    )
     await server.serve_forever()

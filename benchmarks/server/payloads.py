@@ -47,3 +47,22 @@ def tools(count: int) -> Raw:
         for name, text in described.items()
     ]
     return Raw(json.encode(listed))
+
+
+def description(operations: int, base_url: str) -> dict[str, object]:
+    """Return the OpenAPI description of the REST service. Only the first operation, `echo`, is served."""
+    token = {"name": "token", "in": "path", "required": True, "schema": {"type": "string"}}
+    reply = {"application/json": {"schema": {"$ref": "#/components/schemas/Reply"}}}
+    shared = {"parameters": [token], "responses": {"200": {"description": "The token.", "content": reply}}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "bench", "version": "1"},
+        "servers": [{"url": base_url}],
+        "paths": {
+            f"/{tool['name']}/{{token}}": {
+                "get": {"operationId": tool["name"], "summary": tool["description"], **shared}
+            }
+            for tool in json.decode(tools(operations))
+        },
+        "components": {"schemas": {"Reply": {"type": "object", "properties": {"token": {"type": "string"}}}}},
+    }

@@ -8,17 +8,12 @@ import pytest
 
 from tests.support.clients import connect, text_of
 from tests.support.gateway import trunkline
+from tests.support.keychain import BUS, UNLOCK
 from tests.support.polling import eventually
 from tests.support.programs import need
 from tests.support.scripted import entry
 
 pytestmark = pytest.mark.anyio
-
-BUS = "DBUS_SESSION_BUS_ADDRESS"
-UNLOCK = """printf password | "$0" --foreground --unlock --components=secrets >/dev/null &
-until dbus-send --session --print-reply --dest=org.freedesktop.DBus / org.freedesktop.DBus.GetNameOwner \
-  string:org.freedesktop.secrets >/dev/null 2>&1; do sleep 0.05; done
-echo "$DBUS_SESSION_BUS_ADDRESS"; read _; kill $!"""
 
 
 @pytest.fixture
