@@ -32,6 +32,7 @@ def make_auth(settings):
         )
     if provider := settings.get("provider"):
         from fastmcp.server.auth.oidc_proxy import OIDCProxy
+        from key_value.aio.stores.memory import MemoryStore
 
         auth = OIDCProxy(
             config_url=provider["issuer"] + "/.well-known/openid-configuration",
@@ -43,6 +44,7 @@ def make_auth(settings):
             verify_id_token=True,
             extra_authorize_params={"scope": "openid", "nonce": "bench"},
             base_url=f"http://127.0.0.1:{settings['port']}",
+            client_storage=MemoryStore(),
             require_authorization_consent=False,
         )
     return auth

@@ -60,12 +60,24 @@ class Process:
                 stderr=log,
             )
         self._root = psutil.Process(self.popen.pid)
+        self._adopted: list[psutil.Process] = []
+
+    def adopt(self, pid: int) -> None:
+        """Count, and later end, a process that this one has started and detached."""
+        self._adopted.append(psutil.Process(pid))
+
+    def _descendants(self) -> list[psutil.Process]:
+        found = list(self._adopted)
+        for parent in (self._root, *self._adopted):
+            with suppress(psutil.NoSuchProcess):
+                found += parent.children(recursive=True)
+        return found
 
     def __enter__(self) -> "Process":
         return self
 
     def __exit__(self, *_: object) -> None:
-        children = self._root.children(recursive=True) if self.popen.poll() is None else []
+        children = self._descendants()
         self.popen.terminate()
         with suppress(subprocess.TimeoutExpired):
             self.popen.wait(1)
@@ -77,7 +89,7 @@ class Process:
     def family(self) -> tuple[list[int], list[int]]:
         """Return the ids of the process with its own children, and those of the test servers under it."""
         own, servers = [self.popen.pid], []
-        for child in self._root.children(recursive=True):
+        for child in self._descendants():
             with suppress(psutil.NoSuchProcess):
                 if command := child.cmdline():
                     (servers if command[: len(SERVER)] == SERVER else own).append(child.pid)

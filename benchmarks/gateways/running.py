@@ -1,6 +1,7 @@
 """Starts a contender and connects to it."""
 
 import asyncio
+import json
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -77,6 +78,8 @@ async def start(contender: Contender, stage: Stage, tools: int | None = None) ->
         if piped or not running.start_up:
             running.start_up = perf_counter() - process.started
         process.check_loopback()
+    for holder in stage.home.glob("trunkline/run/singleton.*.json"):
+        process.adopt(json.loads(holder.read_bytes())["pid"])
     if setup.singleton and running.servers() != 1:
         raise Failure(f"{running.servers()} copies of a singleton run")
     return running
