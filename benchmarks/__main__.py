@@ -39,9 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--write", action="store_true", help="store each row, and renew docs/performance.md")
     args = parser.parse_args()
     if args.write and (args.no_peers or args.no_release or args.quick):
-        parser.error(
-            "--write needs full rounds and every contender; leave out --no-peers, --no-release and --quick"
-        )
+        parser.error("--write needs whole rows; leave out --no-peers, --no-release and --quick")
     for pattern in args.only or []:
         if not any(fnmatch(name, pattern) for name in NAMES):
             parser.error(f"no row is called {pattern}; --help lists them")
