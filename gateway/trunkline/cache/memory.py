@@ -82,4 +82,4 @@ class MemoryStore:
         while self._used > self._capacity:
             key, kept = next(iter(self._kept.items()))
             self._remove(key)
-            self._metrics.server(kept.server).cache_evictions += 1
+            self._metrics.server(kept.server).count_eviction()

@@ -54,9 +54,7 @@ class ReadThrough:
             return result
 
     def _hit(self, query: Query, entry: CacheEntry, age: float) -> Fields:
-        counters = self._metrics.server(query.server)
-        counters.cache_hits += 1
-        counters.cache_seconds_saved += entry.cost
+        self._metrics.servers[query.server].count_hit(entry.cost)
         return query.hit(entry, age)
 
     async def _join(self, query: Query, found: Found) -> Fields | None:
@@ -72,7 +70,7 @@ class ReadThrough:
         task = flight.start(self._fly(query, store, found, flight))
         task.add_done_callback(lambda _: self._flights.remove(query.server, query.keys[-1], flight))
         if query.seconds is not None:
-            self._metrics.server(query.server).cache_misses += 1
+            self._metrics.server(query.server).count_miss()
         own, common = await flight.lead()
         if isinstance(own, Exception):
             raise own
@@ -80,7 +78,7 @@ class ReadThrough:
             return own
         if query.seconds is None:
             # Only now is it known that this read was one for the cache.
-            self._metrics.server(query.server).cache_misses += 1
+            self._metrics.server(query.server).count_miss()
         return query.hinted(own, common, 0)
 
     async def _fly(self, query: Query, store: CacheStore, found: Found, flight: Flight) -> Outcome:

@@ -83,6 +83,16 @@ class ServerMetrics:
     def count_restart(self) -> None:
         self.restarts += 1
 
+    def count_hit(self, seconds_saved: float) -> None:
+        self.cache_hits += 1
+        self.cache_seconds_saved += seconds_saved
+
+    def count_miss(self) -> None:
+        self.cache_misses += 1
+
+    def count_eviction(self) -> None:
+        self.cache_evictions += 1
+
     def observe(self, outcome: str, seconds: float, now: float) -> None:
         if now >= self._ends:
             self._begin_interval(now)

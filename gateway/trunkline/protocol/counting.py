@@ -123,14 +123,36 @@ def has_more_values(data: Bytes | Raw, most: int) -> bool:
 _members = {_OBJECT: msgspec.json.Decoder(dict[str, Raw]), _ARRAY: msgspec.json.Decoder(list[Raw])}
 
 
-def count_levels(value: Raw, levels: int, allowed: int) -> Generator[None, None, int]:
-    """Count the values in the first `levels` levels against `allowed`, and return what is left of it."""
-    if (decoder := _members.get(memoryview(value)[0])) is None:
-        return allowed
+# The usual large payload: a few content blocks, with all the bytes in a string.
+_FewObjects = msgspec.defstruct(
+    "_FewObjects",
+    [(f"item{place}", dict[CountedKey, Raw], None) for place in range(16)],
+    array_like=True,
+    forbid_unknown_fields=True,
+)
+
+
+def _open(value: Raw, levels: int) -> Generator[None, None, Any]:
+    """Return an array's or object's members. A few objects are opened too, which saves a pass over them."""
+    if (decoder := _members.get(first := memoryview(value)[0])) is None:
+        return ()
     if len(value) > FEW_BYTES:
+        if first == _ARRAY and levels > 1:
+            try:
+                few = counting_decoder(_FewObjects).decode(value)
+                return [each for each in msgspec.structs.astuple(few) if each is not None]
+            except msgspec.ValidationError:
+                yield
         check_members(value)
         yield
-    members: Any = decoder.decode(value)  # type: ignore[attr-defined]
+    return decoder.decode(value)  # type: ignore[attr-defined]
+
+
+def count_levels(value: Raw | dict[str, Raw], levels: int, allowed: int) -> Generator[None, None, int]:
+    """Count the values in the first `levels` levels against `allowed`, and return what is left of it."""
+    members = value if isinstance(value, dict) else (yield from _open(value, levels))
+    if not members:
+        return allowed
     if (allowed := allowed - len(members)) < 0:
         raise TooManyValues
     yield
