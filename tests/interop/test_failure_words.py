@@ -100,6 +100,11 @@ def test_other_stack_traces_give_their_message_first(message, frames):
     assert gist[0] == message and "goodbye" in gist and len(gist) <= 10
 
 
+def test_a_python_trace_leaves_no_heading_without_frames():
+    trace = ["Traceback (most recent call last):", '  File "<string>", line 1, in <module>', "KeyError: 'a'"]
+    assert gist_of_output(trace) == ["KeyError: 'a'"]
+
+
 def test_a_login_without_pkce_gets_a_remedy_for_users(gateways):
     def metadata(to):
         documents = {

@@ -64,6 +64,21 @@ def test_a_description_on_another_host_is_not_sent_the_services_key(gateways, sh
     assert "another host" in checked(gateways, entry).stdout
 
 
+def test_a_wrong_address_is_told_what_to_be(gateways, service):
+    servers = {
+        "page": {"openapi": f"{service.url}/docs"},
+        "root": {"openapi": f"{service.url}/nothing"},
+        "bare": {"openapi": f"{service.url}/openapi.json", "baseUrl": "example.com"},
+        "plain": {"openapi": f"{service.url}/openapi.json".replace("http:", "https:")},
+    }
+    checking = trunkline("check", "--json", "--config", gateways.write({"mcpServers": servers}))
+    errors = {name: facts["error"] for name, facts in json.loads(checking.stdout)["servers"].items()}
+    assert "it is a web page; name the JSON or YAML" in errors["page"]
+    assert "give the address of the description itself" in errors["root"]
+    assert errors["bare"].startswith("baseUrl: is not a web address")
+    assert "does not speak TLS there" in errors["plain"]
+
+
 async def test_calls_go_on_while_the_descriptions_host_is_down(shop):
     shop.documents["/open.json"] = shop.description["paths"]["/open"]
     shop.description["paths"]["/open"] = {"$ref": "open.json"}

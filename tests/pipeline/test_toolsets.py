@@ -89,6 +89,15 @@ def test_a_mistake_in_one_is_refused(gateways, toolset, named):
     assert named in done.stderr
 
 
+def test_an_always_list_rule_for_no_server_is_pointed_out(gateways):
+    path = gateways.write(
+        {"mcpServers": SERVERS, "discovery": "search", "alwaysList": ["a", "a__echo", "*_log"]}
+    )
+    report = trunkline("check", "--no-start", "--config", path).stdout
+    assert 'alwaysList: "a" names no server' in report
+    assert report.count("names no server") == 1
+
+
 def test_an_unknown_name_or_a_rule_for_no_server_is_pointed_out(gateways):
     path = gateways.write({"mcpServers": SERVERS, "toolsets": {"front": {"allow": ["c__*"]}, "none": {}}})
     assert (

@@ -220,7 +220,8 @@ async def test_tls_through_a_proxy_needs_a_trusted_certificate_for_the_right_nam
             assert "the proxy answered HTTP 407" in await failure(client, "far__work")
         proxy.tunnel = server.server_port
         async with connect(gateways.stdio(servers, env=env)) as client:
-            assert "certificate verify failed" in await failure(client, "far__work")
+            cause = await failure(client, "far__work")
+            assert "certificate verify failed" in cause and "SSL_CERT_FILE" in cause
         assert not server.seen
         async with connect(gateways.stdio(servers, env={**env, "SSL_CERT_FILE": str(certificate)})) as client:
             assert await client.report("far__work") == "done"

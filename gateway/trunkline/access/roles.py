@@ -51,6 +51,11 @@ def misspelled_rules(config: Config) -> Iterator[str]:
             for rule in rules:
                 if not any(map(Rules([rule], (), known).reaches, known)):
                     yield f'{where}: "{rule}" names no server. Write SERVER__NAME, as in "git__*".'
+    # These also match exposed names, and without a prefix those may be anything.
+    known = [*config.servers, *prefixes]
+    for rule in config.always_list if all(prefixes) else ():
+        if not any(map(Rules([rule], (), known).reaches, known)):
+            yield f'alwaysList: "{rule}" names no server. Write SERVER__NAME, as in "git__*".'
 
 
 # Users with equal rules share one object, and so one filtered catalog.

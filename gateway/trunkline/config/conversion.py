@@ -13,6 +13,14 @@ S = TypeVar("S", bound=Section)
 _WORDS = {"str": "text", "int": "a whole number", "float": "a number", "bool": "true or false"}
 _WORDS |= {"array": "a list", "object": "an object"}
 
+# Keys whose form a newcomer cannot guess from its type.
+_EXAMPLES = {
+    ("ServerConfig", "cache"): '"cache": {"search_*": 300}, with seconds for each tool',
+    ("ServerConfig", "cacheResources"): '"cacheResources": {"*": 300}, with seconds for each URI',
+    ("ServerConfig", "rate"): '"rate": "1000/day"',
+    ("RoleConfig", "rate"): '"rate": "600/minute"',
+}
+
 
 def keys_of(model: type[Section]) -> set[str]:
     return set(model.__struct_encode_fields__)
@@ -37,6 +45,8 @@ def _in_words(kinds: str) -> str:
 
 
 def _remedy(model: type[Section], place: str) -> str:
+    if example := _EXAMPLES.get((model.__name__, place.strip(".`[]"))):
+        return f"Write it as in {example}."
     for field in msgspec.structs.fields(model):
         if f".{field.encode_name}`" == place and (choices := re.findall(r"'(\w+)'", str(field.type))):
             return f"Write one of: {', '.join(choices)}."

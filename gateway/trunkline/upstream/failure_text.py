@@ -75,6 +75,8 @@ def gist_of_output(lines: list[str]) -> list[str]:
         headlines = [max(starts[-1] - 1, 0)]
     start = headlines[-1]
     surplus = {number for number in frames if number < start} | {*[n for n in frames if n > start][2:]}
+    # Python's heading would announce frames that are left out.
+    surplus |= {number for number, line in enumerate(lines[:start]) if line.startswith("Traceback (")}
     kept = [(number, line) for number, line in enumerate(lines) if number not in surplus]
     message = [line for number, line in kept if number >= start]
     before = [line for number, line in kept if number < start]

@@ -208,7 +208,8 @@ def _secrets_of(oauth: OAuthConfig | None) -> list[str]:
 
 def _check_texts(expanded: Expansion) -> None:
     if expanded.url is not None and not re.match(r"https?://[^\s/?#]+([/?#]|$)", expanded.url, re.I):
-        raise ConfigError('url: is not a web address. Write it as in "https://example.com/mcp".')
+        key, path = ("baseUrl", "v1") if expanded.openapi else ("url", "mcp")
+        raise ConfigError(f'{key}: is not a web address. Write it as in "https://example.com/{path}".')
     for name, value in expanded.headers.items():
         if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
             raise ConfigError('headers: a name holds a space, colon or the like. Write {"X-Name": "value"}.')

@@ -29,7 +29,7 @@ class RedisDatabase:
     place = f"the keys {_PREFIX}* in Redis"
 
     def __init__(self, url: str) -> None:
-        self._redis = RedisState(url, "sign-ins and other lasting state", _TIMEOUT_SECONDS)
+        self._redis = RedisState(url, "sign-ins, quotas and other lasting state", _TIMEOUT_SECONDS)
 
     async def get(self, key: str) -> bytes | None:
         with _outages():

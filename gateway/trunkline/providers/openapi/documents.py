@@ -44,6 +44,8 @@ class Node(NamedTuple):
 def parse(data: bytes) -> Any:
     if len(data) > MOST_MEGABYTES << 20:
         raise Unusable(f"it is over the limit of {MOST_MEGABYTES} MiB")
+    if data[:100].lstrip().startswith(b"<"):
+        raise Unusable("it is a web page; name the JSON or YAML that the page shows, often /openapi.json")
     try:
         return json.loads(data, parse_float=_finite, parse_constant=str)
     except (ValueError, RecursionError):

@@ -71,6 +71,8 @@ class Fetcher:
             try:
                 return await self._without_credentials(url)
             except HttpStatusError as refusal:
+                if refusal.status == 404:
+                    refusal.advice = "give the address of the description itself, often /openapi.json"
                 if refusal.status not in (401, 403):
                     raise
                 # A 403 is also what a file host says to a link that has expired.

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import lru_cache
@@ -102,8 +103,15 @@ async def _reach(address: str, attempt: Awaitable[object]) -> None:
         await attempt
     except ConnectionRefusedError:
         raise NotDelivered(f"cannot connect to {address}: the connection was refused") from None
+    except ssl.SSLCertVerificationError as error:
+        raise NotDelivered(
+            f"cannot connect to {address}: certificate verify failed: {error.verify_message.rstrip('.')}; "
+            "if a private CA signed it, add that CA to the system's, or on Linux name it in SSL_CERT_FILE"
+        ) from None
     except (OSError, UnicodeError) as error:
         cause = shortage(error) or str(error) or type(error).__name__
+        if "WRONG_VERSION_NUMBER" in cause or "RECORD_LAYER_FAILURE" in cause:
+            cause = "it does not speak TLS there; check the port, or write http://"
         raise NotDelivered(f"cannot connect to {address}: {cause}") from None
 
 
