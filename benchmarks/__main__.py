@@ -35,7 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--no-peers", action="store_true", help="leave out the other gateways")
     parser.add_argument("--no-release", action="store_true", help="leave out Trunkline's last release")
     parser.add_argument("--quick", action="store_true", help="one round and little warm-up: rough figures")
-    parser.add_argument("--seconds", type=float, default=0.4, help="the length of a round")
+    parser.add_argument("--seconds", type=float, default=0.3, help="the length of a round")
     parser.add_argument("--write", action="store_true", help="store each row, and renew docs/performance.md")
     args = parser.parse_args()
     if args.write and (args.no_peers or args.no_release or args.quick):

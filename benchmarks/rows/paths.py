@@ -72,8 +72,8 @@ _ROUTES = [
 
 # Neighbouring rows with the same set-up share their processes, so the large payloads come last.
 PATHS = [
-    Row("small", "Small call", USUAL, length=3),
-    Row("latency", "Small call, one caller", USUAL, callers=1, length=3),
+    Row("small", "Small call", USUAL, length=4),
+    Row("latency", "Small call, one caller", USUAL, callers=1, length=2),
     Row("resource", "Resource read", USUAL, workloads.reads),
     Row("prompt", "Prompt", USUAL, workloads.prompts),
     Row("arguments-90k", "90 kB of arguments", USUAL, Calls(padding=90_000), 2),

@@ -91,12 +91,12 @@ async def measure(rows: list[Row], contenders: list[Contender], effort: Effort) 
         for row in rows:
             result = Result(row.name, row.title, row.callers, failures=dict(unstarted.failures))
             # Processes that have run a row need only get used to the next.
-            await _take_turns(row, started, effort if row is rows[0] else _half_warm(effort), result)
+            await _take_turns(row, started, effort if row is rows[0] else _already_warm(effort), result)
             yield result
 
 
-def _half_warm(effort: Effort) -> Effort:
-    return replace(effort, warmth=effort.warmth / 2)
+def _already_warm(effort: Effort) -> Effort:
+    return replace(effort, warmth=effort.warmth / 3)
 
 
 async def _take_turns(row: Row, started: dict[Contender, Running], effort: Effort, result: Result) -> None:

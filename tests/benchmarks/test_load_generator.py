@@ -7,7 +7,7 @@ import pytest
 from benchmarks.load.client import Client
 from benchmarks.load.rounds import run_calls
 from benchmarks.load.transports import Failure, StreamableHttp
-from benchmarks.load.workloads import Calls, Lists, prompts, reads
+from benchmarks.load.workloads import Calls, Lists, confirmations, pings, prompts, reads
 from benchmarks.server.http import Connection
 from benchmarks.server.replies import Replies
 
@@ -25,12 +25,12 @@ class Tampered(Replies):
         return [message.replace(self.old, self.new) for message in super().to(data)]
 
 
-async def load(replies, workload, era="legacy", streams=True, cached=False):
+async def load(replies, workload, era="legacy", streams=True, cached=False, confirms=False):
     loop = asyncio.get_running_loop()
     server = await loop.create_server(lambda: Connection(replies, streams), "127.0.0.1", 0)
     client = Client(StreamableHttp(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/mcp"), era)
     try:
-        await client.open()
+        await client.open(confirms)
         return await run_calls(await workload(client, cached), callers=4, calls=20)
     finally:
         client.transport.close()
@@ -65,6 +65,7 @@ async def test_the_same_value_in_other_bytes_is_right():
         (Lists(4), b"", b"", "expected 4, got 3"),
         (reads, b"short note", b"wrong note", "expected A short note"),
         (prompts, b'"t7"', b'"t8"', "expected t7, got t8"),
+        (pings, b'"result":{}', b'"result":[]', "expected"),
     ],
 )
 async def test_a_wrong_reply_fails_the_round(workload, old, new, complaint):
@@ -75,3 +76,8 @@ async def test_a_wrong_reply_fails_the_round(workload, old, new, complaint):
 async def test_a_relayed_call_does_not_pass_for_a_cache_hit():
     with pytest.raises(Failure, match="reached the server"):
         await load(Replies("legacy", tools=3), Calls(repeats=2), cached=True)
+
+
+async def test_a_call_without_a_question_does_not_pass_for_a_confirmed_one():
+    with pytest.raises(Failure, match="without a question"):
+        await load(Replies("legacy", tools=3), confirmations, confirms=True)
