@@ -1,11 +1,13 @@
 """A user connects their own account, uses it, and disconnects it."""
 
 import hashlib
+import json
 
 import pytest
 
 from tests.accounts.office import Office, link_in
 from tests.support.clients import CAPABILITIES, LEGACY, MODERN, Failure, connect, text_of
+from tests.support.gateway import trunkline
 from tests.support.oauth_server import OAuthServer
 from tests.support.signing_in import granted, query_of
 from tests.team.crew import bearer
@@ -78,6 +80,8 @@ async def test_a_call_that_needs_more_scope_asks_for_it(office, crm):
 
     assert "needs more access" in asked
     assert "write" not in asked and crm.issuer not in asked
+    status = json.loads(trunkline("status", "--json").stdout)
+    assert status["gateways"][0]["servers"]["crm"]["state"] == "ready"
     assert await alice.call() == "alice"
     await alice.visit(link_in(asked))
     assert [login["scope"] for login in crm.logins] == ["read", "read write"]

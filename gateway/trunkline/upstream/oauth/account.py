@@ -19,7 +19,7 @@ from trunkline.config.launch.prepare import prepare
 from trunkline.config.models import OAuthConfig, ServerConfig
 from trunkline.core.call import Client
 from trunkline.core.store.store import team_key, user_key
-from trunkline.upstream.oauth.errors import AuthorizationNeeded, OAuthFailure
+from trunkline.upstream.oauth.errors import AccountNeeded, AuthorizationNeeded, OAuthFailure
 from trunkline.upstream.oauth.source import TokenSource
 from trunkline.upstream.runtime import Runtime
 from trunkline.util import clock
@@ -181,6 +181,4 @@ class ConnectedAccount(TokenSource):
         if self.is_usable and not need.for_more_scope:
             self.has_expired = True
             self._on_change(self, False)
-        return AuthorizationNeeded(
-            f"its user has to connect their account at {self.path}", need.for_more_scope
-        )
+        return AccountNeeded(f"its user has to connect their account at {self.path}", need.for_more_scope)

@@ -1,6 +1,6 @@
 """Why there is no token. In each case the request was not sent, or was turned away."""
 
-from trunkline.protocol.errors import NotDelivered
+from trunkline.protocol.errors import NotDelivered, Unsuited
 
 
 class OAuthFailure(NotDelivered):
@@ -21,3 +21,7 @@ class AuthorizationNeeded(OAuthFailure):
     def __init__(self, cause: str, for_more_scope: bool = False) -> None:
         super().__init__(cause)
         self.for_more_scope = for_more_scope
+
+
+class AccountNeeded(AuthorizationNeeded, Unsuited):
+    """One user has to go through the browser, which says nothing against the server."""
