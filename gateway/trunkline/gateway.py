@@ -293,8 +293,6 @@ class Gateway:
                 self.cache.invalidate(name)
         for backend in (*self.catalog.all_backends, *self.catalog.retired):
             backend.end_user(user)
-        for forget in self.runtime.on_user_ended:
-            forget(user)
 
     # Reloading
 

@@ -123,16 +123,13 @@ async def test_a_persons_own_key_follows_their_roles_and_ends_when_the_provider_
         assert await status(lasting) == 401 and await keys.list("alice") == ()
 
 
-async def test_other_features_offer_connections_get_fresh_provider_tokens_and_hear_of_an_end(
-    provider, advance
-):
+async def test_other_features_offer_connections_and_get_fresh_provider_tokens(provider, advance):
     async with embedded(provider) as (gateway, front, app):
 
         async def offers(principal):
             return [Offer(f"<Tickets> of {principal.name}", "/connect/tickets")]
 
-        ended, tokens_of, browser = asyncio.Queue(), gateway.runtime.provider_tokens, Browser(app.base_url)
-        gateway.runtime.on_user_ended.append(ended.put_nowait)
+        tokens_of, browser = gateway.runtime.provider_tokens, Browser(app.base_url)
         front.web_routes().offer_sources.append(offers)
         assert await tokens_of("alice") is None
 
@@ -150,7 +147,6 @@ async def test_other_features_offer_connections_get_fresh_provider_tokens_and_he
         del provider.people["alice"]
         advance(3600)
         assert await tokens_of("alice") is None
-        assert await asyncio.wait_for(ended.get(), 10) == "alice"
 
 
 async def test_a_flood_is_refused_stores_nothing_fills_no_audit_file_and_stops_no_refresh(company, home):

@@ -63,8 +63,6 @@ class Runtime:
     tool_habits: MutableMapping[str, Any] = field(default_factory=WeakValueDictionary)
     # Set with `auth.signIn`. Gives a user's fresh tokens, or None if they have to sign in at the provider.
     provider_tokens: "Callable[[str], Awaitable[ProviderTokens | None]] | None" = None
-    # Each is called with a user who has lost their access, on every replica.
-    on_user_ended: list[Callable[[str], None]] = field(default_factory=list)
     # Where the HTTP front listens, once it does.
     address: str = ""
     loops: LoopDetector = field(init=False)
