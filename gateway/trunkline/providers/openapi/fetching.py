@@ -24,7 +24,7 @@ from trunkline.upstream.transports.http.failures import HttpStatusError
 from trunkline.upstream.transports.http.urls import parse_url
 from trunkline.util.files import write_atomically
 
-FETCH_SECONDS = 60
+_FETCH_SECONDS = 60
 # With a copy at hand, a silent host is not worth a call's whole timeout.
 _SECONDS_WITH_COPY = 10
 _MOST_COPIES = 500
@@ -83,7 +83,7 @@ class Fetcher:
                     refusal.advice = "it is on another host than the service, so it gets no credentials"
                     raise
             self.sent_credentials = True
-            return await self._get(url, FETCH_SECONDS, is_signed=True)
+            return await self._get(url, _FETCH_SECONDS, is_signed=True)
         except OAuthFailure:
             raise
         except ValueError:
@@ -93,7 +93,7 @@ class Fetcher:
 
     async def _without_credentials(self, url: str) -> bytes:
         copy = _copy_of(url)
-        seconds = _SECONDS_WITH_COPY if copy.exists() else FETCH_SECONDS
+        seconds = _SECONDS_WITH_COPY if copy.exists() else _FETCH_SECONDS
         try:
             self._public[url] = await once_for_all(url, partial(self._get, url, seconds, is_signed=False))
         except ServerFailure as failure:

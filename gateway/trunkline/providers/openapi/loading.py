@@ -2,16 +2,16 @@
 
 import asyncio
 import hashlib
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import parse_qsl, urldefrag, urlsplit
 from weakref import WeakValueDictionary
+
+import anyio
 
 from trunkline.config.launch.prepare import Launch
 from trunkline.protocol.errors import ServerFailure
 from trunkline.providers.openapi.documents import Unusable
 from trunkline.providers.openapi.fetching import (
-    FETCH_SECONDS,
     Fetcher,
     is_web_address,
     once_for_all,
@@ -34,7 +34,7 @@ async def load_service(launch: Launch, fetcher: Fetcher) -> Service:
             raise Unusable("it lies elsewhere than the description; bundle the two into one file")
         parts.append(other)
         if is_web:
-            return asyncio.run_coroutine_threadsafe(fetcher.fetch(other), loop).result(2 * FETCH_SECONDS + 5)
+            return asyncio.run_coroutine_threadsafe(fetcher.fetch(other), loop).result()
         return read_file(other)
 
     def build() -> Service:
@@ -43,12 +43,8 @@ async def load_service(launch: Launch, fetcher: Fetcher) -> Service:
         return service
 
     async def build_and_share() -> Service:
-        # It waits for fetches that need the loop's own threads, so it must not use those up.
-        worker = ThreadPoolExecutor(1)
-        try:
-            service = await loop.run_in_executor(worker, build)
-        finally:
-            worker.shutdown(wait=False)
+        # Not one of the loop's own threads: its fetches need those, and an exit waits for them.
+        service = await anyio.to_thread.run_sync(build, abandon_on_cancel=True)
         # The key says nothing about other documents, which may change or arrive later.
         if not parts:
             _services[key] = service
