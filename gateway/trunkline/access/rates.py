@@ -6,8 +6,9 @@ a user who is over the limit without a round trip, and carries on alone through 
 """
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from trunkline.config.models import Config
 from trunkline.core.caller import Principal
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
 _SMALLEST_SWEEP = 1024
 
 
-@dataclass(slots=True)
-class _Window:
+class _Window(Struct):
     """The calls that one user has made in the current period."""
 
     ends: float

@@ -1,6 +1,5 @@
 """Tool and prompt names that a caller's view lacks: waiting for their server, or suggesting others."""
 
-import difflib
 import time
 
 from trunkline.catalog.catalog import Catalog
@@ -88,6 +87,8 @@ class _Suggestions:
             self._since, self._spent = now, 0.0
         if self._spent >= _SUGGESTING_SHARE:
             return []
+        import difflib
+
         began = time.thread_time()
         # difflib is slow, so it only gets the names that share the most letter pairs.
         pairs = {name[at : at + 2] for at in range(min(len(name), 64) - 1)}

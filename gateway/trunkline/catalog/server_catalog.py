@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from trunkline.catalog.item_shapes import SHAPES, Tool, conform
 from trunkline.config.models import ServerConfig
@@ -28,8 +28,7 @@ _ACCENTS = re.compile("[\u0300-\u036f]")
 _LONGEST_SEARCHED = 4000
 
 
-@dataclass(slots=True)
-class CatalogEntry:
+class CatalogEntry(Struct):
     """One tool, prompt, resource or template, and the route of a call to it."""
 
     route: Route

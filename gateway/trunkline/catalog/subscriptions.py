@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from trunkline.catalog.catalog import Catalog
 from trunkline.catalog.tasks import TaskRoutes
 from trunkline.catalog.uris import Uris
@@ -29,8 +31,7 @@ from trunkline.util.tasks import BackgroundTasks
 MOST_TOPICS = 10_000
 
 
-@dataclass(slots=True)
-class _Topic:
+class _Topic(Struct):
     """One subscription, and the instance that holds it."""
 
     backend: Backend

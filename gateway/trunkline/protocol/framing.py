@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from trunkline.protocol.counting import FEW_BYTES, Bytes
 from trunkline.protocol.envelope import EDGE, LINE_FEED, RETURN
@@ -27,8 +28,7 @@ class Room(Protocol):
     def release(self, holder: Holder) -> None: ...
 
 
-@dataclass(slots=True)
-class Oversize:
+class Oversize(Struct):
     """Stands for a frame that was past a limit. Its two ends are kept, since the id is at one."""
 
     edges: bytes

@@ -2,8 +2,9 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass
 from weakref import WeakKeyDictionary, ref
+
+from msgspec import Struct
 
 from trunkline.protocol.errors import RpcError, ServerFailure
 from trunkline.protocol.wire import Fields
@@ -20,8 +21,7 @@ _GRACE = 60
 _CONFIRMATION = 1
 
 
-@dataclass(slots=True)
-class _Lease:
+class _Lease(Struct):
     """One subscription, and the timer that ends it."""
 
     subscribing: asyncio.Task[None]

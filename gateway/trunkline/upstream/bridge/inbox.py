@@ -4,10 +4,9 @@ import asyncio
 import math
 import secrets
 from collections.abc import Hashable
-from dataclasses import dataclass
 from typing import Any
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct
 
 from trunkline.config.models import ServerConfig
 from trunkline.core.call import Call, Client, Sink
@@ -39,8 +38,7 @@ _UNANSWERED = "The client did not answer, and another client is waiting for its 
 _CHANGES = {f"notifications/{family}/list_changed": family for family in FAMILIES}
 
 
-@dataclass(slots=True)
-class _Question:
+class _Question(Struct):
     """A server's request that waits for a client's answer."""
 
     client: Client
