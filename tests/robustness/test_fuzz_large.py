@@ -2,13 +2,14 @@
 
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec import Raw
 
 from trunkline.observe.masking import mask_credentials
 from trunkline.protocol import envelope
-from trunkline.protocol.counting import STEP, has_more_values
+from trunkline.protocol.counting import MOST_VALUES, STEP, has_more_values
 
 # What may stand in a string, and beside one.
 INSIDE = [
@@ -59,3 +60,17 @@ def test_a_credential_is_masked_wherever_a_part_of_a_long_text_ends():
     for before_end in range(0, 40, 3):
         text = " " * (2**18 - before_end) + "https://a/?token=hush0123456789" + " " * 2**19
         assert mask_credentials(text).strip() == "https://a/?token=***"
+
+
+@pytest.mark.parametrize("others", [[], [{}] * 15, [{}] * 16, [None], [[]]])
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("spare", [100, -1])
+def test_values_count_alike_however_many_blocks_hold_them(others, is_nested, spare):
+    members = dict.fromkeys(map(str, range(MOST_VALUES - spare)), 0)
+    content = [{"resource": members} if is_nested else members, *others]
+    data = json.dumps({"jsonrpc": "2.0", "id": 1, "result": {"content": content}}).encode()
+    if spare > 0:
+        assert json.loads(bytes(envelope.parse(data).result["content"])) == content
+    else:
+        with pytest.raises(envelope.Unreadable, match="more than 100,000"):
+            envelope.parse(data)
