@@ -1,6 +1,7 @@
 """Descriptions at a URL, and services behind OAuth: who is sent which credentials, and outages."""
 
 import asyncio
+import base64
 import json
 from collections import Counter
 
@@ -77,6 +78,19 @@ def test_a_wrong_address_is_told_what_to_be(gateways, service):
     assert "give the address of the description itself" in errors["root"]
     assert errors["bare"].startswith("baseUrl: is not a web address")
     assert "does not speak TLS there" in errors["plain"]
+
+
+@pytest.mark.parametrize(
+    ("password", "sent"), [("p@127.0.0.1:9/w#r?d [x]",) * 2, ("a%2Fb-c-d-e", "a/b-c-d-e")]
+)
+def test_a_password_from_a_variable_is_never_taken_for_the_host(gateways, service, password, sent):
+    entry = {"openapi": f"{service.url}/openapi.json", "baseUrl": service.url.replace("//", "//ann:${WORD}@")}
+    path = gateways.write({"mcpServers": {"api": entry}})
+    assert trunkline("call", "api__logo", "--config", path, env={"WORD": password}).returncode == 0
+    assert (
+        service.requests[-1][2]["authorization"]
+        == "Basic " + base64.b64encode(f"ann:{sent}".encode()).decode()
+    )
 
 
 async def test_calls_go_on_while_the_descriptions_host_is_down(shop):

@@ -1,6 +1,7 @@
 """Fills in the variables of one server's settings, for one caller."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,6 +11,15 @@ from trunkline.config.launch.commands import WINDOWS, runs_a_shell
 from trunkline.config.launch.environment import is_basic
 from trunkline.config.models import SandboxConfig, ServerConfig
 from trunkline.config.variables import Reference, env_file_path, look_up, map_texts, names_caller, substitute
+
+# Left as they are, these would make a part of a password the URL's host. `%` stays, for one that is encoded.
+_ESCAPES_IN_PASSWORD = {ord(mark): f"%{ord(mark):02X}" for mark in "/?#@[]\\ "}
+
+
+def _variables_before_host(template: str) -> int:
+    """Count the variables in a URL's user name and password."""
+    found = re.match(r"\s*https?://[^/?#]*@", substitute(template, lambda _: "\0"), re.IGNORECASE)
+    return found[0].count("\0") if found else 0
 
 
 class Expansion:
@@ -84,12 +94,17 @@ class Expansion:
             self.problems.append(str(error))
 
     def _fill(self, key: str, template: str, place: Place) -> str:
+        before_host = _variables_before_host(template) if place == "url" else 0
+
         def value_of(reference: Reference) -> str:
+            nonlocal before_host
+            before_host -= 1
             try:
-                return self._value(reference, place, template)
+                value = self._value(reference, place, template)
             except ConfigError as error:
                 self.problems.append(f"{key}: {error}")
                 return ""
+            return value.translate(_ESCAPES_IN_PASSWORD) if before_host >= 0 else value
 
         return substitute(template, value_of)
 
