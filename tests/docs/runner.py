@@ -130,6 +130,14 @@ class Guide:
             )
         return self.output
 
+    def wait_for(self, text):
+        """Wait until a command that is still running has printed this."""
+        logs = [log for process, log in self._started if process.poll() is None]
+        end = time.monotonic() + DEADLINE
+        while not any(text in log.read_text(encoding="utf-8") for log in logs):
+            assert time.monotonic() < end, f"nothing printed {text!r}"
+            time.sleep(0.05)
+
     def _take(self, block):
         where = f"{self.page.name}:{block.line}"
         match block.words:
