@@ -14,9 +14,6 @@ from trunkline.protocol import wire
 
 T = TypeVar("T")
 
-# Every tool under its own name, though clients may be shown tool search in their place.
-_WHOLE_CATALOG = Endpoint(discovery="list")
-
 
 class ConsoleRequest(NamedTuple):
     """What a screen's handler gets."""
@@ -26,13 +23,17 @@ class ConsoleRequest(NamedTuple):
     body: bytes
     web: WebRequest
     exchange: Exchange
+    # What `/mcp` serves, which `serve --toolset` narrows.
+    endpoint: Endpoint
     # Tells who the browser is by now, or raises `HTTPError`.
     identify: Callable[[], Awaitable[Visitor]]
 
     @property
     def caller(self) -> Caller:
         principal = self.visitor.principal
-        return Caller(principal.name, None, {}, principal, _WHOLE_CATALOG, address=self.web.address)
+        # Every tool under its own name, though clients may be shown tool search in their place.
+        endpoint = msgspec.structs.replace(self.endpoint, discovery="list")
+        return Caller(principal.name, None, {}, principal, endpoint, address=self.web.address)
 
     def read(self, kind: type[T]) -> T:
         return read_body(self.body, kind)

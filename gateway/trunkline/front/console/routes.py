@@ -127,7 +127,10 @@ class Console:
             self._audit.refused(ADMINS_ONLY, visitor.principal.name)
             raise HTTPError(403, ADMINS_ONLY)
         body = await _body(exchange, self._gateway.quotas.of(visitor.principal.name))
-        return await route.answer(ConsoleRequest(visitor, web.fields(), body, web, exchange, identify))
+        endpoint = self._gateway.catalog.endpoints.main
+        return await route.answer(
+            ConsoleRequest(visitor, web.fields(), body, web, exchange, endpoint, identify)
+        )
 
     async def _session(self, request: WebRequest, _: bytes) -> dict[str, Any]:
         described = self._admission.describe(request)
