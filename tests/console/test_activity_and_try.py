@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 from playwright.async_api import expect
 
-from tests.console.screens import MARKUP, check_views, go_to, home, press, sign_in, tab_to
+from tests.console.screens import MARKUP, check_views, go_to, home, press, row, sign_in, tab_to
 from tests.robustness.remote import remote
 from tests.support.clients import Failure, connect
 from tests.support.programs import ROOT
@@ -65,6 +65,13 @@ async def test_an_admin_sees_everyones_calls_and_a_user_only_their_own(gateways,
         for label, value, names in (("User", "BOB", 2), ("Tool", "count", 1), ("Server", "wiki", 0)):
             await page.get_by_role("search").get_by_label(label).first.fill(value)
             await expect(calls).to_have_count(names)
+        async with connect(gateway, headers=team.join("bobby")) as bobby:
+            await bobby.call("notes__count")
+        await go_to(page, "People")
+        await row(page, "bob").locator("summary").click()
+        await row(page, "bob").get_by_role("link", name="Their calls").click()
+        await expect(calls).to_contain_text(["wiki__work", "notes__count"])
+        await expect(calls).to_have_count(2)
         await go_to(page, "Activity")
         await page.get_by_label("Outcome").select_option("Any problem")
         await expect(calls).to_contain_text(["nothing", "wiki__work"])

@@ -26,6 +26,7 @@ from trunkline.core.listing import BackendStatus, tool_listing
 from trunkline.front.console.figures import TrafficHistory, figures_of
 from trunkline.front.console.tools import find_tools
 from trunkline.observe.metrics import Metrics
+from trunkline.observe.recent import FinishedCall, RecentCalls
 from trunkline.protocol.wire import finish
 
 pytestmark = pytest.mark.anyio
@@ -202,10 +203,15 @@ def test_a_median_is_the_calls_own_duration(seconds):
     metrics = Metrics()
     for moment in range(1000, 1100):
         metrics.server("a").observe("ok", seconds, moment)
-        metrics.server("").observe("limited", 0, moment)
+        for server, outcome in (("", "error"), ("a", "limited"), ("a", "refused"), ("b", "refused")):
+            metrics.server(server).observe(outcome, 0, moment)
+    assert (figures_of(metrics.server("b"), 1100).calls, figures_of(metrics.server("b"), 1100).median) == (
+        60,
+        None,
+    )
     assert figures_of(metrics.server("a"), 1100).median == pytest.approx(seconds, rel=0.001)
     point = finish(TrafficHistory(metrics).points(1100))[-1]
-    assert (point.calls, point.errors) == (10, 5)
+    assert (point.calls, point.errors) == (25, 20)
     assert point.median == point.p95 == pytest.approx(seconds, rel=0.01)
 
 
@@ -219,6 +225,14 @@ def test_figures_are_recent():
         server.observe("failed", 2, moment)
     assert (figures_of(server, 1066).median, figures_of(server, 1066).errors) == (2, 3)
     assert (figures_of(server, 1200).calls, figures_of(server, 1400).median) == (0, None)
+
+
+def test_failures_are_counted_over_five_minutes_however_long_they_go_on():
+    recent = RecentCalls()
+    for moment in range(0, 3601, 60):
+        recent.add(FinishedCall(moment, 0, "ada", "a", "tools/call", "a__echo", "error", False, None))
+    [failure] = recent.repeated.values()
+    assert [failure.count(now) for now in (3600, 3800, 3900)] == [5, 2, 0]
 
 
 class _FiftyTools(Backend):

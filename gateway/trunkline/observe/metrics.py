@@ -4,11 +4,14 @@ from array import array
 from bisect import bisect_left
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from operator import sub
 from time import monotonic
 
 from msgspec import Struct
 
 OUTCOMES = ("ok", "tool_error", "error", "failed", "refused", "limited", "cancelled")
+# The gateway ends these by itself, so their durations say nothing about a server.
+_TURNED_AWAY = frozenset(("refused", "limited"))
 # Upper bounds in seconds, from a cache hit to a call that waits for a person.
 BOUNDS = (
     0.00025,
@@ -42,7 +45,8 @@ class Interval(Struct, gc=False):
     index: int
     calls: int
     errors: int
-    # The durations of the last few.
+    # Those that were not turned away, and the durations of the last few of them.
+    served: int
     samples: Sequence[float]
 
 
@@ -77,8 +81,8 @@ class ServerMetrics:
         # An interval is closed by the first call after it, so an idle gateway has nothing to do.
         self._past: deque[Interval] = deque(maxlen=INTERVALS)
         self._samples: deque[float] = deque(maxlen=_SAMPLES)
-        # When the open interval ends, and the calls and errors before it.
-        self._ends, self._before = 0, (0, 0)
+        # When the open interval ends, and the counts before it.
+        self._ends, self._before = 0, (0, 0, 0)
 
     def count_restart(self) -> None:
         self.restarts += 1
@@ -96,7 +100,8 @@ class ServerMetrics:
     def observe(self, outcome: str, seconds: float, now: float) -> None:
         if now >= self._ends:
             self._begin_interval(now)
-        self._samples.append(seconds)
+        if outcome not in _TURNED_AWAY:
+            self._samples.append(seconds)
         self.outcomes[outcome] += 1
         self.buckets[bisect_left(BOUNDS, seconds)] += 1
         self.seconds += seconds
@@ -108,21 +113,23 @@ class ServerMetrics:
 
     def intervals(self) -> Iterator[Interval]:
         """Yield those that had calls, the latest first."""
-        if self._samples:
+        if self._ends:
             yield self._open_interval(list(self._samples))
         yield from reversed(self._past)
 
     def _open_interval(self, samples: Sequence[float]) -> Interval:
+        calls, errors, served = map(sub, self._counts(), self._before)
+        return Interval(self._ends // INTERVAL - 1, calls, errors, served, samples)
+
+    def _counts(self) -> tuple[int, int, int]:
         calls, errors = self.totals()
-        return Interval(
-            self._ends // INTERVAL - 1, calls - self._before[0], errors - self._before[1], samples
-        )
+        return calls, errors, calls - sum(self.outcomes[outcome] for outcome in _TURNED_AWAY)
 
     def _begin_interval(self, now: float) -> None:
-        if self._samples:
+        if self._ends:
             self._past.append(self._open_interval(array("f", self._samples)))
             self._samples.clear()
-        self._ends, self._before = (int(now) // INTERVAL + 1) * INTERVAL, self.totals()
+        self._ends, self._before = (int(now) // INTERVAL + 1) * INTERVAL, self._counts()
 
 
 class Metrics:

@@ -14,8 +14,8 @@ from trunkline.util.bounded import BoundedDict
 
 LONGEST_NAME = 200
 _KEPT_CALLS, _KEPT_FAILURES, _KEPT_KINDS = 5000, 1000, 500
-# Failures of one kind are counted anew after a gap of so many seconds.
-FAILURE_SECONDS = 300
+# Failures are counted over five minutes, in so many steps of so many seconds.
+_STEPS, _STEP_SECONDS = 30, 10
 
 
 class CallDetails(Struct, gc=False):
@@ -48,11 +48,20 @@ class FinishedCall(Struct, gc=False):
     number: int = 0
 
 
-class RepeatedFailure(Struct):
+class RepeatedFailure:
     """The calls of one user that ended alike at one server."""
 
-    latest: FinishedCall
-    count: int
+    def __init__(self, first: FinishedCall) -> None:
+        self.latest = first
+        self._counts: BoundedDict[float, int] = BoundedDict(_STEPS)
+
+    def add(self, call: FinishedCall) -> None:
+        self.latest, step = call, call.ended // _STEP_SECONDS
+        self._counts[step] = self._counts.get(step, 0) + 1
+
+    def count(self, now: float) -> int:
+        """Return how many ended in the last five minutes."""
+        return sum(count for step, count in self._counts.items() if now // _STEP_SECONDS - step < _STEPS)
 
 
 class RecentCalls:
@@ -69,9 +78,9 @@ class RecentCalls:
         self.calls.append(call)
         if call.outcome != "ok":
             self.failures.append(call)
-            before = self.repeated.pop(kind := (call.user, call.server, call.outcome), None)
-            count = before.count if before and call.ended - before.latest.ended < FAILURE_SECONDS else 0
-            self.repeated[kind] = RepeatedFailure(call, count + 1)
+            kind = call.user, call.server, call.outcome
+            self.repeated[kind] = failure = self.repeated.pop(kind, None) or RepeatedFailure(call)
+            failure.add(call)
 
     def since(self, number: int, most: int) -> list[FinishedCall]:
         """Return the newest calls after that one, the oldest first. Any thread may ask."""

@@ -34,12 +34,9 @@ class ActivityScreen:
             calls = (call for call in calls if call.user == principal.name)
         if outcome and outcome != "problem":
             calls = (call for call in calls if call.outcome == outcome)
-        if user := fold(query.get("user", "")):
-            calls = (call for call in calls if user in fold(call.user))
-        if server := fold(query.get("server", "")):
-            calls = (call for call in calls if server in fold(call.server))
-        if tool := fold(query.get("tool", "")):
-            calls = (call for call in calls if tool in fold(call.name))
+        for key, field in (("user", "user"), ("server", "server"), ("tool", "name")):
+            if wanted := query.get(key):
+                calls = _matching(calls, field, wanted)
         return {
             "calls": [describe_call(call) for call in islice(calls, _MOST_SHOWN)],
             "cursor": f"{run}/{self._recent.count}",
@@ -51,6 +48,14 @@ class ActivityScreen:
         if outcome and outcome != "ok":
             return failures
         return chain(reversed(calls), dropwhile(lambda call: call.number >= calls[0].number, failures))
+
+
+def _matching(calls: Iterable[FinishedCall], field: str, wanted: str) -> Iterable[FinishedCall]:
+    """A text in quotes is the whole name. Any other is a part of it, without regard to case or accents."""
+    if len(wanted) > 1 and wanted[0] == wanted[-1] == '"':
+        return (call for call in calls if getattr(call, field) == wanted[1:-1])
+    part = fold(wanted)
+    return (call for call in calls if part in fold(getattr(call, field)))
 
 
 def describe_call(call: FinishedCall, *, with_payloads: bool = True) -> dict[str, Any]:

@@ -83,8 +83,8 @@ class TrafficHistory:
 def _point_of(intervals: list[tuple[str, Interval]]) -> Point:
     point = Point(sum(each.calls for _, each in intervals), sum(each.errors for _, each in intervals))
     most = max(4, _POOLED_SAMPLES // max(1, len(intervals)))
-    # A call that was turned away took no time, which says nothing about the servers.
-    pools = [(each.samples[-most:], each.calls) for name, each in intervals if name]
+    # A call that reached no server says nothing about the servers.
+    pools = [(each.samples[-most:], each.served) for name, each in intervals if name]
     weighted = sorted((seconds, calls / len(samples)) for samples, calls in pools for seconds in samples)
     total = sum(calls for _, calls in pools)
     point.median, point.p95 = _at_rank(weighted, total * 0.5), _at_rank(weighted, total * 0.95)

@@ -17,7 +17,7 @@ from trunkline.front.http.request_audit import RequestAudit
 from trunkline.gateway import Gateway
 from trunkline.observe.masking import mask_credentials
 from trunkline.observe.metrics import INTERVAL
-from trunkline.observe.recent import FAILURE_SECONDS, LONGEST_NAME
+from trunkline.observe.recent import LONGEST_NAME
 from trunkline.protocol.methods import MAY_NEED_INPUT
 from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.instance import Instance
@@ -102,14 +102,14 @@ class ServersScreen:
     def _failures(self, now: float) -> list[dict[str, Any]]:
         """The kinds of failure of the last five minutes, the most frequent first."""
         recent = [
-            each
+            (each.latest, count)
             for each in self._gateway.observer.recent.repeated.values()
-            if now - each.latest.ended < FAILURE_SECONDS and each.latest.outcome != "cancelled"
+            if each.latest.outcome != "cancelled" and (count := each.count(now))
         ]
-        recent.sort(key=lambda each: (each.latest.outcome != "limited", -each.count))
+        recent.sort(key=lambda each: (each[0].outcome != "limited", -each[1]))
         return [
-            describe_call(each.latest, with_payloads=False) | {"count": each.count}
-            for each in recent[:_MOST_FAILURES]
+            describe_call(latest, with_payloads=False) | {"count": count}
+            for latest, count in recent[:_MOST_FAILURES]
         ]
 
     async def detail(self, request: ConsoleRequest) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 // What is wrong right now, each with its cause: the config, failing, changed and slow servers, and failed calls.
 
 import { byId, element, Rows, write } from "./dom.js";
-import { duration, isFailing, link, moment, OUTCOMES, plural, sentence } from "./format.js";
+import { callsOf, duration, isFailing, link, moment, OUTCOMES, plural, sentence } from "./format.js";
 
 const FEW = 5;
 
@@ -77,7 +77,7 @@ const slowServer = ({ name, slow }) => ({
   cause: slow.waited
     ? `A call to ${slow.name} has had no answer for ${duration(slow.waited)}.`
     : `Its latest calls took ${duration(slow.median)} at the median.`,
-  href: link("activity", { server: name }),
+  href: callsOf({ server: name }),
 });
 
 const failedCalls = ({ user, server, outcome, count, cause, time }) => ({
@@ -87,7 +87,7 @@ const failedCalls = ({ user, server, outcome, count, cause, time }) => ({
   title: [plural(count, "call"), user && `by ${user}`, server && `to ${server}`].filter(Boolean).join(" "),
   cause,
   time,
-  href: link("activity", { user, server, outcome }),
+  href: callsOf({ user, server, outcome }),
 });
 
 byId("attention-more").onclick = () => {

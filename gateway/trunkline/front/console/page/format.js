@@ -49,3 +49,7 @@ export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 // The address of a screen, with what it is to show.
 export const link = (screen, query) => `#${screen}?${new URLSearchParams(query)}`;
+
+// The address of one user's or server's calls. The quotes keep out those of a longer name.
+const whole = (name) => (name ? `"${name}"` : "");
+export const callsOf = ({ user, server, outcome = "" }) => link("activity", { user: whole(user), server: whole(server), outcome });

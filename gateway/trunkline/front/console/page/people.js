@@ -3,7 +3,7 @@
 import { get, latestOnly, post } from "./api.js";
 import { confirm } from "./dialog.js";
 import { button, byId, cell, element, render, Rows, whenTyped, write } from "./dom.js";
-import { count, link, moment, plural } from "./format.js";
+import { callsOf, count, moment, plural } from "./format.js";
 import { keyList, makeKey } from "./keys.js";
 
 const load = latestOnly((q) => get("console/people", { q }));
@@ -38,7 +38,7 @@ function personRow({ user }) {
   const actions = element(
     "div",
     { class: "actions" },
-    element("a", { class: "button", href: link("activity", { user }) }, "Their calls"),
+    element("a", { class: "button", href: callsOf({ user }) }, "Their calls"),
     another,
     button("Revoke all access", revoke, { class: "grave" }),
   );

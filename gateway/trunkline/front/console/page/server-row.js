@@ -4,7 +4,7 @@ import { explain, get, latestOnly, post } from "./api.js";
 import { changesView } from "./changes.js";
 import { confirm } from "./dialog.js";
 import { button, cell, element, facts, preformatted, render, shape, write } from "./dom.js";
-import { count, duration, isFailing, link, moment, percent, STATES } from "./format.js";
+import { callsOf, count, duration, isFailing, moment, percent, STATES } from "./format.js";
 import { toolTable } from "./tool-table.js";
 
 const FIGURES = ["Calls/min", "Errors", "Median", "Tools", "Tokens"];
@@ -113,7 +113,7 @@ export class ServerRow {
       output: element("div", { class: "part" }),
       tools: element("div", { class: "part" }),
     };
-    const calls = element("a", { class: "button", href: link("activity", { server: this.name }) }, "Its calls");
+    const calls = element("a", { class: "button", href: callsOf({ server: this.name }) }, "Its calls");
     const actions = element("div", { class: "actions" }, calls, parts.restart);
     const head = element("div", { class: "heading" }, parts.facts, actions);
     this.node.append(element("div", { class: "inside stack" }, parts.error, head, parts.changes, parts.output, parts.tools));
