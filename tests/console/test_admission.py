@@ -16,6 +16,7 @@ from tests.support.polling import eventually
 from tests.support.scripted import entry
 from tests.team.browser import chromium
 from tests.team.crew import Team, bearer
+from trunkline.access.key_admin import add_key, parse_expiry, remove_keys
 from trunkline.access.keys import id_of
 from trunkline.core.control import registrations
 
@@ -116,6 +117,56 @@ def test_a_user_takes_no_admins_action_and_a_header_or_a_cookie_alone_takes_none
     # A load balancer keeps a browser on the replica of its user's clients.
     by_key = httpx.get(home(gateway) + "affinity", headers=bearer(ada_key))
     assert ada.get("../affinity").headers["trunkline-affinity"] == by_key.headers["trunkline-affinity"]
+
+
+def test_under_serve_toolset_it_shows_and_runs_nothing_else(gateways):
+    config = {
+        "mcpServers": {"a": entry()},
+        "toolsets": {"few": {"allow": ["a__echo"], "discovery": "search"}},
+    }
+    gateway = gateways.stdio(config, "--toolset", "few", "--http", "0")
+    with httpx.Client(
+        base_url=gateway.wait_for_log(r"Listening on (\S+)mcp")[1] + "console/", timeout=30
+    ) as http:
+        assert "result" in http.post("run", json={"name": "a__echo", "arguments": {}}).json()
+        assert "Unknown tool" in http.post("run", json={"name": "a__count", "arguments": {}}).text
+        assert [tool["name"] for tool in http.get("tools").json()["tools"]] == ["a__echo"]
+        assert http.get("tool?name=a__count").status_code == 404
+
+
+async def test_a_sign_in_is_audited_with_its_credential(gateways, tmp_path):
+    team = Team(tmp_path)
+    browser_of(gateways.http(team.path), key := team.key("ada"))
+    await eventually(registrations)
+    base, _, token = (await new_link()).partition("#token=")
+    for status in (200, 403):
+        assert httpx.post(base + "console/signin", json={"secret": token}).status_code == status
+    assert [(line["method"], line.get("credential")) for line in await team.audited(3)] == [
+        ("signIn", id_of(key.encode())),
+        ("signIn", "ui"),
+        ("authenticate", None),
+    ]
+
+
+@pytest.mark.parametrize("ending", ["expired", "revoked"])
+async def test_the_end_of_a_key_ends_its_console_and_its_running_call(gateways, tmp_path, ending):
+    # Nothing else may end the call: neither a timeout, nor the end of the user's last key.
+    team = Team(tmp_path, {"a": entry(scope="shared", timeout=3600)})
+    team.key("ada")
+    gateway = gateways.http(team.path, env=movable(tmp_path))
+    gateway.wait_for_log("a: ready")
+    key = add_key(team.config, "ada", ["dev"], expires=parse_expiry("10m"))
+    ada, root = browser_of(gateway, key), browser_of(gateway, team.key("root", "ops"))
+    body = {"name": "a__wait", "arguments": {"gate": "g"}}
+    running = asyncio.create_task(asyncio.to_thread(ada.post, "run", json=body, timeout=30))
+    await eventually(lambda: root.get("server?name=a").json()["inFlight"])
+    if ending == "expired":
+        advance(gateway, 601)
+    else:
+        remove_keys(team.config, "ada", id_of(key.encode()))
+    assert "Sign in first" in (await running).text
+    assert {ada.get(path).status_code for path in ("activity", "tools", "person")} == {401}
+    assert ada.post("run", json=body).status_code == 401
 
 
 class _EmptyPage(BaseHTTPRequestHandler):

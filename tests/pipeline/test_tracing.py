@@ -15,6 +15,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from tests.support import scripted
 from tests.support.clients import LEGACY, MODERN, Failure, connect
 from tests.support.polling import eventually
+from tests.team.crew import Team
 
 pytestmark = pytest.mark.anyio
 
@@ -172,3 +173,18 @@ async def test_the_log_can_be_one_json_object_a_line(gateways):
     assert all(line["time"].endswith("Z") for line in lines)
     assert {"info", "warning"} <= {line["level"] for line in lines}
     assert any('say "é"\x1b[0m tlk***' in line["message"] for line in lines)
+
+
+async def test_the_audit_line_the_json_log_and_the_span_share_a_calls_id(gateways, collector, tmp_path):
+    team = Team(tmp_path, {"a": scripted.entry()})
+    gateway = gateways.stdio(team.path, "--log-format", "json", env=collector.env)
+    async with connect(gateway) as client:
+        await client.call("a__echo")
+        await client.call("a__crash")
+    ids = [line["callId"] for line in await team.audited(2)]
+    spans = [
+        *await collector.find("trunkline", Span.SPAN_KIND_SERVER, "tools/call a__echo"),
+        *await collector.find("trunkline", Span.SPAN_KIND_SERVER, "tools/call a__crash"),
+    ]
+    assert [attributes(span)["trunkline.call_id"] for span in spans] == ids and ids[0] != ids[1]
+    assert json.loads(gateway.wait_for_log(r'(?m)^.*"callId".*\n')[0])["callId"] == ids[1]

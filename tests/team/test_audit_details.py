@@ -1,6 +1,7 @@
 """What an audit line says besides the call itself, and the lines for what is no call."""
 
 import json
+import os
 import re
 
 import httpx
@@ -80,14 +81,51 @@ async def test_refused_credentials_and_admin_actions_get_lines_and_a_flood_gets_
         assert [line["credential"] for line in lines] == [id_of(key.encode()) for key in (old, ada, root)]
         assert "revoked" in lines[0]["cause"] and lines[0]["address"] == "127.0.0.1"
 
-        async def is_counted():
-            for _ in range(50):
-                await http.post("/mcp", json={}, headers=bearer("tlk_wrong"))
-            return re.search(r"\d+ more were not recorded", team.audit_path.read_text())
+        for _ in range(200):
+            await http.post("/mcp", json={}, headers=bearer("tlk_wrong"))
 
-        while not await is_counted():
-            pass
-    assert len(await team.audited(60)) < 100
+    def refusals():
+        lines = team.audit_path.read_text().splitlines()[3:]
+        return [int(found[1]) if (found := re.search(r"(\d+) more were not", line)) else 1 for line in lines]
+
+    await eventually(lambda: sum(refusals()) == 200)
+    assert len(refusals()) < 100
+
+
+def test_the_key_commands_leave_the_lines_that_the_console_does(tmp_path):
+    team = Team(tmp_path)
+    first, _ = (trunkline("key", "add", "ada", "--role", "dev", "--config", team.path) for _ in range(2))
+    id = id_of(first.stdout.strip().encode())
+    for words in (["ada", "--id", id], ["nobody"], ["ada"]):
+        trunkline("key", "revoke", *words, "--config", team.path)
+    added, _, *revoked = map(json.loads, team.audit_path.read_text().splitlines())
+    assert [(line["method"], line["name"], line["credential"]) for line in (added, *revoked)] == [
+        ("key/add", f"ada/{id}", "cli"),
+        ("key/revoke", f"ada/{id}", "cli"),
+        ("user/revoke", "ada", "cli"),
+    ]
+
+
+@pytest.mark.parametrize("path", ["/dev/stdout", "absent/audit.jsonl", "pipe"])
+def test_a_trail_that_a_command_cannot_share_neither_stops_it_nor_spoils_its_output(tmp_path, path):
+    os.mkfifo(tmp_path / "pipe")
+    team = Team(tmp_path, audit=path)
+    done = trunkline("key", "add", "ada", "--role", "dev", "--config", team.path)
+    assert done.returncode == 0 and re.fullmatch(r"tlk_\w+\n", done.stdout)
+    assert "has no audit line" in done.stderr
+
+
+@pytest.mark.parametrize("padding", [0, 20_000])
+async def test_an_http_failure_is_recorded_without_the_arguments_that_it_quotes(
+    gateways, tmp_path, server, padding
+):
+    team = Team(tmp_path, {"b": {"url": server.url}})
+    server.faults.append(lambda handler: handler.answer(500, b"No such card: 4111111111."))
+    async with connect(gateways.http(team.path), headers=team.join("ada")) as client:
+        told = await client.call("b__work", {"card": 4111111111, "padding": "x" * padding})
+    [line] = await team.audited(1)
+    assert "4111111111" in str(told)
+    assert "HTTP 500" in line["cause"] and "4111111111" not in line["cause"]
 
 
 async def test_a_key_has_a_name_an_id_and_an_end(gateways, tmp_path):

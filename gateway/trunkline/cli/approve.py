@@ -3,11 +3,13 @@
 import argparse
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 from trunkline.app import loop
 from trunkline.catalog.changes.definitions import ToolChange
 from trunkline.catalog.changes.records import approve, changes_of
+from trunkline.cli.audit_lines import record_action
 from trunkline.cli.output import agrees, complain, count
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import chosen_config, load_config
@@ -46,7 +48,12 @@ def _show_and_approve(config: Config, server: str | None, yes: bool) -> int:
     if not agrees(f"Approve {count(len(waiting), 'change')}?", yes):
         print("Nothing was approved.")
         return 1
-    done = _with_store(config, lambda store: approve(store, config, {change.id for change in waiting}))
+    done = 0
+    for name in dict.fromkeys(change.server for change in waiting):
+        ids = {change.id for change in waiting if change.server == name}
+        if approved := _with_store(config, partial(approve, config=config, ids=ids)):
+            record_action(config, "server/approve", name)
+        done += approved
     print(f"Approved {count(done, 'change')}.")
     if done < len(waiting):
         complain("some have changed again since they were shown. Run the command again.")

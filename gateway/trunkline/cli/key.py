@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 from trunkline.access.key_admin import add_key, key_file, parse_expiry, remove_keys, revoke_keys
 from trunkline.access.keys import Key, id_of, read_keys
 from trunkline.access.revocation import revoke_credential, revoke_user
+from trunkline.cli.audit_lines import record_action
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
 from trunkline.config.models import AuthConfig, Config
@@ -26,14 +27,18 @@ def run(args: argparse.Namespace) -> int:
         print(secret := add_key(config, args.user, args.role, args.name, expires))
         id = id_of(secret.encode())
         print(f"Give this key to {args.user} now: only its hash is kept. Its id is {id}.", file=sys.stderr)
+        record_action(config, "key/add", f"{args.user}/{id}")
     elif args.action == "revoke" and args.id is not None:
         if not asyncio.run(_revoke_one(config, args.user, args.id)):
             raise ConfigError(f"{args.user!r} has no key {args.id!r}. `trunkline key list` shows the ids.")
         print(f"Revoked the key {args.id} of {args.user}.", file=sys.stderr)
-    elif args.action == "revoke" and config.stores_users:
-        print(asyncio.run(_revoke_everywhere(config, args.user)), file=sys.stderr)
+        record_action(config, "key/revoke", f"{args.user}/{args.id}")
     elif args.action == "revoke":
-        print(f"Revoked {_keys(revoke_keys(config, args.user))} of {args.user}.", file=sys.stderr)
+        if config.stores_users:
+            print(asyncio.run(_revoke_everywhere(config, args.user)), file=sys.stderr)
+        else:
+            print(f"Revoked {_keys(revoke_keys(config, args.user))} of {args.user}.", file=sys.stderr)
+        record_action(config, "user/revoke", args.user)
     else:
         rows = [
             (key.user, ",".join(key.roles), f"{key.created:%Y-%m-%d %H:%M}", key.id, key.name, _validity(key))

@@ -69,9 +69,12 @@ class Observer:
                     outcome, cause = "ok", ""
                 return result
             except ServerFailure as failure:
-                outcome, cause = "failed", failure_text(record.server, failure)
+                outcome = "failed"
+                cause = told = failure_text(record.server, failure)
+                if is_counted and (words := failure.words.rstrip(".")):
+                    cause = told.replace(words, _without_arguments(words, arguments))
                 let_go(failure)
-                return _as_reply(call, RpcError(INTERNAL_ERROR, cause))
+                return _as_reply(call, RpcError(INTERNAL_ERROR, told))
             except Refused as refusal:
                 outcome, cause = "refused", refusal.cause
                 return _as_reply(call, refusal)

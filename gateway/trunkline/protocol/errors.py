@@ -68,6 +68,9 @@ class Refused(RpcError):
 class ServerFailure(Exception):
     """A server gave no answer: it is down, too slow or unreadable. The text says why, without secrets."""
 
+    # The part of the text that the server itself wrote.
+    words = ""
+
 
 class NotDelivered(ServerFailure):
     """A failure after which the request certainly did not run, so it may be sent again."""

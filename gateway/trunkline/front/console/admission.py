@@ -74,7 +74,7 @@ class TeamAdmission:
         if (principal := await browsers.begin_with_key(request, secret)) is None:
             self._audit.refused(text := "This key is unknown or has ended.")
             raise HTTPError(403, text)
-        self._audit.event(principal.name, "signIn", "A browser, with a key", "ok")
+        self._audit.event(principal.name, "signIn", "A browser, with a key", "ok", principal.credential)
         return {}
 
     async def sign_out(self, request: WebRequest) -> None:
@@ -93,8 +93,9 @@ class LinkAdmission:
     The session is no cookie, since a browser would show that to every other port of the machine.
     """
 
-    def __init__(self, gateway: Gateway) -> None:
+    def __init__(self, gateway: Gateway, audit: RequestAudit) -> None:
         self._gateway = gateway
+        self._audit = audit
         # When each ends, by its hash.
         self._links: BoundedDict[str, float] = BoundedDict(_MOST_LINKS)
         self._sessions: BoundedDict[str, float] = BoundedDict(_MOST_LINKS)
@@ -117,7 +118,9 @@ class LinkAdmission:
 
     async def sign_in(self, request: WebRequest, secret: str) -> dict[str, Any]:
         if clock.wall() >= self._links.pop(digest(secret.encode()), 0):
-            raise HTTPError(403, "This link has been used already, or is too old.")
+            self._audit.refused(text := "This link has been used already, or is too old.")
+            raise HTTPError(403, text)
+        self._audit.event(_OWNER.name, "signIn", "A browser, with a link", "ok", _OWNER.credential)
         return {"session": _issue(self._sessions, SESSION_SECONDS)}
 
     async def sign_out(self, request: WebRequest) -> None:

@@ -26,11 +26,12 @@ class LocalConsole:
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._admission = LinkAdmission(gateway)
         self._host_check = HostOriginCheck(Config(), _HOST)
         self._connections: set[HttpConnection] = set()
         self._tasks: dict[asyncio.Task[None], Exchange] = {}
-        self._console = Console(gateway, self._admission, RequestAudit(gateway.observer, self._tasks))
+        audit = RequestAudit(gateway.observer, self._tasks)
+        self._admission = LinkAdmission(gateway, audit)
+        self._console = Console(gateway, self._admission, audit)
         self._port: int | None = None
         self._opening = asyncio.Lock()
 

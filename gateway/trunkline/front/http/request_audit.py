@@ -39,9 +39,9 @@ class RequestAudit:
         self._refusals = RefusalLog(self._write_refusal)
         self._actions = TokenBuckets(_ACTION_BURST, _ACTIONS_A_SECOND)
 
-    def event(self, user: str, method: str, name: str, outcome: str) -> None:
+    def event(self, user: str, method: str, name: str, outcome: str, credential: str = "") -> None:
         """For sign-in, whose `name` is the reason if something was refused."""
-        self._write(user, method, name, outcome, None if outcome == "ok" else name)
+        self._write(user, method, name, outcome, None if outcome == "ok" else name, credential)
 
     def refused(self, cause: str, user: str = "") -> None:
         """Record a credential that is no good, or not good enough. Of a flood, a count is kept."""

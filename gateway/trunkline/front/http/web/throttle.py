@@ -1,6 +1,8 @@
 """Bounds on what someone without a credential can make the gateway do, and write."""
 
+import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_network
@@ -13,6 +15,8 @@ log = logging.getLogger("trunkline")
 
 _MAX_BUCKETS = 10_000
 LONGEST_ADDRESS = 64
+# Refusals that are left out are counted for so many seconds, and then their number gets a line.
+_COUNTING_SECONDS = 2
 
 
 class TokenBuckets:
@@ -54,15 +58,23 @@ class RefusalLog:
     def __init__(self, audit: Callable[[str, str, str, str], None]) -> None:
         self._audit = audit
         self._buckets = TokenBuckets(60, 1)
-        self._left_out: BoundedDict[str, int] = BoundedDict(_MAX_BUCKETS)
+        self._left_out: Counter[tuple[str, str, str]] = Counter()
 
     def record(self, user: str, method: str, reason: str, outcome: str = "refused") -> None:
         """Strangers, whose `user` is empty, share one allowance, so they crowd out nobody's lines."""
-        if not self._buckets.take(user):
-            self._left_out[user] = self._left_out.get(user, 0) + 1
+        if self._buckets.take(user):
+            self._write(user, method, reason, outcome)
             return
-        if count := self._left_out.pop(user, 0):
-            reason += f" ({count} more were not recorded.)"
+        if not self._left_out:
+            asyncio.get_running_loop().call_later(_COUNTING_SECONDS, self._write_counts)
+        self._left_out[user, method, outcome] += 1
+
+    def _write_counts(self) -> None:
+        counts, self._left_out = self._left_out, Counter()
+        for (user, method, outcome), count in counts.items():
+            self._write(user, method, f"{count} more were not recorded.", outcome)
+
+    def _write(self, user: str, method: str, reason: str, outcome: str) -> None:
         self._audit(user, method, reason, outcome)
         level = logging.WARNING if outcome == "failed" else logging.INFO
         log.log(level, "%s%s %s: %s", method, user and f" of {user}", outcome, reason)
