@@ -98,6 +98,7 @@ async def test_pins_hold_across_replicas_and_are_each_users_own_where_lists_are(
             assert not await lists(hers, "a__send") and await lists(his, "a__send")
             assert "a, for ada: changed" in (await command("approve", "--yes", "--config", team.path)).stdout
             await eventually(lambda: lists(hers, "a__send"))
+        assert '"method":"server/approve","name":"a"' in team.audit_path.read_text()
 
 
 def test_a_redis_that_could_lose_them_stops_the_start(gateways, tmp_path):
