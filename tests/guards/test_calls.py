@@ -73,6 +73,29 @@ def test_a_schema_fetches_nothing(tmp_path):
                 config_from({"mcpServers": {"a": {"command": "x", "arguments": {"x": {"$ref": reference}}}}})
 
 
+@pytest.mark.parametrize(
+    ("schema", "key"),
+    [
+        ({"path": {"const": "/srv"}}, "path"),
+        ({"properties": {"path": {"patern": "^/srv"}}, "required": ["path"]}, "patern"),
+        ({"anyOf": [{"properties": {"to": {"items": {"regex": "@x$"}}}}]}, "regex"),
+    ],
+)
+def test_a_schema_that_would_restrict_nothing_is_refused(schema, key):
+    for config in (
+        {"mcpServers": {"a": {"command": "x", "arguments": {"x": schema}}}},
+        {"auth": {"keys": "k"}, "roles": {"r": {"arguments": {"a__x": schema}}}},
+    ):
+        with pytest.raises(ConfigError, match=f'"{key}" is no keyword of JSON Schema'):
+            config_from(config)
+
+
+def test_a_schema_may_hold_remarks_and_any_names_and_values():
+    schema = {"$comment": "", "x-by": "ops", "properties": {"patern": {"const": {"any": 1}}}}
+    config = config_from({"mcpServers": {"a": {"command": "x", "arguments": {"x": schema}}}})
+    assert config.servers["a"].arguments == {"x": schema}
+
+
 def test_check_names_loose_rules_and_short_credentials(gateways):
     path = {"path": {"const": "/srv"}}
     rules = {
