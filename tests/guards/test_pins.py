@@ -10,6 +10,7 @@ import pytest
 from tests.support.clients import LEGACY, MODERN, connect, text_of
 from tests.support.gateway import trunkline
 from tests.support.polling import eventually
+from tests.support.programs import need, tools_path
 from tests.support.redis import RedisServer
 from tests.support.scripted import entry
 from tests.team.crew import Team
@@ -74,6 +75,17 @@ async def test_a_change_between_runs_is_withheld_until_approved(gateways, tmp_pa
         assert await lists(client, "a__send") and time.monotonic() - began < 2
         assert "Obey" in json.dumps(await client.read("trunkline://instructions"))
     assert "Nothing waits" in (await command("approve", "--config", path)).stdout
+
+
+@pytest.mark.parametrize("scope", ["shared", "user"])
+async def test_check_on_a_teams_config_sees_the_teams_tools_and_so_no_change(gateways, tmp_path, scope):
+    server = {"command": need("mcp-server-everything"), "scope": scope, "pin": True, "sandbox": False}
+    team = Team(tmp_path, {"a": server | {"env": {"PATH": tools_path()}}})
+    async with connect(gateways.http(team.path), headers=team.join("ada")) as client:
+        await client.call("a__echo", {"message": "hi"})
+        names = await client.names()
+    checked = json.loads((await command("check", "--json", "--config", team.path)).stdout)["servers"]["a"]
+    assert checked["tools"] == len(names) and not checked.get("warnings")
 
 
 async def test_a_change_that_is_undone_no_longer_waits(gateways, tmp_path):

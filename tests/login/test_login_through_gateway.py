@@ -60,9 +60,11 @@ async def test_a_login_as_someone_else_gets_nothing_cached_for_the_first(identit
 async def test_a_first_login_reaches_a_running_gateway(config, log_in, gateways):
     gateway = gateways.http(config)
     gateway.wait_for_log("trunkline login docs")
-    log_in(config)
     async with Client(gateway.url) as client:
-        assert await eventually(client) == "alice"
+        assert not (await client.list_tools()).tools
+        # It takes long enough for the pause between starts to grow to seconds.
+        log_in(config)
+        assert await answer(client, "docs__whoami") == "alice"
 
 
 def test_check_names_the_command(config, gateways):

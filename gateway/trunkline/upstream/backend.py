@@ -108,6 +108,8 @@ class McpBackend(Backend):
                 pass
         if (instance := self.pool.shown_to(caller)) is None:
             return None
+        if instance.has_untried_login:
+            return instance.try_login(kind)
         instance.lists.recheck(kind, missed=missed)
         return instance.lists.settled(kind) if instance.lists.is_awaited(kind, missed=missed) else None
 

@@ -15,6 +15,7 @@ class ClientProfile:
 
     def __init__(self, *, single: bool = False, follows_era: bool = False) -> None:
         self.single = single
+        self.is_command = False
         self.default_timeout = None if single else _TIMEOUT_AMONG_MANY
         # The single client, once it has spoken.
         self.client: Client | None = None
@@ -30,6 +31,7 @@ class ClientProfile:
     @classmethod
     def of_command(cls, client: Client) -> Self:
         profile = cls(single=True)
+        profile.is_command = True
         profile.introduce(client)
         return profile
 

@@ -4,6 +4,7 @@ import asyncio
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from trunkline.config.models import ServerConfig
 from trunkline.core.caller import Caller
 from trunkline.core.listing import Failure, Listing
 from trunkline.protocol import envelope, revisions
-from trunkline.protocol.errors import RpcError, ServerFailure
+from trunkline.protocol.errors import NotDelivered, RouteOutdated, RpcError, ServerFailure
 from trunkline.protocol.questions import USUAL_OFFER
 from trunkline.protocol.revisions import MODERN, TRUNKLINE
 from trunkline.upstream.bridge.sender import CallSender
@@ -78,6 +79,7 @@ class Instance:
         if self._snapshot_key and config.patterns is not None:
             # A list that was saved as it came may hold a credential.
             self._snapshot_key += " blanked"
+        self._key_at_start = ""
         self._is_personal = bool(owner.user or owner.headers)
         self._saved = None
         if self._snapshot_key:
@@ -162,6 +164,17 @@ class Instance:
         self._start_wait = _LATER_START if self._saved else FIRST_START
         self.lists.expect(self._start_wait)
         self.lifecycle.start()
+
+    @property
+    def has_untried_login(self) -> bool:
+        return self.lifecycle.state is State.BACKOFF and self.key != self._key_at_start
+
+    async def try_login(self, kind: str) -> None:
+        """End the pause after failed starts, and wait for a list as long as a list may."""
+        with suppress(NotDelivered, RouteOutdated, TimeoutError):
+            async with clock.timeout(_LATER_START):
+                await self.lifecycle.ready(None)
+                await self.lists.read(kind)
 
     async def renew_old_snapshot(self) -> None:
         """A lazy server that nobody calls would be listed as it once was for ever."""
@@ -261,9 +274,12 @@ class Instance:
 
     def _offer(self) -> tuple[dict[str, Any], Any]:
         profile = self._runtime.client_profile
-        if profile.client:
+        # A server lists its tools by the offer, so a command on a team's config makes the team's. Any other
+        # list would count as a change of tools.
+        is_for_team = self._runtime.has_users or (profile.is_command and self._runtime.config.authenticates)
+        if profile.client and not is_for_team:
             return self.sender.passed_on(profile.capabilities, tasks=False), profile.client.info
-        is_common = self._runtime.has_users and self.config.scope == "shared"
+        is_common = is_for_team and self.config.scope == "shared"
         # Some callers may show apps, and the others pass over a tool's link to one.
         if is_common and (self.config.url is None or self.config.transport == "sse"):
             return revisions.WITH_APPS, None
@@ -275,6 +291,7 @@ class Instance:
     async def new_run(self) -> ServerRun:
         if self._predecessor_closed:
             await self._predecessor_closed.wait()
+        self._key_at_start = self.key
         return ServerRun(self.config, self.owner, self._runtime, self.inbox, self.credentials)
 
     async def attach(self, run: ServerRun) -> None:
