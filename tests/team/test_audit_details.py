@@ -55,6 +55,14 @@ async def test_a_line_says_why_who_and_from_where_and_the_log_shares_its_id(
     assert secret not in gateway.log and own not in gateway.log
 
 
+async def test_a_question_is_told_from_a_call_that_ran(gateways, tmp_path):
+    team = Team(tmp_path, {"a": entry(confirm=["echo"])})
+    async with connect(gateways.http(team.path), MODERN, headers=team.join("ada")) as client:
+        await client.call("a__echo")
+    asked, ran = await team.audited(2)
+    assert "has not finished" in asked["cause"] and "cause" not in ran
+
+
 async def test_a_guards_refusal_is_recorded_without_the_arguments(gateways, tmp_path):
     team = Team(tmp_path, {"a": entry(arguments={"echo": {"properties": {"path": {"const": "/srv"}}}})})
     async with connect(gateways.http(team.path), headers=team.join("ada")) as client:

@@ -25,6 +25,7 @@ from trunkline.protocol.errors import (
     let_go,
 )
 from trunkline.protocol.methods import MAY_NEED_INPUT, UNMETERED, subject_of
+from trunkline.protocol.questions import needs_input
 from trunkline.protocol.wire import Fields, encode, value_of
 
 _TRUE = Raw(b"true")
@@ -37,6 +38,7 @@ _LOG_LINES_A_SECOND = 10
 _SHORTEST_SECRET = 4
 # What a tool says of its failure is a result, which is recorded only where the settings ask for that.
 _TOOL_ERROR = "The tool reported an error in its result."
+_ASKED = "The call has not finished: its caller was asked a question. An answer gets its own line."
 _LARGEST_SEARCHED = 2**14
 _UNSEARCHED = "The error is not recorded, since it may quote the call's large arguments."
 _INTERNAL = "Internal error in the gateway; its log has the details."
@@ -114,6 +116,8 @@ class Observer:
         record, caller, method = call.record, call.caller, call.method[:_LONGEST_METHOD]
         if record.server and outcome == "error":
             cause = _without_arguments(cause, arguments if method in MAY_NEED_INPUT else None)
+        elif outcome == "ok" and "inputRequests" in result and needs_input(result):
+            cause = _ASKED
         details = details_of(caller, cause)
         details.id, details.client = record.id, call.client.name or None
         if cause:
