@@ -68,6 +68,14 @@ async def test_a_browser_signs_in_at_the_provider_and_ends_with_its_word(company
     assert await signed_in_as(browser) is None
 
 
+async def test_someone_without_a_role_is_told_so_and_the_log_names_the_remedy(company, provider):
+    browser = company.browser()
+    provider.people["alice"]["roles"] = ["strangers"]
+    page = await browser.follow(await browser.get("/signin?with=provider&next=/signin"))
+    assert "Your roles: none" in page.text
+    company.gateway.wait_for_log("alice may use nothing.*strangers.*rolesClaim")
+
+
 @pytest.fixture
 def advance():
     moved = []

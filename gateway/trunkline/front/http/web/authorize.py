@@ -38,6 +38,10 @@ FLOW_SECONDS = 900
 _MAX_STATE_LENGTH, _MAX_FLOW_CHARACTERS = 1500, 5000
 _CHALLENGE = re.compile(r"[A-Za-z0-9_-]{43}")
 _START_AGAIN = "Start again from your client."
+_NO_ROLE = (
+    '%s may use nothing: none of their groups %.500r is in "roles". Name a role after a group, set '
+    '"auth.signIn.rolesClaim" to the claim that lists groups, or set "auth.signIn.defaultRoles".'
+)
 _CONSENT = """<p><b>{name}</b> wants to use this gateway as you, with all that your roles allow.</p>
 <dl><dt>Client</dt><dd>{origin}</dd><dt>Access to</dt><dd>{resource}</dd>{scopes}
 <dt>You will be sent back to</dt><dd>{redirect_uri}</dd></dl><p class="quiet">{advice}</p>"""
@@ -168,7 +172,7 @@ class AuthorizationPages:
         name = f"{asked.client_name} at {asked.redirect_uri}" if asked else "A browser"
         self._sign_in.audit(user, "signIn", name, "ok")
         if not (roles := self._sign_in.roles_of(groups)):
-            log.warning('%s may use nothing: none of their groups %.500r is in "roles"', user, list(groups))
+            log.warning(_NO_ROLE, user, list(groups))
         if asked is None:
             return pages.redirect(request.base_url + flow.then)
         principal = principal_of(user, roles, self._runtime.config)

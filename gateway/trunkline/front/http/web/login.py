@@ -12,6 +12,7 @@ from trunkline.front.http.web.request import WebRequest
 from trunkline.front.http.web.throttle import RefusalLog
 
 _PROVIDER_LINK = '<p class="row"><a class="button primary" href="{url}">Use your company account</a></p>'
+_NO_ROLES = "none, so you may use nothing. Ask whoever runs this gateway for one"
 _KEY_CONTROLS = Markup(
     '<label for="key">Your key</label><input id="key" name="key" type="password" required '
     'autocomplete="off"><button>Sign in</button>'
@@ -64,6 +65,7 @@ class LoginPages:
         return pages.page(
             "Signed in",
             html("<p>This browser is signed in as <b>{user}</b>.</p>", user=visitor.principal.name),
+            html("<p>Your roles: {roles}.</p>", roles=", ".join(visitor.principal.roles) or _NO_ROLES),
             pages.form(f"{request.base_url}/signout", Markup("<button>Sign out</button>"), csrf=token),
         )
 
