@@ -110,6 +110,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, saved):
         (one(cache=True), r's\.cache: .* Write it as in "cache": \{"search_\*": 300\}'),
         (one(cache={"*": "5m"}), r"s\.cache\.\*: .* with seconds for each tool"),
         (one(rate=1000), 'Write it as in "rate": "1000/day"'),
+        (one(confirm=True), r'Write it as in "confirm": \["delete_\*"\]'),
+        (one(lazy=["x"]), r"s\.lazy: expected true or false, got a list\. Correct the value"),
         (one(args="-y x"), r"s\.args: expected a list, got text"),
         (one(scope="all"), r"s\.scope: .*user, shared, session"),
         (one(type="sse"), 'needs a "url"'),

@@ -18,6 +18,9 @@ _EXAMPLES = {
     ("ServerConfig", "cache"): '"cache": {"search_*": 300}, with seconds for each tool',
     ("ServerConfig", "cacheResources"): '"cacheResources": {"*": 300}, with seconds for each URI',
     ("ServerConfig", "rate"): '"rate": "1000/day"',
+    ("ServerConfig", "confirm"): '"confirm": ["delete_*"], or "confirm": "destructive"',
+    ("ServerConfig", "pin"): '"pin": true, which holds for all of its tools',
+    ("ServerConfig", "readOnly"): '"readOnly": ["get_*"], which marks those tools and hides none',
     ("RoleConfig", "rate"): '"rate": "600/minute"',
 }
 
@@ -48,6 +51,8 @@ def _remedy(model: type[Section], place: str) -> str:
     if example := _EXAMPLES.get((model.__name__, place.strip(".`[]"))):
         return f"Write it as in {example}."
     for field in msgspec.structs.fields(model):
-        if f".{field.encode_name}`" == place and (choices := re.findall(r"'(\w+)'", str(field.type))):
+        if f".{field.encode_name}`" == place and (
+            choices := re.findall(r"(?<!class )'(\w+)'", str(field.type))
+        ):
             return f"Write one of: {', '.join(choices)}."
     return "Correct the value; docs/config.md describes every key."
