@@ -61,9 +61,11 @@ async def test_a_first_login_reaches_a_running_gateway(config, log_in, gateways)
     gateway = gateways.http(config)
     gateway.wait_for_log("trunkline login docs")
     async with Client(gateway.url) as client:
-        assert not (await client.list_tools()).tools
-        # It takes long enough for the pause between starts to grow to seconds.
+        # Each failure doubles the pause before the next start.
+        for _ in range(8):
+            assert "trunkline login docs" in await refusal(client, "docs__whoami")
         log_in(config)
+        assert "docs__whoami" in [tool.name for tool in (await client.list_tools()).tools]
         assert await answer(client, "docs__whoami") == "alice"
 
 
