@@ -130,14 +130,16 @@ def main() -> int:
         try:
             stage.start()
             uvloop.run(soak(stage, args))
-        except* (Failure, Refusal) as group:
+        except* (Failure, Refusal, TimeoutError) as group:
             problems += group.exceptions
             print(stage.log()[-6000:], file=sys.stderr)
         finally:
             left = stage.stop()
     print(f"{left} processes left")
     print(
-        *(f"FAILED: {problem}" for problem in problems), "FAILED" if problems or left else "passed", sep="\n"
+        *(f"FAILED: {problem!r}" for problem in problems),
+        "FAILED" if problems or left else "passed",
+        sep="\n",
     )
     return int(bool(problems or left))
 

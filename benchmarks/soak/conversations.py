@@ -56,9 +56,9 @@ async def reload_under_a_question(stage: Stage, revision: str) -> int:
 async def reload_under_a_task(stage: Stage) -> int:
     async with connect(stage.url, LEGACY) as client:
         job = {"name": "worker__job", "arguments": {"tool": "sleep", "arguments": {"seconds": 2}}, "task": {}}
-        task = (await client.request("tools/call", job))["task"]["taskId"]
+        task = (await client.request("tools/call", job, timeout=90))["task"]["taskId"]
         await stage.reload()
-        if text_of(result := await client.request("tasks/result", {"taskId": task})) != "done":
+        if text_of(result := await client.request("tasks/result", {"taskId": task}, timeout=90)) != "done":
             raise Failure(f"a task that ran through a reload ended with {result}")
     return 1
 
