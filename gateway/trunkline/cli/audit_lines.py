@@ -14,7 +14,7 @@ _OWN_STREAMS = ("/dev/std", "/dev/fd/", "/proc/self/")
 def record_action(config: Config, method: str, name: str) -> None:
     """The action has been taken by now, so a line that cannot be written is only pointed out."""
     if config.audit is None:
-        return None
+        return
     from trunkline.observe.audit import Audit
     from trunkline.observe.recent import CallDetails
 
