@@ -65,7 +65,8 @@ async def start(contender: Contender, stage: Stage, tools: int | None = None) ->
         if piped:
             transport: Transport = Stdio(process.popen)
         else:
-            wait_for_port(process, stage.port)
+            if not running.clients:
+                wait_for_port(process, stage.port)
             if stage.accounts:
                 stage.credential = await stage.accounts.new_user(base_url)
             transport = (Sse if contender.sse_path else StreamableHttp)(running.url, stage.credential)
