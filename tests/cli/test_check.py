@@ -109,6 +109,15 @@ def test_a_rule_that_names_no_tool_is_pointed_out(run, catalog):
     assert report["b"]["warnings"] == []
 
 
+def test_a_deny_that_just_misses_a_tool_is_pointed_out(run):
+    deny = ["a__crsh", "a__echo", "a__renamed_sleep", "a__future_*", "a__file:///x", "a__zzzz"]
+    servers = {"a": entry(scope="shared", sandbox=False, rename={"sleep": "renamed_sleep"})}
+    ended = run("check", "--json", servers=servers, auth={"keys": "k.json"}, roles={"r": {"deny": deny}})
+    assert json.loads(ended.stdout)["servers"]["a"]["warnings"] == [
+        "`roles.r.deny` names a__crsh, which is no tool. Did you mean a__crash?"
+    ]
+
+
 @pytest.mark.parametrize(
     ("tools", "discovery", "warned"), [(80, "list", 0), (81, "list", 1), (81, "search", 0)]
 )

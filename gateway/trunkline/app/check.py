@@ -6,7 +6,13 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from trunkline.app.diagnostics import confinement_problems, listed_for_client_rules, misnamed_tools, remedy
+from trunkline.app.diagnostics import (
+    confinement_problems,
+    listed_for_client_rules,
+    misnamed_tools,
+    misspelt_restrictions,
+    remedy,
+)
 from trunkline.app.terminal import terminal_gateway
 from trunkline.cache.policy import skipped_by_wildcard
 from trunkline.catalog.server_catalog import BYTES_PER_TOKEN
@@ -76,7 +82,7 @@ async def check_servers(config: Config, on_done: Callable[[Report], object] = id
         for kind in KINDS:
             for server, collision in gateway.catalog.view(local_caller(), kind).collisions:
                 reports[server].warnings.append(collision)
-    for server, warning in misnamed_tools(config, offered):
+    for server, warning in (*misnamed_tools(config, offered), *misspelt_restrictions(config, offered)):
         reports[server].warnings.append(warning)
     reports |= {name: _unstarted(config.servers[name]) for name in personal}
     return [reports[name] for name in config.servers if name in reports]

@@ -5,10 +5,12 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
+from trunkline.access.rules import names_tool
 from trunkline.config.clients.formats import ClientFormat
 from trunkline.config.launch.credentials import SHORTEST_CREDENTIAL
 from trunkline.config.launch.prepare import unblanked_settings
 from trunkline.config.models import Config, ServerConfig
+from trunkline.protocol.names import expose_name
 
 
 def confinement_problems(server: ServerConfig) -> list[str]:
@@ -92,6 +94,28 @@ def misnamed_tools(config: Config, offered: Mapping[str, Collection[str]]) -> It
             nearest = difflib.get_close_matches(tool.rpartition("__")[2], offered[server], n=1)
             guess = f" Did you mean {nearest[0]}?" if nearest else ""
             yield server, f"`{key}` names {tool}, which is none of this server's own tool names.{guess}"
+
+
+def misspelt_restrictions(
+    config: Config, offered: Mapping[str, Collection[str]]
+) -> Iterator[tuple[str, str]]:
+    """The same for roles and toolsets. A rule may mean a prompt, so only a near miss of a tool counts."""
+    rules = [(f"toolsets.{name}.deny", rule) for name, each in config.toolsets.items() for rule in each.deny]
+    for name, role in config.roles.items():
+        rules += [(f"roles.{name}.deny", rule) for rule in role.deny]
+        rules += [(f"roles.{name}.arguments", rule) for rule in role.arguments]
+    for key, rule in rules:
+        server, _, tool = rule.partition("__")
+        if server not in offered or re.search(r"[*?[:]", tool):
+            continue
+        entry = config.servers[server]
+        for own in offered[server]:
+            exposed = expose_name(entry.prefix, entry.rename.get(own, own), config.max_name_length)
+            if names_tool(rule, config.servers, server, own, exposed):
+                break
+        else:
+            for nearest in difflib.get_close_matches(tool, offered[server], n=1):
+                yield server, f"`{key}` names {rule}, which is no tool. Did you mean {server}__{nearest}?"
 
 
 def _tools_named(server: ServerConfig) -> list[tuple[str, str]]:
