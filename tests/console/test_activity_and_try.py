@@ -5,6 +5,7 @@ import json
 import re
 from contextlib import suppress
 
+import httpx
 import pytest
 from playwright.async_api import expect
 
@@ -172,3 +173,14 @@ async def test_a_call_is_the_users_own_under_their_roles_and_guards(gateways, tm
 
     await page.goto(home(gateway) + "#try?name=a__crash")
     await expect(page.get_by_text("You have no tool of this name.")).to_be_visible()
+
+
+async def test_a_password_is_masked_though_its_uri_is_cut_short(gateways):
+    gateway = gateways.http({"mcpServers": {"a": entry()}})
+    async with connect(gateway) as client:
+        for scheme in ("a+note", "unknown"):
+            with suppress(Failure):
+                await client.read(f"{scheme}://ada:{'hush' * 100}@host/table")
+    calls = httpx.get(home(gateway) + "console/activity").json()["calls"]
+    assert [call["name"] for call in calls] == ["unknown://***@host/table", "a+note://***@host/table"]
+    assert "hush" not in str(calls) + gateway.log

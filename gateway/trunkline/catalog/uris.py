@@ -5,6 +5,7 @@ from msgspec import Struct
 from trunkline.catalog.catalog import Catalog
 from trunkline.core.call import Backend
 from trunkline.core.caller import Caller
+from trunkline.observe.recent import shortened
 from trunkline.protocol.errors import RESOURCE_NOT_FOUND, NotFound
 from trunkline.protocol.names import expose_uri, fits_template, is_web_link, split_uri
 from trunkline.util.bounded import BoundedDict
@@ -41,7 +42,7 @@ class Uris:
         """Raises `NotFound`."""
         found = await self._find(caller, uri)
         if found is None or not self.may_read(caller, found.backend, found.original):
-            raise NotFound(RESOURCE_NOT_FOUND, f"Resource not found: {uri[:200]}", {"uri": uri})
+            raise NotFound(RESOURCE_NOT_FOUND, f"Resource not found: {shortened(uri)}", {"uri": uri})
         return found
 
     def may_read(self, caller: Caller, backend: Backend, original: str) -> bool:

@@ -12,7 +12,7 @@ from trunkline.core.caller import Caller
 from trunkline.observe.audit import Audit
 from trunkline.observe.log import Allowance, logger, redact
 from trunkline.observe.metrics import Metrics
-from trunkline.observe.recent import LONGEST_NAME, CallDetails, FinishedCall, RecentCalls
+from trunkline.observe.recent import CallDetails, FinishedCall, RecentCalls, shortened
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import (
     INTERNAL_ERROR,
@@ -100,7 +100,7 @@ class Observer:
                             call.caller.user,
                             record.server,
                             method,
-                            record.name[:LONGEST_NAME],
+                            shortened(record.name),
                             outcome,
                             record.cache_hit,
                             details,
@@ -123,7 +123,7 @@ class Observer:
         if cause:
             level = logging.INFO if outcome in ("failed", "error") and record.server else logging.DEBUG
             if logger.isEnabledFor(level) and self._log_allowance.take():
-                words = (record.server or "-", record.id, record.name[:LONGEST_NAME] or method, details.cause)
+                words = (record.server or "-", record.id, shortened(record.name) or method, details.cause)
                 logger.log(level, "%s: call %s to %s: %s", *words, extra={"call_id": record.id})
         if audit := self.audit:
             server, is_hit = record.server or None, record.cache_hit
@@ -148,7 +148,7 @@ class Observer:
         name, details = subject_of(method, params), details_of(caller, str(error))
         if method in MAY_NEED_INPUT:
             self._metrics.server("").observe("error", 0, now := monotonic())
-            short = name[:LONGEST_NAME]
+            short = shortened(name)
             self.recent.add(FinishedCall(now, 0, caller.user, "", method, short, "error", False, details))
         if method not in UNMETERED:
             self.event(caller.user, method[:_LONGEST_METHOD], name, "error", details)

@@ -10,12 +10,18 @@ from itertools import chain, islice
 
 from msgspec import Struct
 
+from trunkline.observe.masking import mask_credentials
 from trunkline.util.bounded import BoundedDict
 
-LONGEST_NAME = 200
+_LONGEST_NAME, _SEARCHED = 200, 8192
 _KEPT_CALLS, _KEPT_FAILURES, _KEPT_KINDS = 5000, 1000, 500
 # Failures are counted over five minutes, in so many steps of so many seconds.
 _STEPS, _STEP_SECONDS = 30, 10
+
+
+def shortened(name: str) -> str:
+    """A long name is masked first, since a URI's password is not recognised once its `@` is cut off."""
+    return name if len(name) <= _LONGEST_NAME else mask_credentials(name[:_SEARCHED])[:_LONGEST_NAME]
 
 
 class CallDetails(Struct, gc=False):

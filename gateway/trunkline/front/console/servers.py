@@ -17,7 +17,7 @@ from trunkline.front.http.request_audit import RequestAudit
 from trunkline.gateway import Gateway
 from trunkline.observe.masking import mask_credentials
 from trunkline.observe.metrics import INTERVAL
-from trunkline.observe.recent import LONGEST_NAME
+from trunkline.observe.recent import shortened
 from trunkline.protocol.methods import MAY_NEED_INPUT
 from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.instance import Instance
@@ -94,7 +94,7 @@ class ServersScreen:
                     ) >= _LONG_WAIT and not instance.calls.open_questions:
                         return {
                             "waited": waited,
-                            "name": mask_credentials(request.call.record.name[:LONGEST_NAME]),
+                            "name": mask_credentials(shortened(request.call.record.name)),
                         }
                     break
         return {"median": median} if median and median >= _SLOW_MEDIAN else None
