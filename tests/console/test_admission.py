@@ -1,7 +1,10 @@
 """Who may use the console: `trunkline ui`, users without the admin role, and other sites."""
 
 import asyncio
+import os
 import re
+import subprocess
+import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
@@ -88,6 +91,32 @@ async def test_ui_opens_a_stdio_gateways_console_once(gateways, tmp_path, page):
     assert not (await new_link("--pid", other.process.pid)).startswith(base)
     gateway.process.stdin.close()
     assert await asyncio.to_thread(gateway.process.wait, 30) == 0
+
+
+_SIGN_IN_AS_NOBODY = """
+import httpx, os, sys
+http = httpx.Client(headers={"Connection": "close"})
+http.get(sys.argv[1])  # Loads all modules while they can be read.
+os.setuid(65534)
+print(http.post(sys.argv[1] + "console/signin", json={"secret": sys.argv[2]}).status_code)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="needs a second Linux account")
+async def test_the_link_on_a_browsers_command_line_is_of_no_use_to_another_account(
+    gateways, tmp_path, monkeypatch
+):
+    def as_nobody(link):
+        command = [sys.executable, "-c", _SIGN_IN_AS_NOBODY, *link.strip().split("#token=")]
+        return int(subprocess.check_output(command))
+
+    gateways.http({"mcpServers": {}})
+    await eventually(registrations)
+    monkeypatch.setenv("BROWSER", "echo %s")
+    printed, opened = (await asyncio.to_thread(trunkline, "ui")).stdout.split()
+    assert (as_nobody(opened), as_nobody(printed)) == (403, 200)
+    base, token = opened.split("#token=")
+    assert httpx.post(base + "console/signin", json={"secret": token}).status_code == 200
 
 
 def test_a_user_takes_no_admins_action_and_a_header_or_a_cookie_alone_takes_none(gateways, tmp_path):

@@ -30,7 +30,7 @@ def commands_of(gateway: Gateway, address: tuple[str, int] | None) -> dict[str, 
 
     return {
         "status": partial(status_of_gateway, gateway, address),
-        "ui": lambda _: local_console().new_link(),
+        "ui": lambda asked: local_console().new_link(own_account=bool(asked.get("ownAccount"))),
     }
 
 

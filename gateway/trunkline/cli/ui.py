@@ -13,18 +13,18 @@ from trunkline.observe.log import printable
 
 
 def run(args: argparse.Namespace) -> int:
-    link = loop.run(_new_link(args))
-    print(link, flush=True)
+    gateway = loop.run(_choose(args))
+    print(loop.run(_new_link(gateway, own_account=False)), flush=True)
     print("This link works once, within two minutes.", file=sys.stderr)
     if not args.no_browser:
-        webbrowser.open(link)
+        # Other accounts can read a browser's command line.
+        webbrowser.open(loop.run(_new_link(gateway, own_account=True)))
     return 0
 
 
-async def _new_link(args: argparse.Namespace) -> str:
-    gateway = await _choose(args)
+async def _new_link(gateway: Registration, *, own_account: bool) -> str:
     try:
-        return str(await gateway.ask("ui"))
+        return str(await gateway.ask("ui", ownAccount=own_account))
     except ControlError as error:
         raise ConfigError(f"The gateway with pid {gateway.pid} cannot open its console: {error}.") from None
 

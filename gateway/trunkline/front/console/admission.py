@@ -1,7 +1,7 @@
 """Who may use the console: on a gateway's own address, and on the one that `trunkline ui` opens."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from trunkline.access.authenticator import Authenticator
@@ -18,6 +18,8 @@ from trunkline.util.bounded import BoundedDict
 
 _LINK_SECONDS = 120
 _MOST_LINKS = 100
+# Begins the token of a link that goes on a browser's command line, which other accounts can read.
+_FOR_OWN_ACCOUNT = "own-"
 _OWNER = Principal("", None, admin=True, credential="ui")
 
 
@@ -93,9 +95,13 @@ class LinkAdmission:
     The session is no cookie, since a browser would show that to every other port of the machine.
     """
 
-    def __init__(self, gateway: Gateway, audit: RequestAudit) -> None:
+    def __init__(
+        self, gateway: Gateway, audit: RequestAudit, is_own_account: Callable[[], Awaitable[bool]]
+    ) -> None:
+        """`is_own_account` tells whether the current request comes from the gateway's account."""
         self._gateway = gateway
         self._audit = audit
+        self._is_own_account = is_own_account
         # When each ends, by its hash.
         self._links: BoundedDict[str, float] = BoundedDict(_MOST_LINKS)
         self._sessions: BoundedDict[str, float] = BoundedDict(_MOST_LINKS)
@@ -104,8 +110,8 @@ class LinkAdmission:
     def is_in_use(self) -> bool:
         return any(clock.wall() < end for end in (*self._links.values(), *self._sessions.values()))
 
-    def new_link_token(self) -> str:
-        return _issue(self._links, _LINK_SECONDS)
+    def new_link_token(self, *, own_account: bool) -> str:
+        return _issue(self._links, _LINK_SECONDS, _FOR_OWN_ACCOUNT if own_account else "")
 
     async def visitor(self, request: WebRequest) -> Visitor:
         if clock.wall() >= self._sessions.get(session := _session_of(request), 0):
@@ -117,6 +123,11 @@ class LinkAdmission:
         return {"url": public and public.rstrip("/").removesuffix("/mcp") + "/mcp", "ways": ["link"]}
 
     async def sign_in(self, request: WebRequest, secret: str) -> dict[str, Any]:
+        if secret.startswith(_FOR_OWN_ACCOUNT) and not await self._is_own_account():
+            self._audit.refused(
+                text := "This link is for the gateway's own account. Use the one that was printed."
+            )
+            raise HTTPError(403, text)
         if clock.wall() >= self._links.pop(digest(secret.encode()), 0):
             self._audit.refused(text := "This link has been used already, or is too old.")
             raise HTTPError(403, text)
@@ -127,8 +138,8 @@ class LinkAdmission:
         self._sessions.pop(_session_of(request), None)
 
 
-def _issue(valid: dict[str, float], seconds: float) -> str:
-    token = secrets.token_hex(24)
+def _issue(valid: dict[str, float], seconds: float, prefix: str = "") -> str:
+    token = prefix + secrets.token_hex(24)
     valid[digest(token.encode())] = clock.wall() + seconds
     return token
 

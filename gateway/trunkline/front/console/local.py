@@ -7,6 +7,7 @@ from functools import partial
 from trunkline.config.models import Config
 from trunkline.core.http import HTTPError, Response
 from trunkline.front.console.admission import LinkAdmission
+from trunkline.front.console.peer_account import is_own_account
 from trunkline.front.console.routes import Console
 from trunkline.front.http.host_check import HostOriginCheck
 from trunkline.front.http.request_audit import RequestAudit
@@ -30,14 +31,14 @@ class LocalConsole:
         self._connections: set[HttpConnection] = set()
         self._tasks: dict[asyncio.Task[None], Exchange] = {}
         audit = RequestAudit(gateway.observer, self._tasks)
-        self._admission = LinkAdmission(gateway, audit)
+        self._admission = LinkAdmission(gateway, audit, self._is_own_account)
         self._console = Console(gateway, self._admission, audit)
         self._port: int | None = None
         self._opening = asyncio.Lock()
 
-    async def new_link(self) -> str:
+    async def new_link(self, *, own_account: bool) -> str:
         """Return an address that signs one browser in. Raises `OSError`."""
-        token = self._admission.new_link_token()
+        token = self._admission.new_link_token(own_account=own_account)
         async with self._opening:
             if self._port is None:
                 server = await asyncio.get_running_loop().create_server(self._connect, _HOST, 0)
@@ -45,6 +46,13 @@ class LocalConsole:
                 self._gateway.run_while_serving(partial(self._look_after, server))
         # A browser sends a fragment to nobody.
         return f"http://{_HOST}:{self._port}/#token={token}"
+
+    async def _is_own_account(self) -> bool:
+        task = asyncio.current_task()
+        assert task is not None
+        return await asyncio.to_thread(
+            is_own_account, self._tasks[task].connection.peer_port(), self._port or 0
+        )
 
     async def _look_after(self, server: asyncio.Server) -> None:
         with closing(server):

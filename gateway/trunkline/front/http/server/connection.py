@@ -145,6 +145,9 @@ class HttpConnection(asyncio.Protocol):
             self._peer = str((self._transport.get_extra_info("peername") or [""])[0])
         return self._peer
 
+    def peer_port(self) -> int:
+        return int((self._transport.get_extra_info("peername") or ["", 0])[1])
+
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
         self._account.release(self)
