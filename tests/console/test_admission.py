@@ -198,6 +198,15 @@ async def test_the_end_of_a_key_ends_its_console_and_its_running_call(gateways, 
     assert ada.post("run", json=body).status_code == 401
 
 
+def test_a_flood_of_sign_ins_is_limited_and_shuts_out_no_other_address(gateways, tmp_path):
+    team = Team(tmp_path)
+    http = browser_of(gateways.http(team.path), key := team.key("ada"))
+    assert any(http.post("signin", json={"secret": "wrong"}).status_code == 429 for _ in range(1000))
+    assert http.get("person").status_code == 200
+    elsewhere = {"X-Forwarded-For": "192.0.2.7"}
+    assert http.post("signin", json={"secret": key}, headers=elsewhere).status_code == 200
+
+
 class _EmptyPage(BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_response(200)

@@ -24,6 +24,7 @@ from trunkline.front.http.request_audit import RequestAudit, address_of_sender
 from trunkline.front.http.server.exchange import Exchange
 from trunkline.front.http.web.pages import json_response
 from trunkline.front.http.web.request import WebRequest
+from trunkline.front.http.web.throttle import SenderRate, client_address
 from trunkline.gateway import Gateway
 from trunkline.observe.log import logger
 from trunkline.protocol.errors import LimitReached
@@ -57,6 +58,7 @@ class Console:
             gateway.config.limits, message_megabytes=_BODY_MEGABYTES, buffer_megabytes=_ALL_BODIES_MEGABYTES
         )
         self._strangers_quota = UserQuota(gateway.quotas.total, limits)
+        self._strangers_rate = SenderRate()
         tools, runs = ToolBrowser(gateway), ToolRuns(gateway)
         servers, people = ServersScreen(gateway, audit), PeopleScreen(gateway, audit)
         changes = ChangedDefinitions(gateway, audit)
@@ -120,6 +122,8 @@ class Console:
             raise HTTPError(404, "There is nothing at this path. MCP is served at /mcp.")
         _require_own_page(exchange.request)
         if key in self._open_routes:
+            if web.method == "POST":
+                self._admit_stranger(web)
             return await self._open_routes[key](web, await _body(exchange, self._strangers_quota))
         identify, route = partial(self._admission.visitor, web), self._routes[key]
         visitor = await identify()
@@ -131,6 +135,13 @@ class Console:
         return await route.answer(
             ConsoleRequest(visitor, web.fields(), body, web, exchange, endpoint, identify)
         )
+
+    def _admit_stranger(self, request: WebRequest) -> None:
+        try:
+            self._strangers_rate.admit(client_address(request.address, b""), request.path)
+        except HTTPError as refusal:
+            self._audit.refused(str(refusal))
+            raise
 
     async def _session(self, request: WebRequest, _: bytes) -> dict[str, Any]:
         described = self._admission.describe(request)

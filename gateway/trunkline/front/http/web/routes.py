@@ -21,11 +21,9 @@ from trunkline.front.http.web.browser import BrowserSessions
 from trunkline.front.http.web.login import LoginPages
 from trunkline.front.http.web.oauth import OAuthEndpoints
 from trunkline.front.http.web.request import WebRequest
-from trunkline.front.http.web.throttle import RefusalLog, TokenBuckets, client_address
+from trunkline.front.http.web.throttle import RefusalLog, SenderRate, client_address
 from trunkline.gateway import Gateway
 
-# For each address and path. An office that signs in on one morning comes from one address.
-BURST, PER_SECOND = 200, 5
 # A form holds a few tokens, and all strangers' uploads together get little room.
 _BODY_MEGABYTES, _ALL_BODIES_MEGABYTES = 1 / 32, 16
 _RETRY = ((b"retry-after", b"5"),)
@@ -51,7 +49,7 @@ class WebRoutes:
             gateway.config.limits, message_megabytes=_BODY_MEGABYTES, buffer_megabytes=_ALL_BODIES_MEGABYTES
         )
         self._quota = UserQuota(gateway.quotas.total, limits)
-        self._rate = TokenBuckets(BURST, PER_SECOND)
+        self._rate = SenderRate()
         self.refusals = RefusalLog(authenticator.audit)
         self.browsers = BrowserSessions(runtime, authenticator)
         self.offer_sources: list[OfferSource] = []
@@ -121,8 +119,8 @@ class WebRoutes:
     async def _answer(self, route: WebRoute, request: WebRequest, key: tuple[str, str]) -> Response:
         user, outcome = "", "refused"
         try:
-            if (sender := route.sender_of(request)) and not self._rate.take((sender, key)):
-                raise HTTPError(429, "Too many requests come from this address. Try again shortly.")
+            if sender := route.sender_of(request):
+                self._rate.admit(sender, key)
             if self._needs_store and not key[1].startswith(SERVER_METADATA_PATH):
                 await self._runtime.store.require()
             return await route.answer(request)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from ipaddress import IPv6Address, ip_network
 
+from trunkline.core.http import HTTPError
 from trunkline.util import clock
 from trunkline.util.bounded import BoundedDict
 from trunkline.util.network import address_of
@@ -50,6 +51,19 @@ def client_address(peer: str, forwarded_for: bytes) -> str:
         # One subscriber has a whole network of this size.
         return str(ip_network((int(address), 64), strict=False))
     return str(address)
+
+
+class SenderRate:
+    """The rate of requests that need no credential, for each sender and path."""
+
+    def __init__(self) -> None:
+        # An office that signs in on one morning comes from one address.
+        self._buckets = TokenBuckets(200, 5)
+
+    def admit(self, sender: str, path: object) -> None:
+        """Raises `HTTPError`."""
+        if not self._buckets.take((sender, path)):
+            raise HTTPError(429, "Too many requests come from this address. Try again shortly.")
 
 
 class RefusalLog:
