@@ -11,10 +11,11 @@ from benchmarks.load.transports import Failure
 
 
 class Collector:
-    """Keeps the exports as they come, and reads them only after the timed rounds."""
+    """Keeps the exports as they come, and reads them only between the timed rounds."""
 
     def __init__(self, stack: ExitStack) -> None:
         self._unread = unread = []
+        self._traces: set[bytes] = set()
 
         class Exports(BaseHTTPRequestHandler):
             """Accepts every export."""
@@ -36,7 +37,7 @@ class Collector:
 
     def expect(self, calls: int) -> None:
         """Wait until every call has a trace here."""
-        traces, deadline = set(), time.monotonic() + 10
+        traces, deadline = self._traces, time.monotonic() + 10
         while len(traces) < calls:
             if self._unread:
                 for resource in ExportTraceServiceRequest.FromString(self._unread.pop()).resource_spans:

@@ -44,9 +44,12 @@ class Runner:
         started = perf_counter()
         latencies = await self._round(seconds)
         elapsed = perf_counter() - started
+        self._calls += len(latencies)
+        if running.stage.collector:
+            # The export of the last spans is part of what the calls cost.
+            running.stage.collector.expect(self._calls)
         used = sum(now - before.get(pid, 0) for pid, now in running.cpu().items())
         running.processes[0].check_loopback()
-        self._calls += len(latencies)
         if counts:
             self._latencies += latencies
             self._rates.append(len(latencies) / elapsed)
@@ -60,8 +63,6 @@ class Runner:
         return await run_round(self._step, row.callers, seconds, row.lockstep)
 
     def figures(self) -> Figures:
-        if collector := self._running.stage.collector:
-            collector.expect(self._calls)
         latencies = sorted(self._latencies)
         return Figures(
             median=median(latencies),
@@ -128,11 +129,7 @@ async def _take_turns(row: Row, started: dict[Contender, Running], effort: Effor
             except FAILURES as error:
                 result.fail(name, error)
                 del runners[name]
-    for name, runner in runners.items():
-        try:
-            result.figures[name] = runner.figures()
-        except FAILURES as error:
-            result.fail(name, error)
+    result.figures = {name: runner.figures() for name, runner in runners.items()}
 
 
 async def _open_sessions(running: Running, count: int) -> None:
