@@ -130,6 +130,7 @@ async def test_failures_and_hits_show_and_no_text_of_a_user_does(gateways, colle
     assert {span.status.code for span in replies} == {Status.STATUS_CODE_ERROR}
     [unknown] = await collector.find("ours", Span.SPAN_KIND_SERVER, "tools/call")
     assert attributes(unknown)["rpc.response.status_code"] == "-32602"
+    assert "error.type" not in attributes(unknown) and unknown.status.code == Status.STATUS_CODE_UNSET
     echoes = await collector.find("ours", Span.SPAN_KIND_SERVER, "tools/call a__echo")
     assert [attributes(span)["trunkline.cache_hit"] for span in echoes] == [False, True]
     assert len(await collector.find("ours", Span.SPAN_KIND_CLIENT, "tools/call echo")) == 1

@@ -13,13 +13,23 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from trunkline.core.call import Backend, Call, Handler
 from trunkline.observe.masking import mask_credentials
-from trunkline.protocol.errors import RpcError, ServerFailure
+from trunkline.protocol.errors import (
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    PARSE_ERROR,
+    RESOURCE_NOT_FOUND,
+    RpcError,
+    ServerFailure,
+)
 from trunkline.protocol.methods import SUBJECT_KEYS
 from trunkline.protocol.wire import Fields, text_of, value_of
 
 _propagator = TraceContextTextMapPropagator()
 _NAME_ATTRIBUTES = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
 _LONGEST = 256
+# These blame the request, so the span of whoever answers with one has not failed.
+_CALLERS_MISTAKES = (PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, RESOURCE_NOT_FOUND)
 
 
 def with_server_span(tracer: Tracer, method: str, forward: Handler) -> Handler:
@@ -39,7 +49,7 @@ def with_server_span(tracer: Tracer, method: str, forward: Handler) -> Handler:
         span = tracer.start_span(method or "_OTHER", parent, SpanKind.SERVER)
         token = context.attach(set_span_in_context(span, parent))
         try:
-            return await _within(span, forward, call, describe)
+            return await _within(span, forward, call, describe, _CALLERS_MISTAKES)
         finally:
             context.detach(token)
 
@@ -62,7 +72,13 @@ def with_client_span(tracer: Tracer, backend: Backend, forward: Handler) -> Hand
     return handle
 
 
-async def _within(span: Span, forward: Handler, call: Call, describe: Callable[[Span, Call], None]) -> Fields:
+async def _within(
+    span: Span,
+    forward: Handler,
+    call: Call,
+    describe: Callable[[Span, Call], None],
+    harmless_codes: tuple[int, ...] = (),
+) -> Fields:
     error: dict[str, Any] = {}
     try:
         result = await forward(call)
@@ -70,7 +86,9 @@ async def _within(span: Span, forward: Handler, call: Call, describe: Callable[[
             error = {"error.type": "tool_error"}
         return result
     except RpcError as refusal:
-        error = dict.fromkeys(("error.type", "rpc.response.status_code"), str(refusal.code))
+        span.set_attribute("rpc.response.status_code", str(refusal.code))
+        if refusal.code not in harmless_codes:
+            error = {"error.type": str(refusal.code)}
         raise
     except ServerFailure:
         error = {"error.type": "server_failure"}
