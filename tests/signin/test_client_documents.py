@@ -55,6 +55,7 @@ class Document(BaseHTTPRequestHandler):
         }
         document |= {
             "/other-id": {"client_id": f"{self.server.url}/good"},
+            "/nameless": {"client_name": None},
             "/large": {"logo_uri": "x" * 5200},
             "/script": {"redirect_uris": ["javascript:alert(1)"]},
         }.get(path, {})
@@ -94,7 +95,7 @@ async def test_a_client_signs_in_by_its_document_if_that_is_sound(gateways, prov
     assert await company.who((await app.sign_in()).headers) == "alice"
     assert len(publisher.requests) == 1
 
-    for path in ("/other-id", "/large", "/moved", "/a/../good", "/good#part", "/"):
+    for path in ("/other-id", "/nameless", "/large", "/moved", "/a/../good", "/good#part", "/"):
         assert (
             await company.browser().get(await app.url(client_id=publisher.url + path))
         ).status_code == 400, path

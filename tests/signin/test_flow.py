@@ -233,3 +233,17 @@ async def test_an_answer_that_is_not_the_providers_own_for_this_sign_in_is_refus
     provider.answer_changes, provider.key = {}, ec.generate_private_key(ec.SECP256R1())
     assert (await app.authorize()).get("error") == "access_denied"
     await company.recorded(method="signIn", outcome="refused")
+
+
+async def test_an_error_is_passed_on_only_if_it_is_the_providers_own(company, provider):
+    app = company.app()
+    for issuer in (provider.issuer, "https://other.example.test", None):
+        provider.answer_changes = {"error": "server_error", "code": None, "iss": issuer}
+        description = (await app.authorize())["error_description"]
+        assert ("server_error" in description) == (issuer == provider.issuer)
+
+
+async def test_a_revocation_needs_a_token_though_not_a_known_one(shared):
+    app = shared.app()
+    assert error_of(await app.http.send("POST", "/revoke", json={"token": "x"})) == (400, "invalid_request")
+    assert (await app.http.send("POST", "/revoke", data={"token": "x"})).status_code == 200

@@ -165,6 +165,7 @@ async def test_the_enterprise_grant(company, provider):
 
     tokens = granted(await present(good := assertion()))
     assert await company.who(tokens.headers) == "erin" and "refresh_token" not in tokens
+    assert tokens["resource"] == f"{company.url}/mcp"
     assert await company.status(tokens.headers, "/servers/a/mcp") == 401
 
     with OpenId() as impostor:
@@ -179,6 +180,7 @@ async def test_the_enterprise_grant(company, provider):
         assertion(client_id="another"),
         assertion(exp=time.time() - 1),
         assertion(jti=None),
+        assertion(cnf={"jkt": "the-thumbprint-of-a-key"}),
     ):
         assert error_of(await present(bad)) == ENDED
     for answer in (

@@ -119,6 +119,8 @@ class ClientRegistry:
             self._fetches.pop(url)[1].set()
         if metadata.client_id != url:
             raise OAuthRefusal("invalid_client", "The client's metadata document names another client_id.")
+        if metadata.client_name is None:
+            raise OAuthRefusal("invalid_client", "The client's metadata document must have a client_name.")
         client = OAuthClientInfo(_name_of(metadata), metadata.redirect_uris, urlsplit(url).hostname)
         self._documents[url] = client, clock.wall() + _DOCUMENT_SECONDS
         return client

@@ -58,6 +58,8 @@ class EnterpriseGrant:
             raise _refusal("is meant for another authorization server", user)
         if claims.get("client_id") != client_id:
             raise _refusal("was issued to another client", user)
+        if "cnf" in claims:
+            raise _refusal("is bound to a key, and the gateway checks no DPoP proof. Ask without DPoP", user)
         named = claims.get("resource") or asked or base_url
         allowed = [
             own_resource(str(each), base_url) for each in (named if isinstance(named, list) else [named])

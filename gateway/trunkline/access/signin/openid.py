@@ -75,13 +75,14 @@ class OpenIdProvider(IdentityProvider):
         offline = ["offline_access"] if not offered or "offline_access" in offered else []
         return [*dict.fromkeys(["openid", *wanted, *offline])]
 
+    async def is_source_of(self, answer: Mapping[str, str]) -> bool:
+        found = await self._discover()
+        assumed = None if found.authorization_response_iss_parameter_supported else found.issuer
+        return answer.get("iss", assumed) == found.issuer
+
     async def redeem(
         self, attempt: Attempt, answer: Mapping[str, str]
     ) -> tuple[ProviderTokens, Claims, Claims]:
-        found = await self._discover()
-        assumed = None if found.authorization_response_iss_parameter_supported else found.issuer
-        if answer.get("iss", assumed) != found.issuer:
-            raise UserRefused("The answer does not come from the identity provider.")
         form = {
             "grant_type": "authorization_code",
             "code": answer.get("code", ""),

@@ -57,6 +57,10 @@ class IdentityProvider(ABC):
     @abstractmethod
     async def authorization_url(self, attempt: Attempt) -> str: ...
 
+    async def is_source_of(self, answer: Mapping[str, str]) -> bool:
+        """Tell whether an answer, be it an error, may be this provider's own (RFC 9207)."""
+        return True
+
     @abstractmethod
     async def redeem(
         self, attempt: Attempt, answer: Mapping[str, str]

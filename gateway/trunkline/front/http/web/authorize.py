@@ -193,6 +193,8 @@ class AuthorizationPages:
         return self._to_client(request, asked, visitor.principal.name, person.id)
 
     async def _finish(self, attempt: Attempt, answer: dict[str, str]) -> tuple[str, str, tuple[str, ...]]:
+        if not await self._sign_in.provider.is_source_of(answer):
+            raise UserRefused("The answer does not come from the identity provider.")
         if "error" in answer or "code" not in answer:
             code = re.sub(r"[^a-z_]", "", answer.get("error", "no_code"))[:40]
             raise UserRefused(f"The identity provider did not sign you in ({code}).")

@@ -77,13 +77,16 @@ class OAuthEndpoints:
                 required("assertion"), client, resource, request.base_url
             )
             self._sign_in.audit(token.user, "signIn", f"{client}, by an enterprise grant", "ok")
-            tokens = token_response(self._sign_in.seals, token)
+            tokens = token_response(self._sign_in.seals, token) | {"resource": token.resource}
         else:
             raise OAuthRefusal("unsupported_grant_type", "The gateway's metadata lists its grant types.")
         return json_response(200, tokens)
 
     async def revoke(self, request: WebRequest) -> Response:
-        if user := await self._sign_in.grants.revoke(request.fields().get("token", "")):
+        # A 200 would tell the client that it is signed out.
+        if not (token := request.fields().get("token")):
+            raise OAuthRefusal("invalid_request", "The form lacks token.")
+        if user := await self._sign_in.grants.revoke(token):
             self._sign_in.audit(user, "signOut", "A client", "ok")
         return json_response(200, {})
 
