@@ -256,3 +256,14 @@ def test_a_url_keeps_its_escapes_and_gains_only_those_that_it_needs(pieces):
 )
 def test_a_host_is_named_as_browsers_name_it(written, authority):
     assert parse_url(written).origin.authority == authority
+
+
+@pytest.mark.parametrize(
+    "framing", [b"Content-Length : 9\r\n\r\n", b"Transfer-Encoding : chunked\r\n\r\n9\r\n"]
+)
+async def test_a_cut_body_is_noticed_though_a_space_follows_the_headers_name(framing):
+    with remote() as server:
+        async with client_of(server.url) as client:
+            server.faults.append(lambda to: to.hang_up(b"HTTP/1.1 200 OK\r\n" + framing + b"half"))
+            with pytest.raises(ServerFailure, match="dropped"):
+                await fetch(client)

@@ -287,7 +287,8 @@ class ClientConnection(asyncio.Protocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         response = self._response
         assert response is not None
-        name = name.lower()
+        # The parser frames the body by a name with spaces after it, too.
+        name = name.lower().rstrip()
         if response.status:
             return
         if name == b"set-cookie":
