@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config, ServerConfig
-from trunkline.config.rates import parse_rate
+from trunkline.config.rates import check_rate
 
 # JSON Schema's keywords, of drafts 4 to 2020-12: those that hold schemas, maps of schemas, and anything else.
 _HOLD_SCHEMAS = """allOf anyOf oneOf not if then else items prefixItems additionalItems unevaluatedItems
@@ -25,11 +25,7 @@ _OTHER_KEYWORDS = """type enum const multipleOf minimum maximum exclusiveMinimum
 
 
 def check_guards(where: str, server: ServerConfig) -> None:
-    try:
-        if server.rate is not None:
-            parse_rate(server.rate)
-    except ConfigError as error:
-        raise ConfigError(f"{where}.rate: {error}") from None
+    check_rate(f"{where}.rate", server.rate)
     check_schemas(f"{where}.arguments", server.arguments)
     check_patterns(f"{where}.redact", server.redact)
 

@@ -17,3 +17,11 @@ def parse_rate(text: str) -> tuple[int, float]:
     raise ConfigError(
         f'{text!r} is not a rate. Write calls per second, minute, hour or day, as in "600/minute".'
     )
+
+
+def check_rate(where: str, text: str | None) -> None:
+    try:
+        if text is not None:
+            parse_rate(text)
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error}") from None

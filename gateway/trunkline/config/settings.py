@@ -14,7 +14,7 @@ from trunkline.config.conversion import convert, keys_of
 from trunkline.config.documents import Document, members
 from trunkline.config.errors import ConfigError
 from trunkline.config.guards import check_patterns, check_schemas
-from trunkline.config.rates import parse_rate
+from trunkline.config.rates import check_rate
 from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unknown_keys
 from trunkline.config.variables import look_up, references, substitute
 
@@ -132,11 +132,7 @@ def _check_role(where: str, written: Any, notes: list[str]) -> None:
         raise ConfigError(f'{where}.{min(misplaced)}: has no effect in a role. Write "allow" or "deny".')
     _note_unknown(where, written, models.RoleConfig, notes)
     check_schemas(f"{where}.arguments", role.arguments)
-    try:
-        if role.rate is not None:
-            parse_rate(role.rate)
-    except ConfigError as error:
-        raise ConfigError(f"{where}.rate: {error}") from None
+    check_rate(f"{where}.rate", role.rate)
 
 
 def _check(config: models.Config, notes: list[str]) -> None:
