@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config, ServerConfig
 from trunkline.config.rates import check_rate
+from trunkline.config.variables import written_host
 
 # JSON Schema's keywords, of drafts 4 to 2020-12: those that hold schemas, maps of schemas, and anything else.
 _HOLD_SCHEMAS = """allOf anyOf oneOf not if then else items prefixItems additionalItems unevaluatedItems
@@ -118,6 +119,6 @@ def with_redaction(server: ServerConfig, config: Config) -> ServerConfig:
 
 def lasting_name(server: ServerConfig) -> str:
     """Name a server in the store: the same for all gateways, and after an edit of its arguments or keys."""
-    host = re.split(r"[/?#]", (server.url or "").split("://")[-1])[0].rpartition("@")[2]
+    host = written_host(server)
     program = server.bundled or os.path.basename(server.command or "") or re.sub(r":\d+$", "", host)
     return hashlib.sha256(json.dumps([server.name, program]).encode()).hexdigest()[:24]

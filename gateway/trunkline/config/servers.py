@@ -11,7 +11,7 @@ from trunkline.config.errors import ConfigError
 from trunkline.config.guards import check_guards
 from trunkline.config.models import SandboxConfig, ServerConfig
 from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unknown_keys
-from trunkline.config.variables import caller_inputs, names_caller
+from trunkline.config.variables import caller_inputs, names_caller, written_host
 
 CLIENT_FACTS = {"disabledReason", "clientRules"}
 SERVER_KEYS = (
@@ -191,7 +191,7 @@ def _check_callers(where: str, server: ServerConfig, *, auth: bool, scope_writte
             f'{where}.scope: a "shared" server has one instance for everyone, so its settings cannot hold '
             '${user} or ${header:…}. Write "scope": "user".'
         )
-    host = re.split(r"[/?#]", (server.url or "").split("://")[-1])[0].rpartition("@")[2]
+    host = written_host(server)
     domain = ".".join(host.split(".")[-2:])
     if any(map(names_caller, (server.command or "", server.env.get("PATH", ""), domain))):
         raise ConfigError(

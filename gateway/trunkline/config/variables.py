@@ -121,6 +121,11 @@ def names_caller(template: str) -> bool:
     return any(reference.from_caller for reference in references(template))
 
 
+def written_host(server: ServerConfig) -> str:
+    """Return the host and port of a server's URL as they are written, with any variables."""
+    return re.split(r"[/?#]", (server.url or "").split("://")[-1])[0].rpartition("@")[2]
+
+
 def caller_inputs(server: ServerConfig) -> tuple[bool, tuple[str, ...]]:
     """Return whether a server's settings hold `${user}`, and the headers that they name, in lower case."""
     found = [reference for reference in references_of(server) if reference.from_caller]
