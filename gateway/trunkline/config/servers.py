@@ -10,7 +10,7 @@ from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
 from trunkline.config.guards import check_guards
 from trunkline.config.models import SandboxConfig, ServerConfig
-from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unknown_keys
+from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unenforced_key, unknown_keys
 from trunkline.config.variables import caller_inputs, names_caller, written_host
 
 CLIENT_FACTS = {"disabledReason", "clientRules"}
@@ -86,10 +86,7 @@ def _sandbox(where: str, entry: Document, own: Document, *, auth: bool) -> objec
     if isinstance(written, dict):
         known = keys_of(SandboxConfig)
         if unknown := [key for key in written if key not in known and not is_remark(key)]:
-            raise ConfigError(
-                f"{where}.sandbox.{unknown[0]}: unknown key, which this Trunkline would not enforce. "
-                f"Remove it, or write one of: {', '.join(sorted(known))}."
-            )
+            raise unenforced_key(f"{where}.sandbox.{unknown[0]}", known)
     return written
 
 

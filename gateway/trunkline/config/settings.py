@@ -15,7 +15,7 @@ from trunkline.config.documents import Document, members
 from trunkline.config.errors import ConfigError
 from trunkline.config.guards import check_patterns, check_schemas
 from trunkline.config.rates import check_rate
-from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unknown_keys
+from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unenforced_key, unknown_keys
 from trunkline.config.variables import look_up, references, substitute
 
 CONFIG_VERSION = 1
@@ -120,10 +120,7 @@ def _note_unknown(where: str, written: Document, model: type[models.Section], no
         notes.append('cache: the tools to cache are named in a server\'s own "cache", not here')
     elif unknown:
         # No client writes these sections, and each of their keys bounds or guards something.
-        raise ConfigError(
-            f"{where}.{unknown[0]}: unknown key, which this Trunkline would not enforce. "
-            f"Remove it, or write one of: {', '.join(sorted(known))}."
-        )
+        raise unenforced_key(f"{where}.{unknown[0]}", known)
 
 
 def _check_role(where: str, written: Any, notes: list[str]) -> None:

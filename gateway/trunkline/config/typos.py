@@ -66,6 +66,14 @@ def unknown_keys(
     return unknown
 
 
+def unenforced_key(key: str, known: Iterable[str]) -> ConfigError:
+    """Return the error for an unknown key in a section whose keys all bound or guard something."""
+    return ConfigError(
+        f"{key}: unknown key, which this Trunkline would not enforce. "
+        f"Remove it, or write one of: {', '.join(sorted(known))}."
+    )
+
+
 def refuse_restrictions(where: str, written: Mapping[str, Any], unknown: Iterable[str], remedy: str) -> None:
     """Refuse any of the unknown keys that looks meant to restrict something."""
     for key in unknown:
