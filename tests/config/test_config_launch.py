@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.launch.prepare import caller_inputs, fingerprint, prepare, problems
+from trunkline.config.launch.prepare import fingerprint, prepare, problems
 from trunkline.config.models import ServerConfig
-from trunkline.config.variables import escape
+from trunkline.config.variables import caller_inputs, escape
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 URL = "https://example.com/mcp"

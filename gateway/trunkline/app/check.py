@@ -16,8 +16,8 @@ from trunkline.app.diagnostics import (
 from trunkline.app.terminal import terminal_gateway
 from trunkline.cache.policy import skipped_by_wildcard
 from trunkline.catalog.server_catalog import BYTES_PER_TOKEN
-from trunkline.config.launch.prepare import caller_inputs
 from trunkline.config.models import Config, ServerConfig
+from trunkline.config.variables import caller_inputs
 from trunkline.core.caller import local_caller
 from trunkline.core.listing import KINDS
 from trunkline.core.loops import reported_loop

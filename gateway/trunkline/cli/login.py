@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.launch.prepare import caller_inputs, prepare
+from trunkline.config.launch.prepare import prepare
 from trunkline.config.load import load_config
 from trunkline.config.models import Config, ServerConfig
 from trunkline.config.places import installed_clients
 from trunkline.config.remedies import command_line
+from trunkline.config.variables import caller_inputs
 from trunkline.upstream.oauth.choice import has_own_credential
 from trunkline.upstream.oauth.errors import OAuthFailure, TokenOutage
 from trunkline.upstream.oauth.login import Login

@@ -16,8 +16,8 @@ import anyio
 from anyio.abc import TaskGroup
 from msgspec.structs import replace
 
-from trunkline.config.launch.prepare import caller_inputs
 from trunkline.config.models import ServerConfig
+from trunkline.config.variables import caller_inputs
 from trunkline.core.caller import SESSION_OMITTED, Caller
 from trunkline.core.listing import Failure, Listing
 from trunkline.observe.log import logger

@@ -21,8 +21,6 @@ from trunkline.config.models import OAuthConfig, ServerConfig
 from trunkline.config.variables import caller_inputs, names_caller, oauth_templates
 from trunkline.util.files import stamp_of
 
-__all__ = ["Launch", "caller_inputs", "fingerprint", "prepare", "problems"]
-
 # Of a whole inherited environment, these choose an account or a place. Most others change with every login.
 _CHOOSES = re.compile(
     r"(^|_)(PROFILE|ACCOUNT|PROJECT|TENANT|REGION|CONTEXT|URL|URI|ENDPOINT)(_ID)?$|HOST$|CONFIG$|^PG"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from trunkline.config.launch.expansion import Expansion
-from trunkline.config.launch.prepare import caller_inputs
 from trunkline.config.models import ServerConfig
+from trunkline.config.variables import caller_inputs
 
 # Stand-ins for what a caller supplies, which show where in an expanded value that would be.
 ANY_USER, ANY_HEADER = "trunkline0any0user", "trunkline0any0header"
