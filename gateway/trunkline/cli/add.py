@@ -11,7 +11,6 @@ from trunkline.app.check import Report
 from trunkline.cli.check import facts_of, lines_of
 from trunkline.cli.enable import tell_if_hidden
 from trunkline.cli.output import complain, say
-from trunkline.config.clients.formats import CLIENTS, TRUNKLINE
 from trunkline.config.clients.records import InstallRecord, all_records
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
@@ -110,7 +109,7 @@ def _agrees(name: str, path: Path) -> bool:
 
 
 def _keep_running_if_need_be(path: Path, report: Report, clients: list[InstallRecord]) -> None:
-    if must_run_anyway(report, min(CLIENTS.get(record.client, TRUNKLINE).patience for record in clients)):
+    if must_run_anyway(report, min(record.client_format.patience for record in clients)):
         with editing(path) as servers:
             servers.keep_running(report.name)
 
@@ -118,6 +117,6 @@ def _keep_running_if_need_be(path: Path, report: Report, clients: list[InstallRe
 def _tell_of_variables(server: ServerConfig, clients: list[InstallRecord]) -> None:
     if needed := ", ".join(dict.fromkeys(reference.text for reference in references_needed([server]))):
         for record in clients:
-            if not CLIENTS.get(record.client, TRUNKLINE).passes_environment:
+            if not record.client_format.passes_environment:
                 again = command_line("install", record.file, config=None)
                 say(printable(f"So that the client passes on {needed}, run {again} and restart it."))

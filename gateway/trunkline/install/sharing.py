@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from trunkline.config.clients.formats import CLIENTS, TRUNKLINE
+from trunkline.config.clients.formats import TRUNKLINE
 from trunkline.config.clients.records import InstallRecord, all_records
 from trunkline.config.clients.source import identify
 from trunkline.config.documents import is_toml, read_bytes, read_document
@@ -57,7 +57,7 @@ def warn_other_clients(record: InstallRecord, config: Config, arrivals: Collecti
         f"The new servers use variables. Run `{command_line('install', other.file, config=None)}` "
         "again, so that its entry hands them over."
         for other in other_clients(record)
-        if not CLIENTS.get(other.client, TRUNKLINE).passes_environment
+        if not other.client_format.passes_environment
     ]
 
 

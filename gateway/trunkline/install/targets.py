@@ -4,12 +4,12 @@ import os
 import re
 from pathlib import Path
 
-from trunkline.config.clients.formats import CLIENTS, TRUNKLINE, ClientFormat
+from trunkline.config.clients.formats import CLIENTS, ClientFormat
 from trunkline.config.clients.records import all_records
 from trunkline.config.clients.source import Source, identify
 from trunkline.config.documents import read_bytes
 from trunkline.config.errors import ConfigError
-from trunkline.config.places import client_config, config_dir, user_files
+from trunkline.config.places import client_config, default_config, user_files
 from trunkline.install.editing import Draft
 
 
@@ -23,7 +23,7 @@ class Target:
         self.record = next((record for record in all_records() if record.file == file), None)
         if self.record:
             # The keys that showed whose file it is may have left with the servers.
-            client = CLIENTS.get(self.record.client, TRUNKLINE)
+            client = self.record.client_format
         client = client or next((c for c in CLIENTS.values() if path in user_files(c)), None)
         self.source: Source = identify(path, Draft(path, self.data).document, client)
         self.client = self.source.client
@@ -42,7 +42,7 @@ def resolve(argument: str) -> list[Target]:
         raise ConfigError(
             f"{argument}: is neither a file nor a client. The clients are {', '.join(CLIENTS)}."
         )
-    if path.parent == client_config("any").parent or path == config_dir() / "config.json":
+    if path.parent == client_config("any").parent or path == default_config():
         raise ConfigError(f"{path}: is Trunkline's own config. Name a client, or the client's file.")
     return [Target(path)]
 

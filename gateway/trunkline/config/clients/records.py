@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from trunkline.config.clients.formats import CLIENTS, TRUNKLINE
+from trunkline.config.clients.formats import CLIENTS, TRUNKLINE, ClientFormat
 from trunkline.config.documents import read_bytes
 from trunkline.config.errors import ConfigError
 from trunkline.config.places import client_config, state_dir, user_files
@@ -69,9 +69,13 @@ class InstallRecord(Struct, frozen=True, kw_only=True):
     shared: str | None = None
     foreign: list[str] = []
 
+    @property
+    def client_format(self) -> ClientFormat:
+        return CLIENTS.get(self.client, TRUNKLINE)
+
     def name_limit(self, configured: int) -> int:
         """A shared config may allow longer names than this client takes."""
-        room = CLIENTS.get(self.client, TRUNKLINE).room_for(self.entry)
+        room = self.client_format.room_for(self.entry)
         return min(configured, room) if self.shared else configured
 
     @property
@@ -80,7 +84,7 @@ class InstallRecord(Struct, frozen=True, kw_only=True):
 
     @property
     def path(self) -> Path:
-        return state_dir() / "installs" / f"{self.name}.json"
+        return _record_path(self.name)
 
     @property
     def config(self) -> Path:
@@ -92,19 +96,19 @@ def digest(data: bytes | None) -> str:
 
 
 def all_records() -> list[InstallRecord]:
-    return [_read(path) for path in sorted((state_dir() / "installs").glob("*.json"))]
+    return [_read(path) for path in sorted(_records_folder().glob("*.json"))]
 
 
 def config_joined_by(name: str) -> Path | None:
     """Return the config that the installed client of this name shares, if it has none of its own."""
-    path = state_dir() / "installs" / f"{name}.json"
+    path = _record_path(name)
     return Path(shared) if os.path.isfile(path) and (shared := _read(path).shared) else None
 
 
 def record_served_by(config: Path) -> InstallRecord | None:
     """Return the record of the client that a gateway with this config runs for, if it is an installed one."""
     joined = os.environ.get(CLIENT_VARIABLE)
-    path = state_dir() / "installs" / f"{joined or config.stem}.json"
+    path = _record_path(joined or config.stem)
     if not (joined or config.parent.name == "clients") or not os.path.isfile(path):
         return None
     try:
@@ -116,6 +120,14 @@ def record_served_by(config: Path) -> InstallRecord | None:
         name, file = config.stem, str(user_files(CLIENTS[config.stem])[0])
         return InstallRecord(name=name, file=file, client=name, in_project=False, entry="trunkline")
     return record if record.shared == (str(config) if joined else None) else None
+
+
+def _records_folder() -> Path:
+    return state_dir() / "installs"
+
+
+def _record_path(name: str) -> Path:
+    return _records_folder() / f"{name}.json"
 
 
 def _read(path: Path) -> InstallRecord:
