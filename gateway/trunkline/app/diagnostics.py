@@ -10,7 +10,6 @@ from trunkline.config.clients.formats import ClientFormat
 from trunkline.config.launch.credentials import SHORTEST_CREDENTIAL
 from trunkline.config.launch.prepare import unblanked_settings
 from trunkline.config.models import Config, ServerConfig
-from trunkline.protocol.names import expose_name
 
 
 def confinement_problems(server: ServerConfig) -> list[str]:
@@ -110,7 +109,7 @@ def misspelt_restrictions(
             continue
         entry = config.servers[server]
         for own in offered[server]:
-            exposed = expose_name(entry.prefix, entry.rename.get(own, own), config.max_name_length)
+            exposed = entry.exposed_name(own, config.max_name_length)
             if names_tool(rule, config.servers, server, own, exposed):
                 break
         else:

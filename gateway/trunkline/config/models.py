@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from trunkline.config.clients.rules import ServerRules
+from trunkline.protocol.names import expose_name
 
 Scope = Literal["user", "shared", "session"]
 Discovery = Literal["list", "search", "code"]
@@ -119,6 +120,10 @@ class ServerConfig(Section, frozen=True, kw_only=True):
     disabled_reason: str | None = None
     # What the client that the gateway is installed in says about its tools.
     client_rules: ServerRules | None = None
+
+    def exposed_name(self, tool: str, limit: int) -> str:
+        """Return the name that one of its tools has in the merged catalog."""
+        return expose_name(self.prefix, self.rename.get(tool, tool), limit)
 
     @property
     def patterns(self) -> tuple[str, ...] | None:

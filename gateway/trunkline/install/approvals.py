@@ -8,7 +8,6 @@ from trunkline.config.clients.formats import ClientFormat
 from trunkline.config.clients.records import Moved
 from trunkline.config.documents import Document, members, texts
 from trunkline.config.models import Config
-from trunkline.protocol.names import expose_name
 
 _LISTS = ("autoApprove", "alwaysAllow")
 
@@ -40,7 +39,7 @@ def approvals_by_tool(
         tables = members(original.get("tools")) if client.forward_key else {}
         for key, tools in (("tools", tables), *((key, texts(original.get(key))) for key in _LISTS)):
             for tool in tools:
-                listed = expose_name(server.prefix, server.rename.get(tool, tool), limit)
+                listed = server.exposed_name(tool, limit)
                 if key == "tools":
                     fields.setdefault(key, {})[listed] = tables[tool]
                 else:
