@@ -15,14 +15,12 @@ from trunkline.app.diagnostics import (
 )
 from trunkline.app.terminal import terminal_gateway
 from trunkline.cache.policy import skipped_by_wildcard
-from trunkline.catalog.server_catalog import BYTES_PER_TOKEN
 from trunkline.config.models import Config, ServerConfig
 from trunkline.config.variables import caller_inputs
 from trunkline.core.caller import local_caller
-from trunkline.core.listing import KINDS
+from trunkline.core.listing import KINDS, tool_names
 from trunkline.core.loops import reported_loop
 from trunkline.gateway import Gateway
-from trunkline.protocol.wire import fields_of, text_of
 from trunkline.upstream.backend import McpBackend
 from trunkline.upstream.instance import Instance
 from trunkline.util import clock
@@ -71,7 +69,8 @@ async def check_servers(config: Config, on_done: Callable[[Report], object] = id
     async def examine(gateway: Gateway, server: McpBackend) -> Report:
         report = await _examine(gateway, server)
         if report.state == "ready":
-            report.own_tools = offered[server.name] = _own_tool_names(server)
+            listing = server.pool.instance_for(local_caller()).listing
+            report.own_tools = offered[server.name] = tool_names(listing)
             report.warnings += listed_for_client_rules(config, server.name, report.own_tools)
         on_done(report)
         return report
@@ -106,12 +105,6 @@ async def await_start(instance: Instance) -> str | None:
     return instance.lifecycle.error or instance.lists.problems.get("tools")
 
 
-def _own_tool_names(server: McpBackend) -> list[str]:
-    listing = server.pool.instance_for(local_caller()).listing
-    tools = listing.items["tools"].raws if listing and "tools" in listing.items else []
-    return [text_of(fields_of(tool).get("name")) or "" for tool in tools]
-
-
 async def _examine(gateway: Gateway, server: McpBackend) -> Report:
     instance = server.pool.instance_for(local_caller())
     error = await await_start(instance) or reported_loop(instance.lifecycle.stderr())
@@ -139,7 +132,7 @@ async def _examine(gateway: Gateway, server: McpBackend) -> Report:
         prompts=len(prompts),
         resources=len(resources),
         resource_templates=len(templates),
-        tokens=sum(len(tool.modern) for tool in tools) // BYTES_PER_TOKEN,
+        tokens=server_catalogs["tools"].tokens if tools else 0,
         not_cached=skipped_by_wildcard(
             server.config, {tool.original: tool.route.read_only for tool in tools}
         ),

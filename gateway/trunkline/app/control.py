@@ -10,6 +10,7 @@ from trunkline.catalog.server_catalog import why_hidden
 from trunkline.catalog.status import ServerStatus
 from trunkline.core.caller import local_caller
 from trunkline.core.control import Command, serving
+from trunkline.core.listing import tool_names
 from trunkline.gateway import Gateway
 from trunkline.observe.log import logger
 from trunkline.protocol.wire import fields_of, text_of
@@ -76,8 +77,7 @@ def _server(gateway: Gateway, status: ServerStatus) -> dict[str, Any]:
     )
     live = [run for run in runs if run and not run.closed.is_set()]
     listing = backend.status().listing if backend else None
-    tools = listing.items["tools"].raws if listing and "tools" in listing.items else []
-    names = [text_of(fields_of(tool).get("name")) or "" for tool in tools]
+    names = tool_names(listing)
     withheld = gateway.catalog.withheld(backend, local_caller()) if backend else []
     return {
         "state": status.state,

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw
 
 from trunkline.protocol.revisions import NEWEST_LEGACY
-from trunkline.protocol.wire import freeze
+from trunkline.protocol.wire import fields_of, freeze, text_of
 
 # Each kind goes by its key in a list result. With it: the method, and the capability that it is part of.
 KINDS = {
@@ -45,6 +45,12 @@ class Listing(msgspec.Struct, eq=False):
     # The name in snapshots.
     server_info: ServerInfo = msgspec.field(name="greeting")
     items: dict[str, Items]
+
+
+def tool_names(listing: Listing | None) -> list[str]:
+    """Return the names of a listing's tools, as their server has them."""
+    tools = listing.items["tools"].raws if listing and "tools" in listing.items else []
+    return [text_of(fields_of(tool).get("name")) or "" for tool in tools]
 
 
 def tool_listing(tools: Iterable[dict[str, Any]]) -> Listing:
