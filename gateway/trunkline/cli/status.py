@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     gateways = [
         _described(registration, answer, held)
         for registration, answer in loop.run(ask_all("status")).items()
-        if only is None or os.path.realpath(registration.config or "") == os.path.realpath(only)
+        if only is None or registration.serves(only)
     ]
     problems = list(_broken_entries())
     if args.json:

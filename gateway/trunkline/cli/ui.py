@@ -34,8 +34,7 @@ async def _choose(args: argparse.Namespace) -> Registration:
     running = {
         gateway: status
         for gateway, status in (await ask_all("status")).items()
-        if args.pid in (None, gateway.pid)
-        and (only is None or os.path.realpath(gateway.config or "") == os.path.realpath(only))
+        if args.pid in (None, gateway.pid) and (only is None or gateway.serves(only))
     }
     if not running:
         which = f" with pid {args.pid}" if args.pid else f" with the config {only}" if only else ""

@@ -66,6 +66,9 @@ class Registration(msgspec.Struct, frozen=True):
     def path(self) -> Path:
         return run_folder() / f"{self.name}.json"
 
+    def serves(self, config: Path) -> bool:
+        return os.path.realpath(self.config or "") == os.path.realpath(config)
+
     async def ask(self, command: str, **arguments: Any) -> Any:
         """Return the result of a command. Raises `ControlError`."""
         try:
