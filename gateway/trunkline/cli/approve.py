@@ -12,7 +12,7 @@ from trunkline.catalog.changes.records import approve, changes_of
 from trunkline.cli.audit_lines import record_action
 from trunkline.cli.output import agrees, complain, count
 from trunkline.config.errors import ConfigError
-from trunkline.config.load import chosen_config, load_config
+from trunkline.config.load import chosen_config, load_chosen
 from trunkline.config.models import Config
 from trunkline.core.sealing import Sealer
 from trunkline.core.store.database import StoreUnavailable
@@ -25,8 +25,7 @@ _EARLIER_SHOWN = 20
 
 
 def run(args: argparse.Namespace) -> int:
-    path = chosen_config(args.config)
-    config = load_config(str(path) if path.exists() else None)
+    config = load_chosen(chosen_config(args.config))
     if args.server is not None and args.server not in config.servers:
         raise ConfigError(f"there is no server {args.server!r}. Choose from: {', '.join(config.servers)}.")
     try:

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from trunkline.cli.output import complain, say
-from trunkline.config.load import chosen_config, load_config
+from trunkline.config.load import chosen_config, load_chosen
 from trunkline.install.server_edits import editing
 from trunkline.observe.log import printable
 
@@ -18,6 +18,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def tell_if_hidden(path: Path, name: str) -> None:
-    server = load_config(str(path) if path.exists() else None).servers.get(name)
+    server = load_chosen(path).servers.get(name)
     if server and server.disabled_reason:
         complain(f"in this folder {name} is hidden: {server.disabled_reason}")

@@ -6,13 +6,13 @@ import shutil
 import sys
 
 from trunkline.cli.login import login_of, remote_server
-from trunkline.config.load import chosen_config, load_config
+from trunkline.config.load import chosen_config, load_chosen
 from trunkline.upstream.oauth.errors import OAuthFailure
 from trunkline.upstream.oauth.login import Login
 
 
 def run(args: argparse.Namespace) -> int:
-    config = load_config(str(path) if (path := chosen_config(args.config)).exists() else None)
+    config = load_chosen(chosen_config(args.config))
     login = login_of(config, remote_server(config, args.server, "logout"))
     was_logged_in = login.stamp() is not None
     is_revoked = was_logged_in and asyncio.run(_revoke(login))

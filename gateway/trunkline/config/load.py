@@ -79,6 +79,11 @@ def chosen_config(argument: str | None) -> Path:
     return client_config(names[0]) if names else default_config()
 
 
+def load_chosen(path: Path) -> Config:
+    """Return the config at a path from `chosen_config`, which may not exist yet."""
+    return load_config(str(path) if path.exists() else None)
+
+
 def build_config(source: Source, provided: Collection[str] = ()) -> Config:
     """`provided` names the backends that an embedding program supplies. They need no entry or command."""
     notes: list[str] = []
