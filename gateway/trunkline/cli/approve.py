@@ -14,9 +14,8 @@ from trunkline.cli.output import agrees, complain, count
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import chosen_config, load_chosen
 from trunkline.config.models import Config
-from trunkline.core.sealing import Sealer
 from trunkline.core.store.database import StoreUnavailable
-from trunkline.core.store.store import Store
+from trunkline.core.store.store import Store, open_store
 from trunkline.observe.log import visible
 
 T = TypeVar("T")
@@ -61,11 +60,8 @@ def _show_and_approve(config: Config, server: str | None, yes: bool) -> int:
 
 def _with_store(config: Config, work: Callable[[Store], Awaitable[T]]) -> T:
     async def main() -> T:
-        store = Store(config.redis, Sealer())
-        try:
+        async with open_store(config) as store:
             return await work(store)
-        finally:
-            await store.close()
 
     return loop.run(main())
 

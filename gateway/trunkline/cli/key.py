@@ -14,9 +14,8 @@ from trunkline.cli.audit_lines import record_action
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
 from trunkline.config.models import AuthConfig, Config
-from trunkline.core.sealing import Sealer
 from trunkline.core.store.database import StoreUnavailable
-from trunkline.core.store.store import Store, user_key
+from trunkline.core.store.store import open_store, user_key
 from trunkline.observe.log import printable
 
 
@@ -54,32 +53,28 @@ async def _revoke_one(config: Config, user: str, id: str) -> bool:
         return bool(remove_keys(config, user, id))
     if config.auth.keys and remove_keys(config, user, id):
         return True
-    store = Store(config.redis, Sealer())
     try:
-        return await revoke_credential(store, config, user, id)
+        async with open_store(config) as store:
+            return await revoke_credential(store, config, user, id)
     except StoreUnavailable as error:
         raise ConfigError(f"Nothing was revoked. {error}") from None
-    finally:
-        await store.close()
 
 
 async def _revoke_everywhere(config: Config, user: str) -> str:
     assert isinstance(config.auth, AuthConfig)
     count = remove_keys(config, user) if config.auth.keys else 0
-    store = Store(config.redis, Sealer())
     try:
-        # A slip in the name, or another account's state folder, must not look like success.
-        if not (count or config.auth.jwt or await store.keys(user_key(config, user))):
-            raise ConfigError(
-                f"{user!r} has no key, and no sign-in in {store.place}. Check the name in the audit trail, "
-                "and run this with the gateway's TRUNKLINE_HOME and TRUNKLINE_SECRET."
-            )
-        await revoke_user(store, config, user)
-        return f"Revoked {_keys(count)} of {user}, and their tokens and sign-ins in {store.place}."
+        async with open_store(config) as store:
+            # A slip in the name, or another account's state folder, must not look like success.
+            if not (count or config.auth.jwt or await store.keys(user_key(config, user))):
+                raise ConfigError(
+                    f"{user!r} has no key, and no sign-in in {store.place}. Check the name in the audit "
+                    "trail, and run this with the gateway's TRUNKLINE_HOME and TRUNKLINE_SECRET."
+                )
+            await revoke_user(store, config, user)
+            return f"Revoked {_keys(count)} of {user}, and their tokens and sign-ins in {store.place}."
     except StoreUnavailable as error:
         raise ConfigError(f"Revoked {_keys(count)} of {user}, but no token or sign-in. {error}") from None
-    finally:
-        await store.close()
 
 
 def _keys(count: int) -> str:

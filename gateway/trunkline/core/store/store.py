@@ -170,3 +170,13 @@ class Store:
             "The store was written with another secret. Give every replica and command the same "
             f"TRUNKLINE_SECRET. If that is lost, delete {self.place}, which signs everyone out."
         )
+
+
+@asynccontextmanager
+async def open_store(config: Config) -> AsyncIterator[Store]:
+    """Give a config's store to a command, which has no gateway to own one."""
+    store = Store(config.redis, Sealer())
+    try:
+        yield store
+    finally:
+        await store.close()
