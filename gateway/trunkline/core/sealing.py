@@ -68,8 +68,13 @@ class Sealer:
         return None
 
 
+def base64url(data: bytes) -> str:
+    """Encode without padding, as tokens and PKCE have it."""
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
+
+
 def _token(sealed: bytes) -> str:
-    return _FORMAT + base64.urlsafe_b64encode(sealed).decode().rstrip("=")
+    return _FORMAT + base64url(sealed)
 
 
 def _cipher_of(secret: bytes) -> "AESSIV":

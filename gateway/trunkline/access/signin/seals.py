@@ -1,12 +1,11 @@
 """Records that are handed out and come back, which no one else can read, change or reuse for another end."""
 
-import base64
 import hashlib
 from typing import ClassVar, TypeVar
 
 import msgspec
 
-from trunkline.core.sealing import Sealer
+from trunkline.core.sealing import Sealer, base64url
 
 
 class Sealed(msgspec.Struct, frozen=True, array_like=True):
@@ -39,5 +38,4 @@ class Seals:
 
 def s256(text: str) -> str:
     """Return the digest that PKCE uses."""
-    digest = hashlib.sha256(text.encode(errors="backslashreplace")).digest()
-    return base64.urlsafe_b64encode(digest).decode().rstrip("=")
+    return base64url(hashlib.sha256(text.encode(errors="backslashreplace")).digest())
