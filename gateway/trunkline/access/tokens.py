@@ -99,9 +99,14 @@ def user_in(claims: dict[str, Any], claim: str) -> str:
         user = str(user)
     if not isinstance(user, str) or not is_user_name(user):
         raise InvalidCredential("The token names no usable user.")
-    if claim == "email" and claims.get("email_verified") in (False, "false"):
+    if is_unverified(claims, claim):
         raise InvalidCredential("The token's email address is not verified.")
     return user
+
+
+def is_unverified(claims: dict[str, Any], claim: str) -> bool:
+    """Tell whether a claim is an email address that the provider says it has not verified."""
+    return claim == "email" and claims.get("email_verified") in (False, "false")
 
 
 def roles_in(claims: dict[str, Any], claim: str) -> tuple[str, ...]:

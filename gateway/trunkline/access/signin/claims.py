@@ -3,7 +3,7 @@
 from trunkline.access.identity import InvalidCredential
 from trunkline.access.signin.errors import UserRefused
 from trunkline.access.signin.provider import Claims
-from trunkline.access.tokens import claim_of, roles_in, user_in
+from trunkline.access.tokens import claim_of, is_unverified, roles_in, user_in
 from trunkline.config.models import SignInConfig
 from trunkline.config.sign_in import allowed_values
 
@@ -30,8 +30,11 @@ def groups_of(claims: Claims, config: SignInConfig, user: str) -> tuple[str, ...
     """Raises `UserRefused` unless the claims satisfy `require`."""
     for name, wanted in config.require.items():
         value = claim_of(claims, name)
-        is_unverified = name == "email" and claims.get("email_verified") in (False, "false")
-        if value is None or is_unverified or set(allowed_values(wanted)).isdisjoint(allowed_values(value)):
+        if (
+            value is None
+            or is_unverified(claims, name)
+            or set(allowed_values(wanted)).isdisjoint(allowed_values(value))
+        ):
             raise UserRefused(f"Your account does not have the {name} that this gateway requires.", user)
     elsewhere = claims.get("_claim_names")
     if isinstance(elsewhere, dict) and config.roles_claim in elsewhere:
