@@ -55,7 +55,10 @@ def names_tool(rule: str, servers: Iterable[str], server: str, original: str, ex
 
 
 class Rules:
-    """Deny by default, and any deny wins. Compared by identity: users with equal rules share one."""
+    """The `allow` and `deny` globs of some roles, or of a toolset.
+
+    Deny by default, and any deny wins. Compared by identity: users with equal rules share one.
+    """
 
     def __init__(self, allow: Iterable[str], deny: Iterable[str], servers: Iterable[str]) -> None:
         self._servers = list(servers)

@@ -248,7 +248,7 @@ class Blanker:
 
 
 class _Hurried(Blanker):
-    """Raises `TimeoutError` once it has held the loop for a tenth of a second."""
+    """A blanker that raises `TimeoutError` once it has held the loop for a tenth of a second."""
 
     def __init__(self, credentials: tuple[str, ...], patterns: tuple[str, ...]) -> None:
         super().__init__(credentials, patterns)

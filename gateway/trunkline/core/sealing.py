@@ -25,7 +25,10 @@ _parts = msgspec.json.Decoder(list[Any])
 
 
 class Sealer:
-    """AES-SIV gives equal tokens for equal contents, which an id needs."""
+    """Seals values as tokens, and opens them.
+
+    AES-SIV gives equal tokens for equal contents, which an id needs.
+    """
 
     def __init__(self) -> None:
         self._lasting: AESSIV | None = None

@@ -14,7 +14,10 @@ _EDITED = {"defaults", *(key[0] for client in CLIENTS.values() for key in client
 
 
 class Draft:
-    """Every edit is made to the text and to the data, and the two must agree before anything is written."""
+    """A config file that is being edited in memory.
+
+    Every edit is made to the text and to the data, and the two must agree before anything is written.
+    """
 
     def __init__(self, path: Path, data: bytes | None) -> None:
         self._path = path

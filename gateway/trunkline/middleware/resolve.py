@@ -28,7 +28,7 @@ _MOST_RESOLUTIONS = 4
 
 
 class Resolver:
-    """Has a handler for each method that goes to a backend."""
+    """Finds the route of each call that goes to a backend, with one handler for each method."""
 
     def __init__(
         self,

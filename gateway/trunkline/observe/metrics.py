@@ -51,7 +51,7 @@ class Interval(Struct, gc=False):
 
 
 class ServerMetrics:
-    """Plain numbers: only the event loop touches them, so a call pays for no lock."""
+    """One server's counters. Plain numbers: only the event loop touches them, so a call pays for no lock."""
 
     __slots__ = (
         "_before",

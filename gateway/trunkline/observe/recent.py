@@ -71,7 +71,7 @@ class RepeatedFailure:
 
 
 class RecentCalls:
-    """Only the event loop adds to it."""
+    """The latest calls and failures, in memory. Only the event loop adds to it."""
 
     def __init__(self) -> None:
         self.count = 0

@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 class BackgroundTasks:
-    """Unlike a task group, one task's failure is logged and leaves the others running."""
+    """The tasks of one owner.
+
+    Unlike a task group, one task's failure is logged and leaves the others running.
+    """
 
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()

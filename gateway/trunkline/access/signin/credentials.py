@@ -33,7 +33,7 @@ _ENDED = "The credential is unknown or has been revoked."
 
 
 class Credential(Sealed, frozen=True):
-    """What all three kinds say."""
+    """The fields that access tokens, people's own keys and browser sessions share."""
 
     user: str
     # The id of the sign-in that it rests on. Empty for an enterprise grant.
@@ -59,7 +59,7 @@ class StandingKey(Credential, frozen=True):
 
 
 class CredentialRecord(msgspec.Struct, frozen=True):
-    """A credential is good only while the store holds its record."""
+    """A credential's entry in the store. The credential is good only while this exists."""
 
 
 class CredentialChecker:

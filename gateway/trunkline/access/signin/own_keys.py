@@ -35,7 +35,7 @@ class _KeyList(msgspec.Struct, frozen=True):
 
 
 class OwnKeys:
-    """Makes, lists and revokes them. Methods raise `OAuthRefusal` or `StoreUnavailable`."""
+    """Makes, lists and revokes people's own keys. Methods raise `OAuthRefusal` or `StoreUnavailable`."""
 
     def __init__(
         self,

@@ -43,7 +43,10 @@ class Attempt(NamedTuple):
 
 
 class IdentityProvider(ABC):
-    """Methods raise `UserRefused` for the provider's no, and `ProviderUnavailable` for all else."""
+    """The gateway's OAuth client at the provider where people sign in.
+
+    Methods raise `UserRefused` for the provider's no, and `ProviderUnavailable` for all else.
+    """
 
     def __init__(self, config: SignInConfig, allow_http: bool) -> None:
         self.config = config

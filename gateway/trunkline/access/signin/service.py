@@ -23,7 +23,10 @@ log = logging.getLogger("trunkline")
 
 
 class SignIn:
-    """Holds no state that the store does not, so a reload can replace it."""
+    """The parts of sign-in for one config.
+
+    Holds no state that the store does not, so a reload can replace it.
+    """
 
     def __init__(
         self,

@@ -30,7 +30,10 @@ COMMIT;
 
 
 class SqliteDatabase:
-    """One thread does all the work, so that the event loop never waits for the disk or for a lock."""
+    """Keeps the store's entries in a SQLite file.
+
+    One thread does all the work, so that the event loop never waits for the disk or for a lock.
+    """
 
     def __init__(self, path: Path) -> None:
         self.place = str(path)

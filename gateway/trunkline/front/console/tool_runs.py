@@ -34,7 +34,7 @@ _OpenQuestions = dict[tuple[str, str], asyncio.Future[Fields]]
 
 
 class _RunBody(msgspec.Struct):
-    """The arguments go on as they were typed."""
+    """A tool to call from the console. The arguments go on as they were typed."""
 
     name: str
     arguments: Raw

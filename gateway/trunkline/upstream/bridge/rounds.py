@@ -19,7 +19,10 @@ _ONLY_AS_A_TASK = (
 
 
 class _RisingProgress:
-    """Each round counts from the start again, but a client must only ever see progress rise."""
+    """Passes a call's progress on across its rounds.
+
+    Each round counts from the start again, but a client must only ever see progress rise.
+    """
 
     def __init__(self, sink: Sink) -> None:
         self.ask = sink.ask

@@ -26,7 +26,10 @@ def open_task_id(sealer: Sealer, user: str, exposed: str | None) -> tuple[str, s
 
 
 class Tasks:
-    """An exposed id is the server's name and id, sealed for one user, so any replica can route it."""
+    """The tasks that one instance runs, and whose each is.
+
+    An exposed id is the server's name and id, sealed for one user, so any replica can route it.
+    """
 
     def __init__(self, server: str, sealer: Sealer, on_end: Callable[[], None], *, is_child: bool) -> None:
         # For what a server sends of its own accord, and for `tasks/list`.

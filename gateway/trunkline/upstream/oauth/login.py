@@ -31,7 +31,10 @@ class LoginFolder:
 
 
 class Login(TokenSource):
-    """Sends no token, and loads no SDK, until there is a login."""
+    """The tokens that `trunkline login` has saved for one server.
+
+    Sends no token, and loads no SDK, until there is a login.
+    """
 
     def __init__(
         self, server: str, url: str, config_path: str | None = None, oauth: OAuthConfig | None = None

@@ -22,7 +22,7 @@ _LISTS: dict[str, Verdict] = {
 
 
 class ClaudeReader(RuleReader):
-    """A denial wins wherever it is written, and then a question."""
+    """Reads Claude Code's rules. A denial wins wherever it is written, and then a question."""
 
     naming = Naming("mcp__", "__")
     tool_events = ("PreToolUse", "PostToolUse", "PostToolUseFailure", "PermissionRequest", "PermissionDenied")

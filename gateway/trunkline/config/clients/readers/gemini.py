@@ -23,7 +23,7 @@ _CONDITIONS = ("argsPattern", "modes", "interactive", "subagent", "toolAnnotatio
 
 
 class GeminiReader(RuleReader):
-    """A rule names one tool or a whole server, and has no other wildcard."""
+    """Reads Gemini CLI's rules. A rule names one tool or a whole server, and has no other wildcard."""
 
     naming = Naming("mcp_", "_", r"[^A-Za-z0-9_.:-]", elides_above=63)
     tool_events = ("BeforeTool", "AfterTool")

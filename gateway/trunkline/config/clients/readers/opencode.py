@@ -17,7 +17,7 @@ _PERMISSIONS_START = 1e6
 
 
 class OpenCodeReader(RuleReader):
-    """The last rule that matches wins, and an agent's come after all others."""
+    """Reads OpenCode's rules. The last rule that matches wins, and an agent's come after all others."""
 
     name_in_script = r"""(?<=["'`/^(|])[A-Za-z0-9-]+_[\w-]*"""
 

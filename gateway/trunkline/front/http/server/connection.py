@@ -53,7 +53,7 @@ _PROBE_GAPS = (0.002, 0.01, 0.04, 0.1, 0.25, 0.5, 1.0, 2.0)
 
 
 class _HugeHead(Exception):
-    """Stops the parser."""
+    """A request's head is over the limit. Raised to stop the parser."""
 
 
 class HttpConnection(asyncio.Protocol):

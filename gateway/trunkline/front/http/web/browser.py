@@ -50,13 +50,16 @@ class _SessionCookie(Sealed, frozen=True):
 
 
 class _FormToken(Sealed, frozen=True):
-    """Has no contents: it is bound to a browser's cookies."""
+    """The token that a form must bring back. Has no contents: it is bound to a browser's cookies."""
 
     prefix = "tlf_"
 
 
 class BrowserSessions:
-    """Methods may raise `HTTPError` or `StoreUnavailable`, which `WebRoutes` turns into a page."""
+    """Keeps track of which browser is signed in as whom.
+
+    Methods may raise `HTTPError` or `StoreUnavailable`, which `WebRoutes` turns into a page.
+    """
 
     def __init__(self, runtime: Runtime, authenticator: Authenticator) -> None:
         self._authenticator = authenticator

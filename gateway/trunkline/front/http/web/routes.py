@@ -40,7 +40,10 @@ class WebRoute(NamedTuple):
 
 
 class WebRoutes:
-    """Made anew after each reload. A path that ends in `/` also takes all below it."""
+    """The routes of the gateway's web pages and OAuth endpoints.
+
+    Made anew after each reload. A path that ends in `/` also takes all below it.
+    """
 
     def __init__(self, gateway: Gateway, authenticator: Authenticator) -> None:
         self._runtime = runtime = gateway.runtime

@@ -72,7 +72,10 @@ class _KeepingSteps(OAuthSteps):
 
 
 class OAuthClient:
-    """Every method raises `OAuthFailure` with the cause in words for a user."""
+    """Gets and renews the OAuth tokens for one server.
+
+    Every method raises `OAuthFailure` with the cause in words for a user.
+    """
 
     def __init__(
         self,
