@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from trunkline.access.uri_variants import plain, readings, strays, without_query
+from trunkline.access.uri_variants import could_name_anything, plain, readings, without_query
 from trunkline.util.bounded import BoundedDict
 
 # Longer than any URL that web servers take. It bounds the work of one decision.
@@ -82,7 +82,7 @@ class Rules:
         )
 
     def _decide(self, server: str, original: str, exposed: str) -> bool:
-        if len(original) > MAX_NAME_LENGTH or strays(original):
+        if len(original) > MAX_NAME_LENGTH or could_name_anything(original):
             return self._opens_all_of(server)
         return self._allowed(server, original) and not self._denied(server, original, exposed)
 

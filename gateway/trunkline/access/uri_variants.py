@@ -24,7 +24,7 @@ def without_query(uri: str) -> str:
     return _QUERY_OR_FRAGMENT.split(uri, maxsplit=1)[0]
 
 
-def strays(uri: str) -> bool:
+def could_name_anything(uri: str) -> bool:
     """Return whether a URI could name anything: it has a `..` segment, or a NUL to end it early."""
     return _NUL.search(uri) is not None or _PARENT.search(_decoded(uri)) is not None
 

@@ -10,7 +10,7 @@ from trunkline.app.diagnostics import (
     confinement_problems,
     listed_for_client_rules,
     misnamed_tools,
-    misspelt_restrictions,
+    misspelled_restrictions,
     remedy,
 )
 from trunkline.app.terminal import terminal_gateway
@@ -81,7 +81,7 @@ async def check_servers(config: Config, on_done: Callable[[Report], object] = id
         for kind in KINDS:
             for server, collision in gateway.catalog.view(local_caller(), kind).collisions:
                 reports[server].warnings.append(collision)
-    for server, warning in (*misnamed_tools(config, offered), *misspelt_restrictions(config, offered)):
+    for server, warning in (*misnamed_tools(config, offered), *misspelled_restrictions(config, offered)):
         reports[server].warnings.append(warning)
     reports |= {name: _unstarted(config.servers[name]) for name in personal}
     return [reports[name] for name in config.servers if name in reports]

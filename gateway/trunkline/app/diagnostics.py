@@ -95,7 +95,7 @@ def misnamed_tools(config: Config, offered: Mapping[str, Collection[str]]) -> It
             yield server, f"`{key}` names {tool}, which is none of this server's own tool names.{guess}"
 
 
-def misspelt_restrictions(
+def misspelled_restrictions(
     config: Config, offered: Mapping[str, Collection[str]]
 ) -> Iterator[tuple[str, str]]:
     """The same for roles and toolsets. A rule may mean a prompt, so only a near miss of a tool counts."""

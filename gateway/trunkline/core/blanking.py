@@ -120,7 +120,7 @@ class Blanker:
             return fields
         with suppress(TimeoutError):
             if len(raw) <= 4 * _QUICKLY_SCANNED:
-                return _Hurried(self._credentials, self._patterns)._fields(fields, 0)
+                return _TimeLimitedBlanker(self._credentials, self._patterns)._fields(fields, 0)
         return None
 
     def blank_text(self, text: str) -> str:
@@ -247,7 +247,7 @@ class Blanker:
                 yield start, end
 
 
-class _Hurried(Blanker):
+class _TimeLimitedBlanker(Blanker):
     """A blanker that raises `TimeoutError` once it has held the loop for a tenth of a second."""
 
     def __init__(self, credentials: tuple[str, ...], patterns: tuple[str, ...]) -> None:

@@ -146,14 +146,14 @@ async def serving(
             await anyio.to_thread.run_sync(write_atomically, own.path, msgspec.json.encode(own))
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(accept)
-                tasks.start_soon(_remove_the_dead, own)
+                tasks.start_soon(_remove_stale_registrations, own)
                 yield
                 tasks.cancel_scope.cancel()
         finally:
             own.remove()
 
 
-async def _remove_the_dead(own: Registration) -> None:
+async def _remove_stale_registrations(own: Registration) -> None:
     for each in registrations("*"):
         if each != own:
             with suppress(ControlError):

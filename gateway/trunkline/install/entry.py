@@ -17,7 +17,7 @@ from trunkline.config.variables import Reference, escape, references_of
 
 def gateway_entry(client: ClientFormat, config: Path, servers: Iterable[ServerConfig]) -> Document:
     """Return the entry, in Trunkline's spelling, that serves a config to a client."""
-    _refuse_a_passing_home()
+    _refuse_cached_environment()
     servers = [server for server in servers if not server.disabled]
     env = {}
     # The client may not have the variables that chose the state folder in this shell.
@@ -54,7 +54,7 @@ def references_needed(servers: Iterable[ServerConfig]) -> list[Reference]:
     ]
 
 
-def _refuse_a_passing_home() -> None:
+def _refuse_cached_environment() -> None:
     # `uvx` and `pipx run` keep their environments in caches, which carry this mark.
     if any(os.path.exists(folder / "CACHEDIR.TAG") for folder in Path(sys.prefix).parents):
         raise ConfigError(

@@ -76,7 +76,7 @@ def plan_install(
         user_file = next(iter(user_files(target.client)), target.path)
         record = replace(record, url=url, place=str(target.path), user_file=str(user_file))
         record = replace(record, edits=rule_files.edits(record.edits))
-        plan.write(record.path, msgspec.json.encode(_with_way_back(record, target, after, has_entry)))
+        plan.write(record.path, msgspec.json.encode(_with_undo_data(record, target, after, has_entry)))
         rule_files.write()
         plan.write(target.path, after, is_clients=True)
     return plan
@@ -148,7 +148,7 @@ def _translate_rules(
         ]
 
 
-def _with_way_back(
+def _with_undo_data(
     record: InstallRecord, target: Target, after: bytes | None, has_entry: bool
 ) -> InstallRecord:
     if not has_entry:
