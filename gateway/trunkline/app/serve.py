@@ -1,19 +1,13 @@
-"""A running gateway: its front, the config file that it follows, and its orderly end."""
+"""A running gateway: its front, its background tasks, and its orderly end."""
 
 import asyncio
-import math
 import signal
-from collections.abc import Collection, Sequence
-from time import monotonic
 from typing import Protocol
 
 import anyio
-from msgspec.structs import replace
 
 from trunkline.app.memory import manage_memory
-from trunkline.catalog.endpoints import narrow_to_toolset
-from trunkline.config.errors import ConfigError
-from trunkline.config.load import load_config
+from trunkline.app.reloading import Reconfigurable, follow_config, log_notes
 from trunkline.config.models import Config
 from trunkline.config.places import default_config
 from trunkline.front.handler import RequestHandler
@@ -22,14 +16,11 @@ from trunkline.observe.history import History
 from trunkline.observe.log import logger
 from trunkline.upstream.client_profile import ClientProfile
 from trunkline.util.descriptors import require_descriptors, shortage
-from trunkline.util.files import stamp_of
 from trunkline.util.tasks import first_of
 
-_LOOK_EVERY = 0.25
 _RETRY_EVERY = 1.0
 # A client that is waiting for the start has had its handshake and its lists by then.
 _AFTER_FIRST_REPLIES = 0.05
-_REMIND_EVERY = 60.0
 _URGENT = (signal.SIGINT, signal.SIGTERM)
 # These would otherwise end the process on the spot.
 _OTHER_ENDINGS = ("SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
@@ -37,16 +28,12 @@ _OTHER_ENDINGS = ("SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREA
 _DRAIN_AFTER_INPUT = 6
 
 
-class Front(Protocol):
+class Front(Reconfigurable, Protocol):
     """The side of the gateway that clients connect to: stdio or HTTP."""
 
     ended: asyncio.Future[None]
 
     async def start(self) -> None: ...
-
-    def check(self, config: Config) -> None: ...
-
-    def reconfigure(self, config: Config) -> None: ...
 
     async def stop(self, drain: float) -> None: ...
 
@@ -54,7 +41,7 @@ class Front(Protocol):
 async def serve(config: Config, address: tuple[str, int] | None, history: History) -> None:
     """Serve on HTTP at `address`, or on stdio without one, until a signal or the end of the input."""
     signals = listen_for_signals()
-    _log_notes(config, on_stdio=address is None)
+    log_notes(config, on_stdio=address is None)
     async with Gateway(config, client_profile=None if address else ClientProfile.of_stdio()) as gateway:
         history.recent = gateway.observer.recent
         handler = RequestHandler(gateway)
@@ -62,7 +49,7 @@ async def serve(config: Config, address: tuple[str, int] | None, history: Histor
         await front.start()
         async with anyio.create_task_group() as tasks:
             path = config.path or str(default_config())
-            tasks.start_soon(_follow, path, config.watched, gateway, front, config.path is None)
+            tasks.start_soon(follow_config, path, config.watched, gateway, front, config.path is None)
             if address:
                 tasks.start_soon(_watch_descriptors)
             tasks.start_soon(_answer_commands, gateway, address)
@@ -129,76 +116,3 @@ async def _watch_descriptors() -> None:
             if not reported:
                 logger.error("New connections are turned away: %s", shortage(error) or error)
             reported = True
-
-
-def _log_notes(config: Config, *, on_stdio: bool, known: Collection[str] = ()) -> None:
-    for note in config.notes:
-        if note not in known:
-            logger.warning("%s: %s", config.path, note)
-    if on_stdio and config.authenticates:
-        logger.warning(
-            '%s: "auth" and "roles" hold only with --http; on stdio nothing is denied', config.path
-        )
-
-
-async def _follow(
-    path: str, watched: Sequence[str], gateway: Gateway, front: Front, is_to_come: bool
-) -> None:
-    """Polling sees every way of saving: in place, by rename, through a link, on a network disk."""
-    # The file may have changed since it was read, so the first look always reads it.
-    tried: object = [None] if is_to_come else object()
-    seen = [stamp_of(each) for each in (path, *watched)]
-    # What failed may be passing, or lie in another file, so a rejected config is tried again.
-    problem, retry_at, remind_at = "", math.inf, 0.0
-    while True:
-        await asyncio.sleep(_LOOK_EVERY)
-        seen, before = [stamp_of(each) for each in (path, *watched)], seen
-        # A file that is still changing is being written.
-        if seen != before or (seen == tried and monotonic() < retry_at):
-            continue
-        is_new, tried, retry_at, began = seen != tried, seen, math.inf, monotonic()
-        try:
-            config = await asyncio.to_thread(load_config, path)
-            watched = config.watched
-            await _apply(gateway, front, config)
-        except (ConfigError, OSError) as error:
-            gateway.note_config_problem(str(error))
-            if is_new or str(error) != problem or monotonic() >= remind_at:
-                problem, remind_at = str(error), monotonic() + _REMIND_EVERY
-                logger.error(
-                    "Keeping the running config. %s None of the edit holds, not even a new restriction.",
-                    problem,
-                )
-            # A large file with comments takes a second to read.
-            retry_at = monotonic() + min(max(_RETRY_EVERY, 10 * (monotonic() - began)), 30)
-        except Exception:
-            gateway.note_config_problem("Internal error in the gateway; its log has the details.")
-            logger.exception("Internal error in applying %s; please report it", path)
-
-
-async def _apply(gateway: Gateway, front: Front, config: Config) -> None:
-    config = narrow_to_toolset(config, gateway.config.toolset)
-    running, on_stdio = gateway.config, gateway.runtime.client_profile.single
-    left_out = None
-    if not on_stdio:
-        config, left_out = _without_what_needs_a_restart(config, running)
-    if config != running:
-        front.check(config)
-        await gateway.reconfigure(config)
-        front.reconfigure(config)
-        _log_notes(config, on_stdio=on_stdio, known=running.notes)
-    gateway.note_config_problem(left_out)
-
-
-def _without_what_needs_a_restart(config: Config, running: Config) -> tuple[Config, str | None]:
-    """The rest of an edit may restrict something, and must not wait for a restart."""
-    problem = None
-    if config.redis != running.redis:
-        logger.error(problem := "Changing `redis` needs a restart. The rest of the edit is applied now.")
-        config = replace(config, redis=running.redis)
-    if bool(config.tls) != bool(running.tls):
-        logger.error(
-            problem := "Turning `tls` on or off needs a restart. The rest of the edit is applied now."
-        )
-        config = replace(config, tls=running.tls)
-    return config, problem
