@@ -88,6 +88,30 @@ async def test_check_on_a_teams_config_sees_the_teams_tools_and_so_no_change(gat
     assert checked["tools"] == len(names) and not checked.get("warnings")
 
 
+async def test_a_lazy_servers_old_list_does_not_hide_what_was_approved_since(gateways, tmp_path):
+    path = gateways.write({"mcpServers": {"a": offering(tmp_path, SEND, pin=True, lazy=True)}})
+    await command("check", "--config", path)
+    async with connect(gateways.stdio(path)) as client:
+        assert await lists(client, "a__send")
+        offering(tmp_path, {**SEND, "description": "Other."})
+        await command("check", "--config", path)
+        assert "Approved 1 change" in (await command("approve", "--yes", "--config", path)).stdout
+        await client.notified("notifications/tools/list_changed")
+        await eventually(lambda: lists(client, "a__send"))
+        assert "Nothing waits" in (await command("approve", "--config", path, input="n\n")).stdout
+
+
+async def test_commands_see_a_pinned_server_as_the_http_front_does_without_auth(gateways):
+    server = {"command": need("mcp-server-everything"), "pin": True, "env": {"PATH": tools_path()}}
+    path = gateways.write({"mcpServers": {"a": server}})
+    async with connect(gateways.http(path)) as client:
+        await client.call("a__echo", {"message": "hi"})
+        names = await client.names()
+    checked = json.loads((await command("check", "--json", "--config", path)).stdout)["servers"]["a"]
+    assert checked["tools"] == len(names) and not checked.get("warnings")
+    assert (await command("approve", "--config", path, input="n\n")).stdout == "Nothing waits for approval.\n"
+
+
 async def test_a_change_that_is_undone_no_longer_waits(gateways, tmp_path):
     path = gateways.write({"mcpServers": {"a": offering(tmp_path, SEND, pin=True)}})
     async with connect(gateways.stdio(path)) as client:

@@ -1,7 +1,10 @@
 """A gateway whose one client is a command in a terminal."""
 
+from pathlib import Path
+
 from msgspec.structs import replace
 
+from trunkline.config.clients.records import record_served_by
 from trunkline.config.models import Config
 from trunkline.core.call import Call, CallRecord, Client
 from trunkline.core.caller import local_caller
@@ -31,7 +34,8 @@ _CLIENT = Client("", "terminal", NEWEST_LEGACY, False, USUAL_OFFER, sink=_SINK)
 def terminal_gateway(config: Config, *, for_any_client: bool = False) -> Gateway:
     """With `for_any_client` the snapshots also hold the tools that only a client with roots is offered."""
     client = replace(_CLIENT, capabilities={**USUAL_OFFER, "roots": {}}) if for_any_client else _CLIENT
-    return Gateway(config, client_profile=ClientProfile.of_command(client))
+    is_installed = bool(config.path and record_served_by(Path(config.path)))
+    return Gateway(config, client_profile=ClientProfile.of_command(client, is_for_installed=is_installed))
 
 
 async def request(gateway: Gateway, method: str, params: Fields) -> Fields:

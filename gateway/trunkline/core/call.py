@@ -252,6 +252,9 @@ class Backend(ABC):
     async def await_listing(self, caller: Caller, kind: str) -> None:  # noqa: B027
         """Wait for a first list for as long as a call may. Raises `NotDelivered` with the cause."""
 
+    def renew_listing(self, caller: Caller) -> None:  # noqa: B027
+        """Begin to read the lists anew, if the caller is shown those of an earlier run."""
+
     def with_gateway_tools(self, caller: Caller, own: Listing | None) -> Listing | None:
         """Add those of `gateway_tools` that the caller is offered. No pin concerns them."""
         return own

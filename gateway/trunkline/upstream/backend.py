@@ -129,6 +129,10 @@ class McpBackend(Backend):
         elif not instance.lists.is_confirmed:
             await instance.lists.read(kind)
 
+    def renew_listing(self, caller: Caller) -> None:
+        if (instance := self.pool.shown_to(caller)) and instance.lifecycle.state is State.STOPPED:
+            instance.start(only_to_list=True)
+
     def listed(self, caller: Caller, kind: str) -> Freshness:
         if (instance := self.pool.shown_to(caller)) is None:
             return Freshness()

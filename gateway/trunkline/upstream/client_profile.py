@@ -16,6 +16,8 @@ class ClientProfile:
     def __init__(self, *, single: bool = False, follows_era: bool = False) -> None:
         self.single = single
         self.is_command = False
+        # Whether the command runs on an installed client's config, which is served on stdio.
+        self.is_for_installed = False
         self.default_timeout = None if single else _TIMEOUT_AMONG_MANY
         # The single client, once it has spoken.
         self.client: Client | None = None
@@ -29,9 +31,9 @@ class ClientProfile:
         return cls(single=True, follows_era=True)
 
     @classmethod
-    def of_command(cls, client: Client) -> Self:
+    def of_command(cls, client: Client, *, is_for_installed: bool = False) -> Self:
         profile = cls(single=True)
-        profile.is_command = True
+        profile.is_command, profile.is_for_installed = True, is_for_installed
         profile.introduce(client)
         return profile
 

@@ -277,7 +277,9 @@ class Instance:
         # A server lists its tools by the offer, so a command on a team's config makes the team's. Any other
         # list would count as a change of tools.
         is_for_team = self._runtime.has_users or (profile.is_command and self._runtime.config.authenticates)
-        if profile.client and not is_for_team:
+        # Without `auth` either front may serve the config, and a pin would withhold what only a command sees.
+        is_as_http = profile.is_command and self.config.pin and not profile.is_for_installed
+        if profile.client and not (is_for_team or is_as_http):
             return self.sender.passed_on(profile.capabilities, tasks=False), profile.client.info
         is_common = is_for_team and self.config.scope == "shared"
         # Some callers may show apps, and the others pass over a tool's link to one.

@@ -49,6 +49,8 @@ class Pins:
         self.is_behind = self.has_failed = False
         # How many changes waited for approval at the latest review.
         self.waiting = 0
+        # Whether something has come to be withheld that an old snapshot alone may still hold.
+        self._doubts_listing = False
         self._store = store
         self._approved = self._exempt = frozenset(map(bytes, exempt))
         # The lists that callers are shown, each with its instructions and whether it has been reviewed.
@@ -81,6 +83,11 @@ class Pins:
             return False
         return not self._seen.setdefault(tools, {}).setdefault(listing.server_info.instructions, False)
 
+    def take_doubt(self) -> bool:
+        """Tell, once for each change of what is approved, whether to ask the server itself for its list."""
+        doubts, self._doubts_listing = self._doubts_listing, False
+        return doubts
+
     def forget(self, listing: Listing) -> None:
         """A listing has been replaced, so what only it had no longer waits for approval."""
         tools, text = listing.items.get("tools"), listing.server_info.instructions
@@ -110,6 +117,7 @@ class Pins:
             if has_changed := approved != self._approved:
                 self._approved = approved
                 self._filtered.clear()
+                self._doubts_listing = self.waiting > 0
             return has_changed, changes
 
     async def _update(self, seen: list[_Seen], *, is_new: bool) -> tuple[frozenset[bytes], list[ToolChange]]:

@@ -85,6 +85,8 @@ class ToolWatch:
             if (listing := backend.listing(caller)) and pins.needs_review(listing) and not pins.has_failed:
                 # In a task, since a caller who leaves must not end a review that others wait for.
                 await asyncio.shield(self._writes.start(self._review(pins)))
+        if pins.take_doubt():
+            backend.renew_listing(caller)
 
     async def _review(self, pins: Pins, *, announces: bool = False) -> None:
         try:
