@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from tests.support.gateway import trunkline
+from tests.support.programs import free_port
+from tests.support.redis import RedisServer
 from tests.support.scripted import LEGACY, MODERN, entry, listening
 from trunkline.config.places import client_config
 from trunkline.util.files import write_atomically
@@ -150,3 +152,20 @@ def test_a_server_that_needs_a_caller_is_skipped(run):
 def test_without_a_config_the_installed_clients_are_named():
     write_atomically(client_config("cursor"), b"{}")
     assert "add --config cursor\n" in trunkline("check", "--no-start").stdout
+
+
+def test_a_redis_that_does_not_answer_is_named_without_its_password(run, tmp_path):
+    servers = {"a": entry(cache={"echo": 60})}
+    with RedisServer(tmp_path, "--requirepass", "open-sesame") as redis:
+        url = redis.url.replace("//", "//:open-sesame@")
+        assert "Redis" not in run("check", servers=servers, redis=url).stdout
+    shown = run("check", servers=servers, redis=url).stdout
+    assert "Warning: redis: cannot use Redis" in shown and "open-sesame" not in shown
+    assert "Redis" not in run("check", "--no-start", servers=servers, redis=url).stdout
+
+
+def test_an_issuer_that_cannot_be_reached_is_named(run):
+    auth = {"signIn": {"issuer": f"http://127.0.0.1:{free_port()}", "clientId": "gateway"}}
+    settings = {"servers": {}, "auth": auth, "publicUrl": "http://127.0.0.1:8000"}
+    assert "nobody can sign in. The identity provider cannot be reached" in run("check", **settings).stdout
+    assert "nobody can sign in" not in run("check", "--no-start", **settings).stdout

@@ -10,6 +10,7 @@ from trunkline.access.roles import misspelled_rules
 from trunkline.app import loop
 from trunkline.app.check import Report, check_servers
 from trunkline.app.diagnostics import confinement_problems, missing_files, short_credentials, too_many_tools
+from trunkline.app.services import service_problems
 from trunkline.cli.output import count, say, say_json
 from trunkline.config.clients.formats import CLIENTS
 from trunkline.config.launch.prepare import problems
@@ -29,6 +30,8 @@ def run(args: argparse.Namespace) -> int:
     warnings = [*config.notes, *missing_files(config), *misspelled_rules(config)]
     warnings += [*loose_rules(config), *short_credentials(config)]
     warnings += too_many_tools(config, tools, CLIENTS.values())
+    if not args.no_start:
+        warnings += loop.run(service_problems(config))
     servers = {name: facts_of(server, reports.get(name)) for name, server in config.servers.items()}
     if args.json:
         say_json({"config": config.path, "servers": servers, "warnings": warnings})

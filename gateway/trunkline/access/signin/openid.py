@@ -48,7 +48,7 @@ class OpenIdProvider(IdentityProvider):
         self._keys: SigningKeys | None = None
 
     async def authorization_url(self, attempt: Attempt) -> str:
-        found = await self._discover()
+        found = await self.discover()
         return with_query(
             self._checked(found.authorization_endpoint),
             response_type="code",
@@ -76,7 +76,7 @@ class OpenIdProvider(IdentityProvider):
         return [*dict.fromkeys(["openid", *wanted, *offline])]
 
     async def is_source_of(self, answer: Mapping[str, str]) -> bool:
-        found = await self._discover()
+        found = await self.discover()
         assumed = None if found.authorization_response_iss_parameter_supported else found.issuer
         return answer.get("iss", assumed) == found.issuer
 
@@ -130,7 +130,7 @@ class OpenIdProvider(IdentityProvider):
 
     async def verify(self, token: str) -> Claims:
         """Return the claims of a JWT that the provider has signed, or raise `InvalidCredential`."""
-        found = await self._discover()
+        found = await self.discover()
         if self._keys is None or self._keys.url != found.jwks_uri:
             self._keys = SigningKeys(self._checked(found.jwks_uri), lambda: None, self._allow_http)
         keys = self._keys
@@ -173,7 +173,7 @@ class OpenIdProvider(IdentityProvider):
         return info if info and info.get("sub") == claims.get("sub") else {}
 
     async def _userinfo(self, tokens: ProviderTokens) -> Claims | None:
-        found = await self._discover()
+        found = await self.discover()
         # Entra's holds nothing that its ID token does not.
         if found.userinfo_endpoint is None or found.is_entra:
             return None
@@ -182,7 +182,7 @@ class OpenIdProvider(IdentityProvider):
         return json_of(response, dict) if response.is_success else None
 
     async def _tokens(self, form: dict[str, str], before: ProviderTokens | None) -> ProviderTokens:
-        found = await self._discover()
+        found = await self.discover()
         basic = "client_secret_basic" in found.token_endpoint_auth_methods_supported
         tokens = await self._request_tokens(found.token_endpoint, form, basic=basic, before=before)
         if tokens.id_token and (before is None or tokens.id_token != before.id_token):
@@ -190,7 +190,7 @@ class OpenIdProvider(IdentityProvider):
             return msgspec.structs.replace(tokens, expires=min(ends, default=None))
         return tokens
 
-    async def _discover(self) -> _Discovery:
+    async def discover(self) -> _Discovery:
         if self._discovery is None or clock.wall() > self._rediscover_at:
             self._rediscover_at = clock.wall() + _DISCOVERY_SECONDS
             try:
