@@ -125,7 +125,8 @@ async def test_the_protected_things_win_over_a_grant_of_all_around_them(tmp_path
         assert await alice.is_denied(f"os.kill({pid}, 0)") == (version >= 6)
         assert await alice.is_denied(f"socket.socket(1).connect({address!r})") == (version >= 9)
     gateway.wait_for_log(r"p: sandbox.write: \S+ is protected")
-    gateway.wait_for_log(r'p: the sandbox may have stopped it.*"sandbox.write".* holds the gateway')
+    gateway.wait_for_log(r"p: sandbox.write: \S+ holds the gateway")
+    gateway.wait_for_log(r"p: the sandbox kept it from \S+, which is protected")
 
 
 async def test_a_server_in_the_configs_folder_reads_a_plug_in_but_cannot_change_it(tmp_path, gateways):
@@ -325,6 +326,13 @@ def test_check_names_the_key_that_lets_a_stopped_server_run(tmp_path):
     reports = checked(team.path)
     assert reports["allowed"]["state"] == "ready"
     assert re.match(r'the sandbox may have stopped it.*"sandbox.write"', reports["stopped"]["remedy"])
+
+
+def test_check_says_that_the_key_file_is_protected_and_not_how_to_get_at_it(tmp_path):
+    team = Team(tmp_path, {"a": {"command": "sh", "args": ["-c", f"cat {tmp_path}/keys.json"]}})
+    team.key("ada")
+    remedy = checked(team.path)["a"]["remedy"]
+    assert f"{team.keys_path}, which is protected" in remedy and "false" not in remedy
 
 
 # Runs Trunkline under a seccomp filter that fails `landlock_create_ruleset`, as a kernel without it does.

@@ -15,7 +15,7 @@ from trunkline.config.launch.prepare import Launch
 from trunkline.config.models import SandboxConfig, ServerConfig
 from trunkline.config.places import config_dir, state_dir
 from trunkline.core.caller import Caller
-from trunkline.observe.log import logger
+from trunkline.observe.log import logger, printable
 from trunkline.upstream.sandbox import homes
 from trunkline.upstream.sandbox.file_tree import FileTree
 from trunkline.upstream.sandbox.named_paths import ANY_HEADER, ANY_USER, NamedPath, for_anyone, named_paths
@@ -30,6 +30,8 @@ _NAME_SERVICES = ("/run/systemd/resolve/io.systemd.Resolve", "/run/nscd/socket",
 _DENIED = re.compile(
     rb"EACCES|EPERM|[Pp]ermission denied|[Oo]peration not permitted|AccessDenied|readonly data"
 )
+_PATH = re.compile(r"""(?<![\w/.])/[^\s'"`:,;()\\\0]+""")
+_MOST_PATHS = 8
 _OFFLINE = re.compile(rb"EAI_AGAIN|ENOTFOUND|name resolution|resolve host|dns error|fetch failed")
 # A server that is given such a file starts well, and fails only when it first has something to keep.
 _DATABASE = re.compile(r"\.(jsonl|db|sqlite3?|duckdb)$")
@@ -59,11 +61,31 @@ class Confinement:
     def explain(self, output: bytes) -> str | None:
         if not (_DENIED.search(output) or (not self._network and _OFFLINE.search(output))):
             return None
+        if path := self._protected_path_in(output):
+            return (
+                f"the sandbox kept it from {printable(path)}, which is protected: no setting opens it to a "
+                "confined server. Keep what the server needs in another place (docs/sandbox.md)"
+            )
         network = "" if self._network else 'allow the network with "sandbox.network": true, '
         return (
             "the sandbox may have stopped it: name a folder or socket that it must write in "
             f'"sandbox.write", {network}{_OR_OFF} (docs/sandbox.md)'
         ) + "".join(f". {each}" for each in self.warnings)
+
+    def _protected_path_in(self, output: bytes) -> str | None:
+        """Return a protected path that a line of refusal names, unless it is in the instance's own folders."""
+        refusals = os.fsdecode(b"\n".join(filter(_DENIED.search, output.splitlines())))
+        if not (paths := _PATH.findall(refusals)[:_MOST_PATHS]):
+            return None
+        tree = FileTree(self._things.for_user(self._owner.user))
+        own = [*self._folders, *(self._for_owner(each.user_folder) for each in self._user_paths())]
+        for path in paths:
+            real = os.path.realpath(path)
+            is_own = any(_is_within(real, os.path.realpath(folder)) for folder in own)
+            # What a folder that is only closed holds can be granted by name.
+            if not is_own and any(mark.kind != "closed" for mark in tree.protectors(real)):
+                return str(path)
+        return None
 
     @contextmanager
     def prepared(self) -> Iterator[Callable[[], None]]:
