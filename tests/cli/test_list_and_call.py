@@ -121,3 +121,12 @@ def test_a_search_covers_every_server_and_its_query_stays_text(run, catalog):
     servers = {"a": entry(prefix=""), "b": entry(catalog=catalog({"name": "tax", "description": "For 2024"}))}
     found = json.loads(run("call", "search_tools", "query=2024", servers=servers, discovery="search").stdout)
     assert found["tools"][0]["name"] == "b__tax"
+
+
+@pytest.mark.parametrize(
+    ("name", "is_near"), [("slow__slow", False), ("hello__x", False), ("helo__hello", True), ("hello_helo", True)]
+)
+def test_only_a_near_name_is_suggested(run, catalog, name, is_near):
+    servers = {"hello": entry(catalog=catalog({"name": "hello"}), include=["hello"])}
+    told = run("call", name, servers=servers, status=1).stderr
+    assert ("Did you mean hello__hello?" if is_near else "List or search the tools.") in told

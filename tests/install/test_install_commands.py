@@ -149,7 +149,9 @@ def test_it_shows_the_change_and_asks(answer, status):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["cusror"], "The clients are claude-desktop"),
+        (["cusror"], "Did you mean cursor?"),
+        (["claude"], "Did you mean claude-desktop or claude-code?"),
+        (["emacs"], "The clients are claude-desktop"),
         (["zed"], "no such file"),
         (["zed", "--url", "x"], "web address"),
     ],

@@ -94,9 +94,20 @@ class _Suggestions:
         pairs = {name[at : at + 2] for at in range(min(len(name), 64) - 1)}
         known = view.names_around(name, _NEIGHBOURS)
         likely = sorted(known, key=lambda each: (-sum(pair in each for pair in pairs), len(each)))[:_COMPARED]
-        found = difflib.get_close_matches(name, likely, n=3, cutoff=0.5)
+        close = difflib.get_close_matches(name, likely, n=_COMPARED, cutoff=0.5)
+        found = [each for each in close if _is_alike_past_prefix(name, each)][:3]
         self._spent += time.thread_time() - began
         return found
+
+
+def _is_alike_past_prefix(name: str, known: str) -> bool:
+    """A prefix and its separator make any two names look alike, so the rest has to be alike too."""
+    import difflib
+
+    own, other = (each.split("__", 1)[-1].lower() for each in (name, known))
+    # A name without a separator may be one whose separator is mistyped.
+    forms = [other] if "__" in name else [other, known.lower()]
+    return own in other or other in own or bool(difflib.get_close_matches(own, forms, cutoff=0.6))
 
 
 _suggestions = _Suggestions()

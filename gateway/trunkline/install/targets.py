@@ -1,5 +1,6 @@
 """From a client's name or a path to the files that are meant."""
 
+import difflib
 import os
 import re
 from pathlib import Path
@@ -39,9 +40,9 @@ def resolve(argument: str) -> list[Target]:
         return [Target(path, client) for path in user_files(client)]
     path = Path(os.path.abspath(os.path.expanduser(argument)))
     if not os.path.isfile(path):
-        raise ConfigError(
-            f"{argument}: is neither a file nor a client. The clients are {', '.join(CLIENTS)}."
-        )
+        near = _clients_near(argument)
+        advice = f"Did you mean {' or '.join(near)}?" if near else f"The clients are {', '.join(CLIENTS)}."
+        raise ConfigError(f"{argument}: is neither a file nor a client. {advice}")
     if path.parent == client_config("any").parent or path == default_config():
         raise ConfigError(f"{path}: is Trunkline's own config. Name a client, or the client's file.")
     return [Target(path)]
@@ -67,6 +68,12 @@ def files_found() -> list[tuple[ClientFormat, Path, str]]:
         if Path.cwd() / file not in known
     ]
     return [each for each in found if os.path.isfile(each[1])]
+
+
+def _clients_near(argument: str) -> list[str]:
+    names, word = {_plain(name): name for name in CLIENTS}, _plain(argument)
+    holding = [each for each in names if word and word in each]
+    return [names[each] for each in holding or difflib.get_close_matches(word, names, cutoff=0.7)]
 
 
 def _plain(name: str) -> str:
