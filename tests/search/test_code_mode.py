@@ -81,6 +81,14 @@ async def test_an_error_names_its_line_and_the_calls_that_had_run(gateways):
         assert "serializable" in await error(client, "await call_tool('a__echo', {'x': b''})")
 
 
+async def test_a_wrong_use_of_call_tool_is_told_the_right_one(gateways):
+    async with connect(gateways.stdio(CONFIG)) as client:
+        for given in ("'a__echo', a=1", "'a__echo', self=1", "'a__echo', {}, 1", ""):
+            said = await error(client, f"await call_tool({given})")
+            assert "takes a tool's name and a dict" in said and "Program" not in said
+        assert "hi" in await output(client, "await call_tool(name='a__echo', arguments={'a': 'hi'})")
+
+
 async def test_a_program_has_limits_and_nothing_of_the_machine(gateways, tmp_path):
     (tmp_path / "note.txt").write_text("private")
     limits = {"programSeconds": 1, "programMegabytes": 32, "programCalls": 3, "programOutput": 100}

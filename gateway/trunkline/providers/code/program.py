@@ -141,12 +141,12 @@ class Program:
             self._output.append(text[:room])
         self._printed += len(text)
 
-    async def call_tool(self, name: Any, arguments: Any = None) -> Any:
+    async def call_tool(self, /, name: Any = None, arguments: Any = None, *more: Any, **named: Any) -> Any:
         """The program's `call_tool`. What it raises is raised in the program."""
         self._attempts += 1
         if self._attempts > (most := self._limits.program_calls):
             raise RuntimeError(f"A program can make {most} calls at most (limits.programCalls).")
-        if not isinstance(name, str) or not isinstance(arguments, dict | None):
+        if more or named or not isinstance(name, str) or not isinstance(arguments, dict | None):
             raise TypeError("call_tool takes a tool's name and a dict of its arguments.")
         if self._stopped.done():
             raise RuntimeError("The program has ended.")
