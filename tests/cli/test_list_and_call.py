@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.scripted import entry
+from tests.support.scripted import LEGACY, MODERN, entry
 
 BROKEN = {"command": "no-such-program"}
 
@@ -130,3 +130,12 @@ def test_only_a_near_name_is_suggested(run, catalog, name, is_near):
     servers = {"hello": entry(catalog=catalog({"name": "hello"}), include=["hello"])}
     told = run("call", name, servers=servers, status=1).stderr
     assert ("Did you mean hello__hello?" if is_near else "List or search the tools.") in told
+
+
+@pytest.mark.parametrize(
+    ("era", "words"),
+    [(MODERN, "a__sign_in account=x"), (LEGACY, "a__sign_in account=x"), (LEGACY, "a__ask kind=url")],
+)
+def test_a_link_that_the_server_wants_opened_is_printed(run, era, words):
+    told = run("call", *words.split(), servers={"a": entry(era)}, status=1).stderr
+    assert told.count("Please sign in. Open this link, and then call again: https://example.com/sign-in\n") == 1

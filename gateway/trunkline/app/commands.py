@@ -29,7 +29,7 @@ async def list_everything(config: Config) -> tuple[Fields, dict[str, str]]:
     }
 
 
-async def call_tool(config: Config, name: str, arguments_for: Callable[[Any], Fields]) -> Fields:
+async def call_tool(config: Config, name: str, arguments_for: Callable[[Any], Fields], on_link: Callable[[str], object]) -> Fields:
     """`arguments_for` is given the tool's input schema. Raises `RpcError`."""
     fitting = {
         key: each
@@ -50,4 +50,5 @@ async def call_tool(config: Config, name: str, arguments_for: Callable[[Any], Fi
                 catalog, caller, "tools", name
             )
             schema = entry.route.definition.get("inputSchema")
-        return await request(gateway, "tools/call", {"name": name, "arguments": arguments_for(schema)})
+        params = {"name": name, "arguments": arguments_for(schema)}
+        return await request(gateway, "tools/call", params, on_link)

@@ -27,7 +27,8 @@ def run(args: argparse.Namespace) -> int:
         return 2
     given = dict(pair.split("=", 1) for pair in args.pairs)
     try:
-        result = plain(loop.run(call_tool(load_config(args.config), args.tool, partial(_arguments, given))))
+        config = load_config(args.config)
+        result = plain(loop.run(call_tool(config, args.tool, partial(_arguments, given), complain)))
     except RpcError as error:
         complain(str(error))
         if isinstance(error, NotFound) and (hint := installed_hint(args.config)):
