@@ -124,7 +124,8 @@ def test_a_search_covers_every_server_and_its_query_stays_text(run, catalog):
 
 
 @pytest.mark.parametrize(
-    ("name", "is_near"), [("slow__slow", False), ("hello__x", False), ("helo__hello", True), ("hello_helo", True)]
+    ("name", "is_near"),
+    [("slow__slow", False), ("hello__x", False), ("helo__hello", True), ("hello_helo", True)],
 )
 def test_only_a_near_name_is_suggested(run, catalog, name, is_near):
     servers = {"hello": entry(catalog=catalog({"name": "hello"}), include=["hello"])}
@@ -138,4 +139,6 @@ def test_only_a_near_name_is_suggested(run, catalog, name, is_near):
 )
 def test_a_link_that_the_server_wants_opened_is_printed(run, era, words):
     told = run("call", *words.split(), servers={"a": entry(era)}, status=1).stderr
-    assert told.count("Please sign in. Open this link, and then call again: https://example.com/sign-in\n") == 1
+    assert (
+        told.count("Please sign in. Open this link, and then call again: https://example.com/sign-in\n") == 1
+    )

@@ -29,7 +29,9 @@ async def list_everything(config: Config) -> tuple[Fields, dict[str, str]]:
     }
 
 
-async def call_tool(config: Config, name: str, arguments_for: Callable[[Any], Fields], on_link: Callable[[str], object]) -> Fields:
+async def call_tool(
+    config: Config, name: str, arguments_for: Callable[[Any], Fields], on_link: Callable[[str], object]
+) -> Fields:
     """`arguments_for` is given the tool's input schema. Raises `RpcError`."""
     fitting = {
         key: each

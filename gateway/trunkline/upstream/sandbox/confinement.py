@@ -73,12 +73,12 @@ class Confinement:
         ) + "".join(f". {each}" for each in self.warnings)
 
     def _protected_path_in(self, output: bytes) -> str | None:
-        """Return a protected path that a line of refusal names, unless it is in the instance's own folders."""
+        """Return a protected path that a line of refusal names, outside the instance's own folders."""
         refusals = os.fsdecode(b"\n".join(filter(_DENIED.search, output.splitlines())))
         if not (paths := _PATH.findall(refusals)[:_MOST_PATHS]):
             return None
         tree = FileTree(self._things.for_user(self._owner.user))
-        own = [*self._folders, *(self._for_owner(each.user_folder) for each in self._user_paths())]
+        own = [*map(str, self._folders), *(self._for_owner(each.user_folder) for each in self._user_paths())]
         for path in paths:
             real = os.path.realpath(path)
             is_own = any(_is_within(real, os.path.realpath(folder)) for folder in own)
