@@ -14,6 +14,7 @@ from tests.support.programs import need, tools_path
 from tests.support.redis import RedisServer
 from tests.support.scripted import entry
 from tests.team.crew import Team
+from trunkline.config.places import client_config
 
 pytestmark = pytest.mark.anyio
 
@@ -110,6 +111,16 @@ async def test_commands_see_a_pinned_server_as_the_http_front_does_without_auth(
     checked = json.loads((await command("check", "--json", "--config", path)).stdout)["servers"]["a"]
     assert checked["tools"] == len(names) and not checked.get("warnings")
     assert (await command("approve", "--config", path, input="n\n")).stdout == "Nothing waits for approval.\n"
+
+
+async def test_an_installed_clients_pins_hold_the_tools_that_need_roots(tmp_path):
+    server = {"command": need("mcp-server-everything"), "env": {"PATH": tools_path()}}
+    (file := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"a": server}}))
+    await command("install", file, "--yes")
+    [path] = client_config("any").parent.glob("*.json")
+    path.write_text(json.dumps({"mcpServers": {"a": server | {"pin": True}}}))
+    checked = json.loads((await command("check", "--json", "--config", path)).stdout)["servers"]["a"]
+    assert "get-roots-list" in checked["ownTools"] and not checked["warnings"]
 
 
 async def test_a_change_that_is_undone_no_longer_waits(gateways, tmp_path):

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from tests.signin.company import Company, error_of
+from tests.support.gateway import trunkline
 from tests.support.providers import Entra, GitHub, Google, Okta, OpenId
 from tests.support.signing_in import granted
 from trunkline.config.errors import ConfigError
@@ -256,3 +257,8 @@ def test_a_config_that_would_let_strangers_in_is_refused(auth, remedy):
         config_from({"auth": auth})
     if remedy == "allowHttp":
         assert config_from({"auth": auth | {"allowHttp": True}}).authenticates
+
+
+def test_check_has_no_warning_for_an_issuer_that_answers(company):
+    assert "auth.signIn.issuer" not in (shown := trunkline("check", "--config", company.path).stdout)
+    assert shown.startswith("Config:")
