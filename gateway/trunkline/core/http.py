@@ -41,6 +41,11 @@ class HTTPError(Exception):
         self.headers = headers
 
 
+def gateway_root(url: str) -> str:
+    """Return a gateway's URL or path without the `/mcp` that people may write at its end."""
+    return url.rstrip("/").removesuffix("/mcp")
+
+
 def require_json(request: Request) -> None:
     # A web page can send other types to any address without the browser asking first.
     if not request.headers.get(b"content-type", b"").lower().startswith(b"application/json"):

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from trunkline.config.models import Config, ServerConfig
 from trunkline.core.caller import Caller
+from trunkline.core.http import gateway_root
 from trunkline.core.listing import Listing
 from trunkline.core.loops import LoopDetector
 from trunkline.core.quotas import UserQuotas
@@ -95,7 +96,7 @@ class Runtime:
     @property
     def base_url(self) -> str:
         """Where browsers reach the gateway. Never a request's `Host`, which its sender chooses."""
-        return (self.config.public_url or self.address).rstrip("/").removesuffix("/mcp")
+        return gateway_root(self.config.public_url or self.address)
 
     @property
     def has_users(self) -> bool:

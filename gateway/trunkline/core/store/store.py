@@ -18,6 +18,7 @@ from urllib.parse import quote
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
 from trunkline.config.places import state_dir
+from trunkline.core.http import gateway_root
 from trunkline.core.sealing import Sealer
 from trunkline.core.store.database import Database, StoreUnavailable
 
@@ -31,7 +32,7 @@ _SECRET_CHECK = "secret-check"
 
 def team_key(config: Config, name: str) -> str:
     """Return a key for one gateway and its replicas. Others on the machine have other users."""
-    owner = "" if config.redis else (config.public_url or "").rstrip("/").removesuffix("/mcp") or config.path
+    owner = "" if config.redis else gateway_root(config.public_url or "") or config.path
     return f"team/{hashlib.sha256((owner or '').encode()).hexdigest()[:16]}/{name}"
 
 

@@ -8,7 +8,7 @@ from trunkline.access.authenticator import Authenticator
 from trunkline.access.keys import digest
 from trunkline.config.models import AuthConfig
 from trunkline.core.caller import EVERYONE, Principal
-from trunkline.core.http import HTTPError
+from trunkline.core.http import HTTPError, gateway_root
 from trunkline.front.http.request_audit import RequestAudit
 from trunkline.front.http.web.browser import SESSION_SECONDS, BrowserSessions, Visitor
 from trunkline.front.http.web.request import WebRequest
@@ -120,7 +120,7 @@ class LinkAdmission:
 
     def describe(self, request: WebRequest) -> dict[str, Any]:
         public = self._gateway.config.public_url
-        return {"url": public and public.rstrip("/").removesuffix("/mcp") + "/mcp", "ways": ["link"]}
+        return {"url": public and gateway_root(public) + "/mcp", "ways": ["link"]}
 
     async def sign_in(self, request: WebRequest, secret: str) -> dict[str, Any]:
         if secret.startswith(_FOR_OWN_ACCOUNT) and not await self._is_own_account():

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuthConfig, Config
-from trunkline.core.http import HTTPError
+from trunkline.core.http import HTTPError, gateway_root
 from trunkline.util.network import address_of, is_loopback
 
 _HOST = re.compile(rb"(\[[0-9a-f:.]+\]|[a-z0-9._-]+)(:\d{1,5})?")
@@ -31,7 +31,7 @@ class HostOriginCheck:
 
     def __init__(self, config: Config, bound_to: str) -> None:
         """Raises `ConfigError` if the gateway would be open to others by accident."""
-        self._public_url = config.public_url.rstrip("/").removesuffix("/mcp") if config.public_url else None
+        self._public_url = gateway_root(config.public_url) if config.public_url else None
         public_host = urlsplit(self._public_url).hostname if self._public_url else None
         for host in filter(None, (bound_to, public_host)):
             if config.auth is None and not is_loopback(host):

@@ -10,7 +10,7 @@ from trunkline.access.authenticator import Authenticator
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuthConfig
-from trunkline.core.http import HTTPError, Response
+from trunkline.core.http import HTTPError, Response, gateway_root
 from trunkline.core.provider_tokens import ProviderUnavailable
 from trunkline.core.quotas import UserQuota
 from trunkline.core.store.database import StoreUnavailable
@@ -65,7 +65,7 @@ class WebRoutes:
             api = OAuthEndpoints(sign_in)
             metadata = WebRoute(api.metadata, True, lambda request: None)
             # RFC 8414 puts the issuer's own path last.
-            issuer_path = urlsplit(gateway.config.public_url or "").path.rstrip("/").removesuffix("/mcp")
+            issuer_path = gateway_root(urlsplit(gateway.config.public_url or "").path)
             self.routes |= {
                 ("GET", SERVER_METADATA_PATH): metadata,
                 ("GET", SERVER_METADATA_PATH + issuer_path): metadata,
