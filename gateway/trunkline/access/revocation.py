@@ -23,6 +23,8 @@ _READ_EVERY = 0.5
 # The gateway's own tokens are long expired after an hour. A provider's JWT may last much longer.
 _KEPT, _KEPT_FOR_JWTS = 3600, 30 * 86400
 _CLOCK_SKEW = 5
+# The name of the record of a user's sign-in at the provider.
+PERSON_RECORD = "person"
 
 
 class Notice(msgspec.Struct, frozen=True):
@@ -59,7 +61,7 @@ class _Identified(msgspec.Struct):
 
 async def revoke_user(store: Store, config: Config, user: str) -> None:
     """End a user's tokens, and delete all that the store holds for them. Raises `StoreUnavailable`."""
-    record = await store.get(user_key(config, user, "person"))
+    record = await store.get(user_key(config, user, PERSON_RECORD))
     id = msgspec.json.decode(record, type=_Identified).id if record else secrets.token_hex(8)
     await publish(store, config, Notice("user", user, id, clock.wall()))
     await store.delete_all(user_key(config, user))

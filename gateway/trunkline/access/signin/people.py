@@ -9,7 +9,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from trunkline.access.revocation import Revocations, record_name
+from trunkline.access.revocation import PERSON_RECORD, Revocations, record_name
 from trunkline.access.signin.claims import groups_of, name_of, subject_of
 from trunkline.access.signin.errors import UserRefused
 from trunkline.access.signin.provider import REFRESH_TIMEOUT_SECONDS, Claims, IdentityProvider
@@ -75,7 +75,7 @@ class People:
                 refresh_token = tokens.refresh_token or before.tokens.refresh_token
                 id, tokens = before.id, replace(tokens, refresh_token=refresh_token)
             person = Person(id, self._realm, subject, groups, tokens, kept, clock.wall())
-            await self._records.set(user, "person", person)
+            await self._records.set(user, PERSON_RECORD, person)
         if tokens.expires and not tokens.refresh_token:
             log.warning("%s will soon have to sign in again: allow refresh tokens at the provider", user)
         return user, person
@@ -84,7 +84,7 @@ class People:
         """Tie a name to the provider's account that first uses it. Raises `UserRefused` for any other."""
         new = Person(secrets.token_hex(8), self._realm, subject)
         holder = await self._records.update(
-            user, "person", Person, lambda old: old if old and old.realm == self._realm else new
+            user, PERSON_RECORD, Person, lambda old: old if old and old.realm == self._realm else new
         )
         if holder is None or holder.subject != subject:
             # The name leads to the former holder's connections, cached results and servers' files.
@@ -93,7 +93,7 @@ class People:
         return holder
 
     async def find(self, user: str) -> Person | None:
-        person = await self._records.get(user, "person", Person)
+        person = await self._records.get(user, PERSON_RECORD, Person)
         return person if person and self._is_good(person) else None
 
     def _is_good(self, person: Person) -> bool:
@@ -172,7 +172,7 @@ class People:
         for _ in range(_SAVE_ATTEMPTS):
             with suppress(StoreUnavailable):
                 await self._records.update(
-                    user, "person", Person, lambda old: person if old and old.id == person.id else old
+                    user, PERSON_RECORD, Person, lambda old: person if old and old.id == person.id else old
                 )
                 return
             await asyncio.sleep(1)

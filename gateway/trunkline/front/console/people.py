@@ -12,6 +12,7 @@ import msgspec
 from trunkline.access.authenticator import Authenticator
 from trunkline.access.key_admin import add_key, parse_expiry, remove_keys
 from trunkline.access.keys import Key, id_of, read_keys
+from trunkline.access.revocation import PERSON_RECORD
 from trunkline.access.roles import ADMINS_ONLY, is_user_name, principal_of
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.catalog.server_catalog import fold
@@ -101,7 +102,7 @@ class PeopleScreen:
         names = (
             key.removeprefix(prefix).partition("/") for key in await self._gateway.runtime.store.keys(prefix)
         )
-        return {unquote(user) for user, _, record in names if record == "person"}
+        return {unquote(user) for user, _, record in names if record == PERSON_RECORD}
 
     async def _summary(self, user: str, file_keys: list[Key]) -> dict[str, Any]:
         roles, keys = [role for key in file_keys for role in key.roles], list(map(_describe_key, file_keys))
