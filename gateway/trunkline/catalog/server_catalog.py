@@ -55,9 +55,11 @@ class CatalogEntry(Struct):
 
 def fold(text: str) -> str:
     """Drop the differences of case and accent, which someone who searches does not mind."""
-    return (
-        text.lower() if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold()
-    )
+    return text.lower() if text.isascii() else without_accents(text).casefold()
+
+
+def without_accents(text: str) -> str:
+    return _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
 
 
 @dataclass

@@ -4,11 +4,12 @@ import re
 import unicodedata
 from functools import lru_cache
 
+from trunkline.catalog.server_catalog import without_accents
+
 # Scripts written without spaces: Thai, kana, Han, and Hangul, which joins particles to its words.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _RUNS = re.compile(f"([{_UNSPACED}]+)|([^\\W_{_UNSPACED}]+)")
 _HUMPS = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_ACCENTS = re.compile("[\u0300-\u036f]")
 # Anything longer is an id or an encoded blob.
 _LONGEST_WORD = 40
 
@@ -23,7 +24,7 @@ _FILLER = frozenset(_FILLER_TEXT.split())
 
 def terms(text: str) -> list[str]:
     """Return the stems of a text's words, and characters and their pairs where words cannot be told."""
-    plain = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
+    plain = unicodedata.normalize("NFC", without_accents(text))
     found: list[str] = []
     for unspaced, word in _RUNS.findall(plain):
         if unspaced:
