@@ -27,7 +27,6 @@ from trunkline.core.caller import Caller
 from trunkline.core.listing import Listing
 from trunkline.core.store.database import StoreUnavailable
 from trunkline.observe.log import Allowance, logger
-from trunkline.protocol.names import expose_name
 from trunkline.upstream.runtime import Runtime
 from trunkline.util import clock
 from trunkline.util.bounded import BoundedDict
@@ -205,7 +204,7 @@ def _unmatched_rules(
     def matches(key: str, rule: str, tool: str) -> bool:
         if not key.startswith(("roles.", "toolsets.")):
             return fnmatchcase(tool, rule)
-        exposed = expose_name(server.prefix, server.rename.get(tool, tool), config.max_name_length)
+        exposed = server.exposed_name(tool, config.max_name_length)
         return names_tool(rule, config.servers, server.name, tool, exposed)
 
     rules = {"exclude": server.exclude, "arguments": tuple(server.arguments)}
