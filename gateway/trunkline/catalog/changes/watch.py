@@ -40,7 +40,10 @@ _CLOSING_PATIENCE = 5.0
 
 
 class ToolWatch:
-    """Exists only once a server is pinned, or a list has changed."""
+    """Reports changes to servers' tools, and reviews their pins.
+
+    Exists only once a server is pinned, or a list has changed.
+    """
 
     def __init__(self, runtime: Runtime, on_change: Callable[[str, str, str, str], None]) -> None:
         """`on_change` takes the user, the server, the tool and a summary."""

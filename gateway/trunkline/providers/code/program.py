@@ -60,7 +60,7 @@ _LAST_VALUE = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, defaul
 
 
 class Program:
-    """Runs once."""
+    """One program of `run_code`, with its output and its tool calls. It runs once."""
 
     def __init__(self, call: Callable[[str, Raw], Awaitable[Fields]], limits: Limits, turns: Turns) -> None:
         self._call = call
