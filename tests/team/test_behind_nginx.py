@@ -95,6 +95,8 @@ async def test_killing_a_replica_under_load_fails_only_its_calls_in_flight(site)
         await everyone_makes(20)
 
         victim.process.kill()
+        # No new call begins while its sockets are closing one by one.
+        victim.process.wait()
 
         await everyone_makes(40)
         assert not any(task.done() for task in loads)

@@ -89,7 +89,9 @@ async def test_sign_in_roles_and_audit_hold(gateways, team):
 
         assert (await opened.call("a__count"))["error"]["code"] == -32602
         assert (await opened.call("a__echo", x=1))["result"]["structuredContent"] == {"x": 1}
-        assert {line["user"] for line in await team.audited(3)} == {"alice"}
+        await eventually(lambda: b"a__echo" in team.audit_path.read_bytes())
+        calls = [line for line in await team.audited(2) if line["method"] == "tools/call"]
+        assert [(line["user"], line["outcome"]) for line in calls] == [("alice", "refused"), ("alice", "ok")]
 
         team.revoke("alice")
         assert await opened.data() is None
