@@ -20,7 +20,6 @@ from trunkline.core.loops import LoopDetector
 from trunkline.protocol.errors import NotDelivered, ServerFailure
 from trunkline.upstream.transports.http.client import HttpClient
 from trunkline.upstream.transports.http.cookies import CookieJar
-from trunkline.upstream.transports.http.dialing import UnixSocket
 from trunkline.upstream.transports.http.urls import parse_url
 from trunkline.util.network import system_certificates
 
@@ -30,9 +29,9 @@ CALL = b'{"jsonrpc": "2.0", "id": 1, "method": "tools/call"}'
 
 
 @asynccontextmanager
-async def client_of(url, credentials=None, dialer=None, **headers):
+async def client_of(url, credentials=None, **headers):
     launch = Launch(command=None, args=(), env={}, cwd=None, url=url, headers=headers, secrets=())
-    client = HttpClient("far", launch, credentials, LoopDetector(None, listens=False), dialer)
+    client = HttpClient("far", launch, credentials, LoopDetector(None, listens=False))
     try:
         yield client
     finally:
@@ -63,17 +62,6 @@ class Account:
         self.refusals.append((rejected, refusal))
         self.token = "Bearer second-token"
         return self.token
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="asyncio has no Unix sockets on Windows")
-async def test_a_server_on_a_unix_socket_is_reached(tmp_path_factory):
-    path = str(tmp_path_factory.mktemp("s") / "s")
-    async with client_of("http://localhost/mcp", dialer=UnixSocket(path)) as client:
-        with pytest.raises(NotDelivered, match="cannot connect"):
-            await post(client)
-        with remote(unix_socket=path) as server:
-            assert b"done" in await fetch(client) and b"done" in await fetch(client)
-            assert len(server.peers) == 1
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere only the system's certificates are trusted")

@@ -3,7 +3,6 @@
 import json
 import select
 import socket
-import socketserver
 import ssl
 import threading
 from collections import deque
@@ -98,19 +97,10 @@ class Handler(QuietHandler):
 
 
 @contextmanager
-def remote(certificate=None, unix_socket=None):
+def remote(certificate=None):
     """Each of `faults` answers one call. As a proxy, it answers for any host, or tunnels to a local port."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
-    if unix_socket:
-        server.socket.close()
-        server.socket, server.server_address, server.server_port = (
-            socket.socket(socket.AF_UNIX),
-            unix_socket,
-            80,
-        )
-        socketserver.TCPServer.server_bind(server)
-    else:
-        server.server_bind()
+    server.server_bind()
     server.socket.listen(1024)
     server.faults, server.seen, server.moved, server.tunnel, server.resumed = deque(), [], {}, None, None
     server.stream, server.outage, server.peers = None, None, set()

@@ -237,10 +237,10 @@ async def test_a_socks_proxy_is_refused_by_name(gateways):
 
 
 def test_no_proxy_exempts_a_host(monkeypatch):
-    from trunkline.upstream.transports.http.dialing import route_to
+    from trunkline.upstream.transports.http.dialing import dialer_for
     from trunkline.upstream.transports.http.urls import parse_url
 
     monkeypatch.setenv("https_proxy", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", ".inside.test")
-    assert route_to(parse_url("https://mcp.inside.test/mcp").origin).proxy is None
-    assert route_to(parse_url("https://mcp.test/mcp").origin).proxy == parse_url("http://proxy.test:3128")
+    assert dialer_for(parse_url("https://mcp.inside.test/mcp").origin).proxy is None
+    assert dialer_for(parse_url("https://mcp.test/mcp").origin).proxy == parse_url("http://proxy.test:3128")

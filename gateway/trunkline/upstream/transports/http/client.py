@@ -18,7 +18,7 @@ from trunkline.upstream.oauth.errors import AuthorizationNeeded
 from trunkline.upstream.transports.http import compression
 from trunkline.upstream.transports.http.connection import ClientResponse
 from trunkline.upstream.transports.http.cookies import CookieJar
-from trunkline.upstream.transports.http.dialing import Dialer, NetworkRoute, route_to
+from trunkline.upstream.transports.http.dialing import Dialer, dialer_for
 from trunkline.upstream.transports.http.failures import (
     ConnectionDropped,
     HttpStatusError,
@@ -69,9 +69,7 @@ class HttpClient:
         launch: Launch,
         credentials: Credentials | None,
         loops: LoopDetector,
-        dialer: Dialer | None = None,
     ) -> None:
-        """`dialer` replaces the network as the way to the URL's own origin."""
         self._on_token: Callable[[str], None] | None = None
         assert launch.url is not None
         try:
@@ -86,7 +84,7 @@ class HttpClient:
         self._account: object = None
         self._cookies: CookieJar | None = None
         self._is_well = False
-        self._dialer = dialer or route_to(self.url.origin)
+        self._dialer = dialer_for(self.url.origin)
         # The last request's head, and what it was made from. Most requests differ only in their bodies.
         self._head, self._head_inputs = b"", tuple[object, ...]()
         self.pool = ConnectionPool.join(name)
@@ -142,7 +140,7 @@ class HttpClient:
             self._change_token(token)
         redirects, may_reuse = 0, True
         while redirects <= _REDIRECTS:
-            dialer = self._dialer if url.origin == self.url.origin else route_to(url.origin)
+            dialer = self._dialer if url.origin == self.url.origin else dialer_for(url.origin)
             cookie = self._cookies.header_for(url) if self._cookies else ""
             via = self._loops.header_for(self._name)
             if (inputs := (method, url, headers, token, cookie, via)) != self._head_inputs:
@@ -214,7 +212,7 @@ class HttpClient:
             cookie = "; ".join(filter(None, (cookie, headers["Cookie"])))
         fields += [*headers.items(), ("Cookie", cookie), (VIA_HEADER, via)]
         target = url.target
-        if isinstance(dialer, NetworkRoute) and (proxy := dialer.forwarding_proxy):
+        if proxy := dialer.forwarding_proxy:
             target = url.absolute
             fields.append(("Proxy-Authorization", proxy.basic or ""))
         lines = {

@@ -1,4 +1,4 @@
-"""Opens connections: by TCP, with TLS, through a proxy, or to a local socket."""
+"""Opens connections: by TCP, with TLS, or through a proxy."""
 
 import asyncio
 import socket
@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from functools import lru_cache
 from time import monotonic
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import aiohappyeyeballs
 
@@ -26,26 +26,8 @@ _HEAD_START = 0.25
 _ADDRESSES_SECONDS = 10
 
 
-class Dialer(Protocol):
-    """A way to a server. Connections are shared between dialers that are equal."""
-
-    def __hash__(self) -> int: ...
-
-    async def dial(self, connection: ClientConnection) -> None:
-        """Connect the protocol. Raises `NotDelivered`."""
-
-
-class UnixSocket(NamedTuple):
-    """Reaches a server on this machine, whatever host its URL names."""
-
-    path: str
-
-    async def dial(self, connection: ClientConnection) -> None:
-        await _reach(self.path, connection.loop.create_unix_connection(lambda: connection, self.path))
-
-
-class NetworkRoute(NamedTuple):
-    """Reaches an origin, directly or through an HTTP proxy."""
+class Dialer(NamedTuple):
+    """Reaches an origin, directly or through an HTTP proxy. Equal dialers share connections."""
 
     origin: Origin
     proxy: Url | None
@@ -87,11 +69,11 @@ class NetworkRoute(NamedTuple):
         connection.connection_made(secured)
 
 
-def route_to(origin: Origin) -> NetworkRoute:
+def dialer_for(origin: Origin) -> Dialer:
     """Find the proxy, if any. Raises `NotDelivered` for one that cannot be used."""
     proxy = proxy_for(origin.scheme, origin.host, origin.port)
     try:
-        return NetworkRoute(origin, parse_url(proxy) if proxy else None)
+        return Dialer(origin, parse_url(proxy) if proxy else None)
     except ValueError:
         raise NotDelivered(
             "its proxy is not an HTTP proxy; name one in HTTPS_PROXY, or use NO_PROXY"
