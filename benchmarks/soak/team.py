@@ -71,9 +71,11 @@ async def revoke_user(stage: Stage) -> int:
                 try:
                     await call(client, "remote")
                 except Failure as refusal:
-                    if "401" not in str(refusal):
+                    if "401" in str(refusal):
+                        return 1
+                    # A call that is under way at that moment is ended.
+                    if "revoked" not in str(refusal):
                         raise
-                    return 1
                 await asyncio.sleep(0.1)
     finally:
         transport.close()
