@@ -1,6 +1,7 @@
 """The client's rules under the tools' new names: at `install`, while serving, and on the way back."""
 
 import json
+import re
 import subprocess
 import sys
 from fnmatch import fnmatchcase
@@ -83,6 +84,21 @@ def test_an_added_rule_that_the_user_has_made_their_own_goes_back(home):
         "ask": ["mcp__trunkline__a__put", "mcp__a__put"],
         "deny": ["mcp__trunkline__b__rm", "mcp__b__rm"],
     }
+
+
+@pytest.mark.parametrize("later", [{}, {"model": "opus"}])
+def test_the_twin_of_a_mended_name_goes_at_uninstall(home, later):
+    settings = {"permissions": {"allow": ["mcp__a__get_dotted"]}}
+    file = write(home / ".claude/settings.json", settings)
+    options = json.dumps({"label": "a", "tools": ["get.dotted"]})
+    server = {"command": sys.executable, "args": [named_tools.__file__, options]}
+    path = save("claude-code", {"a": server})
+    assert trunkline("install", "claude-code", "--yes").returncode == 0
+    assert any(re.search("_[0-9a-f]{8}$", rule) for rule in load(file)["permissions"]["allow"])
+    if later:
+        edit(file, lambda d: d.update(later))
+    uninstall(path)
+    assert load(file) == settings | later
 
 
 def test_on_the_way_back_no_rule_is_widened_and_none_lapses_in_silence():

@@ -23,12 +23,13 @@ from trunkline.install.approvals import approvals_by_tool
 from trunkline.install.editing import Draft
 from trunkline.install.lookup import find_record
 from trunkline.install.placing import remove_entry
-from trunkline.install.plans import Plan
+from trunkline.install.plans import Plan, contents
 from trunkline.install.rendering import render, why_inexpressible
 from trunkline.install.rule_files import RuleFiles
 from trunkline.install.rule_translation import Twin, translate_rules
 from trunkline.install.sharing import belongs_to_others, leave
 from trunkline.install.targets import Target
+from trunkline.protocol.names import without_hash
 
 _GUARDS = ("confirm", "arguments", "pin", "sandbox", "redact", "rate", "maxConcurrent")
 
@@ -79,13 +80,18 @@ def _translate_back(
     own_policies = {file for file in record.edits if file.endswith(".toml")}
     ours = [rule for rule in reader.rules if (rule.file, rule.text) in added]
     rules = [rule for rule in reader.rules if rule not in ours and rule.file not in own_policies]
+    # In a file that is as `install` left it, every added rule still has its original.
+    as_left = {file for file, edit in record.edits.items() if digest(contents(Path(file))) == edit.after}
+    if digest(plan.target.data) == record.after:
+        as_left.add(str(plan.target.path))
+    maybe_edited = [rule for rule in ours if rule.file not in as_left]
     entries = {*names, *plan.target.source.entries}
     adopted: set[tuple[str, tuple[str, ...] | None, str]] = set()
     twins: list[Twin] = []
     config = build_config(identify(path, read_document(path)))
     for server in (server for server in config.servers.values() if server.name in names):
         old, new = names_of(reader, record, server, record.name_limit(config.max_name_length))
-        orphans = [rule for rule in ours if not _has_original(rule, rules, old, new)]
+        orphans = [rule for rule in maybe_edited if not _has_original(rule, rules, old, new)]
         adopted.update((rule.file, rule.keys, rule.text) for rule in orphans)
         later = [rule for rule in (*rules, *orphans) if rule.globs(new)]
         kept = [rule for rule in rules if rule not in later and rule.globs(old)]
@@ -120,7 +126,8 @@ def _has_original(twin: Rule, rules: list[Rule], old: ToolNames, new: ToolNames)
     beside = [rule for rule in rules if (rule.file, rule.keys, rule.scope, rule.verdict) == place]
     originals = {new.listed(tool) for rule in beside for tool in rule.samples(old)}
     return all(
-        new.listed(tool) in originals or any(rule.matches(old, tool) for rule in beside)
+        new.listed(tool) in originals
+        or any(rule.matches(old, tool) or rule.matches(old, without_hash(tool)) for rule in beside)
         for tool in twin.samples(new)
     )
 

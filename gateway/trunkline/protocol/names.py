@@ -33,6 +33,11 @@ def expose_name(prefix: str, name: str, limit: int) -> str:
     return f"{f'{head}__{tail}'[:room]}_{_hash(prefix, name)}"
 
 
+def without_hash(name: str) -> str:
+    """Take off the ending that `expose_name` gives a name which it has had to mend or shorten."""
+    return re.sub(rf"_[0-9a-f]{{{_HASH_LENGTH}}}$", "", name)
+
+
 @lru_cache(maxsize=4096)
 def name_start(prefix: str, limit: int) -> str:
     """Return what every name under `prefix` starts with, the shortened ones too."""
