@@ -1,6 +1,9 @@
+import time
+
 import pytest
 
 from tests.support.gateway import Gateways
+from trunkline.util import clock
 
 
 @pytest.fixture
@@ -19,6 +22,14 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("USERPROFILE", str(home))
     monkeypatch.setenv("TRUNKLINE_HOME", str(home / "trunkline"))
     return home
+
+
+@pytest.fixture(autouse=True)
+def true_time():
+    """Set this process's clock back after a test that has moved it, so that it agrees with others again."""
+    yield
+    if (ahead := clock.elapsed() - time.monotonic()) > 0.001:
+        clock.advance(-ahead)
 
 
 @pytest.fixture

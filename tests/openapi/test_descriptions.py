@@ -104,11 +104,12 @@ def test_yaml_in_several_files_and_what_check_says_of_it(gateways, service, tmp_
         (None, "check the path"),
         ('{"swagger": "2.0"}', "convert it to OpenAPI 3"),
         ("openapi: 3.1.0\npaths:\n  - [a\n", "line"),
-        ("<html></html>", "no OpenAPI 3 description"),
+        ("<html></html>", "it is a web page"),
+        ("{}", "no OpenAPI 3 description"),
         ("[" * 200_000, "nest"),
         ('{"openapi": "3.1.0", "servers": [{"url": "/v1"}]}', "set `baseUrl`"),
     ],
-    ids=["missing", "swagger", "yaml", "html", "deep", "relative"],
+    ids=["missing", "swagger", "yaml", "html", "empty", "deep", "relative"],
 )
 def test_a_description_that_cannot_be_used_says_why(gateways, tmp_path, text, said):
     if text is not None:

@@ -119,9 +119,12 @@ async def test_a_start_that_fails_leaks_nothing_and_names_the_limit(gateways, fr
     async with connect(gateway) as client:
         await client.names()
         pid = (await client.report("a__inspect"))["pid"]
-        running = psutil.Process(gateway.process.pid).num_fds()
+        process = psutil.Process(gateway.process.pid)
+        # The control channel opens a moment after the start.
+        await eventually(lambda: any(each.laddr for each in process.net_connections("unix")))
+        running = process.num_fds()
         # The server's own four come free when it ends.
-        with descriptors(gateway, limit := limit_that_leaves(gateway, free) - 4) as process:
+        with descriptors(gateway, limit := limit_that_leaves(gateway, free) - 4):
             psutil.Process(pid).kill()
             await logged(gateway, "cannot be started")
             assert f"limit of {limit} file descriptors" in await failure(client, "a__echo")
