@@ -330,6 +330,7 @@ class Lifecycle:
             if run.child:
                 # Its successor may need the same port or lock file.
                 await run.closed.wait()
+                reason = reason and run.child.with_exit_code(reason)
         if reason is None:
             return Event.GONE
         if reason != self.error or not self._has_reported:

@@ -25,6 +25,7 @@ _TAIL_BYTES = 8192
 _GRACE = 1.0
 # Its last words may still be in the pipes when its exit is seen.
 LAST_WORDS = 0.1
+CLOSED_INPUT = "its process closed its input"
 # How long a flooding pipe is left unread, so that everyone else gets a turn.
 REST = 0.002
 _NOT_CONFINED = 'the system refused to confine it. Write "sandbox": false to run it unconfined'
@@ -160,6 +161,12 @@ class Child(asyncio.SubprocessProtocol):
         self._open_pipes.discard(fd)
         if self._exited.done() and not self._open_pipes:
             self._report_exit()
+
+    def with_exit_code(self, reason: str) -> str:
+        """A crash can show as a closed input a moment before the process is seen to end."""
+        code = self._tree.process.returncode if self._tree else None
+        is_crash = reason.endswith(CLOSED_INPUT) and code is not None and code > 0
+        return f"{reason} and exited with code {code}" if is_crash else reason
 
     def _report_exit(self) -> None:
         assert self._tree is not None

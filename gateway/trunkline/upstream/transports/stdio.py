@@ -9,7 +9,7 @@ from trunkline.protocol.errors import NotDelivered
 from trunkline.protocol.framing import Lines, Oversize
 from trunkline.protocol.wire import Frame, parts_of
 from trunkline.upstream.connection import Connection, Pending
-from trunkline.upstream.process.child import LAST_WORDS, REST, Child
+from trunkline.upstream.process.child import CLOSED_INPUT, LAST_WORDS, REST, Child
 from trunkline.upstream.process.reaper import Reaper
 from trunkline.upstream.process.tree import ProcessTree
 from trunkline.upstream.transports.flood import BURST
@@ -55,8 +55,8 @@ class StdioTransport(Child):
 
     def send(self, frame: Frame, request: Pending | None) -> None:
         if self._stdin.is_closing():
-            self._connection.retire("its process closed its input")
-            raise NotDelivered("its process closed its input")
+            self._connection.retire(CLOSED_INPUT)
+            raise NotDelivered(CLOSED_INPUT)
         if self._backlog_size > _BACKLOG:
             is_stalled = self._full_since is not None and clock.now() - self._full_since > _STALLED
             if is_stalled or (request is None and self._notices_size > _BACKLOG):
