@@ -247,7 +247,9 @@ async def test_a_secret_that_a_full_disk_refused_is_stored_later(gateways, home)
     limit_files(gateway, 10)
     async with connect(gateway) as client:
         task = await start_task(client)
-        assert not [file for file in home.rglob("*") if file.is_file() and file.stat().st_size == 10]
+        # Only the log is written a piece at a time.
+        files = [file for file in home.rglob("*") if file.is_file() and file.parent.name != "logs"]
+        assert not [file for file in files if file.stat().st_size == 10]
         limit_files(gateway, psutil.RLIM_INFINITY)
         assert (await client.request("tasks/get", {"taskId": task}))["taskId"] == task
     assert len((home / "trunkline" / "secret").read_text()) == 64

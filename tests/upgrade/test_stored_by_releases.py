@@ -10,7 +10,7 @@ from mcp.shared.auth import OAuthClientInformationFull
 
 from tests.support.clients import LEGACY, Client, Failure, connect, text_of
 from tests.support.clients_transports import Http
-from tests.support.gateway import DEADLINE
+from tests.support.gateway import DEADLINE, trunkline
 from tests.support.identity import Identity
 from tests.support.polling import eventually
 from tests.support.redis import RedisServer
@@ -111,5 +111,7 @@ async def test_a_snapshot_a_cache_entry_and_a_login_go_on(stored, redis, home, g
             assert text_of(await client.call("keyed__whoami")) == "bob"
         identity.clients |= {id: OAuthClientInformationFull(**each) for id, each in stored["clients"].items()}
         identity.refresh_tokens |= {id: RefreshToken(**each) for id, each in stored["refresh_tokens"].items()}
-        assert done("call", "docs__whoami", "--config", home / "own.json") == "alice\n"
+        # If the list has tried to renew the token, the next try comes after a pause.
+        call = ("call", "docs__whoami", "--config", home / "own.json")
+        await eventually(lambda: trunkline(*call).stdout == "alice\n", 90)
     assert identity.refreshes == 1

@@ -21,12 +21,12 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
     last = IPv4Address(int(address) & 0xFFFFFFFF)
     if address.ipv4_mapped or address in _NAT64:
         return is_public(last)
-    embedded = [address.sixtofour, last if (int(address) >> 32) & 0xFFFFFFFF in _ISATAP else None]
+    is_isatap = (int(address) >> 32) & 0xFFFFFFFF in _ISATAP
     return (
         address in _GLOBAL_UNICAST
         and address.is_global
-        and not address.teredo
-        and all(is_public(each) for each in embedded if each)
+        and not (address.teredo or address.sixtofour)
+        and (not is_isatap or is_public(last))
     )
 
 

@@ -112,7 +112,7 @@ class SqliteDatabase:
             with FileLock(f"{self._path}.lock", timeout=_BUSY_SECONDS):
                 with suppress(FileExistsError):
                     self._path.touch(mode=0o600, exist_ok=False)
-                connection = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None)
+                connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)
                 try:
                     self._prepare(connection)
                 except BaseException:
