@@ -185,9 +185,6 @@ async def test_a_call_is_not_sent_on_a_snapshot_while_the_live_list_fails(tmp_pa
 
 
 async def test_a_server_that_closes_its_input_before_it_crashes_is_shown_with_its_exit_code():
-    # It refuses the first request, so the handshake's second meets the closed input.
-    refusal = '{"jsonrpc": "2.0", "id": 1, "error": {"code": -32601, "message": "no"}}'
-    server = behind(f"read request; exec 0<&-; sleep 0.1; echo '{refusal}'; sleep 0.1; exit 3")
-    async with gateway_of(server) as gateway:
+    async with gateway_of(behind("read request; exec 0<&-; sleep 0.3; exit 3")) as gateway:
         await eventually(lambda: gateway.status()[0].state == "failing")
         assert "exited with code 3" in gateway.status()[0].error

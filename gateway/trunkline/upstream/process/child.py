@@ -163,16 +163,16 @@ class Child(asyncio.SubprocessProtocol):
             self._report_exit()
 
     def with_exit_code(self, reason: str) -> str:
-        """A crash can show as a closed input a moment before the process is seen to end."""
+        """A crash can show as a closed stream a moment before the process is seen to end."""
         code = self._tree.process.returncode if self._tree else None
-        is_crash = reason.endswith(CLOSED_INPUT) and code is not None and code > 0
+        is_crash = CLOSED_INPUT in reason and code is not None and code > 0
         return f"{reason} and exited with code {code}" if is_crash else reason
 
     def _report_exit(self) -> None:
         assert self._tree is not None
         code = self._tree.process.returncode
         if code is None:
-            self._on_exit("its process closed its input or output")
+            self._on_exit(f"{CLOSED_INPUT} or output")
         elif code < 0:
             self._on_exit(f"its process was killed by signal {-code}")
         else:
