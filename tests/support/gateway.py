@@ -31,7 +31,8 @@ class Gateway:
             stderr=subprocess.PIPE,
             env={**os.environ, **env},
         )
-        threading.Thread(target=self._read_log, daemon=True).start()
+        self._log_reader = threading.Thread(target=self._read_log, daemon=True)
+        self._log_reader.start()
         threading.Thread(target=self._read_output, daemon=True).start()
 
     def _read_log(self):
@@ -62,11 +63,13 @@ class Gateway:
         return json.loads(line)
 
     def stop(self):
+        """End the gateway. After this, `log` is whole."""
         self.process.terminate()
         try:
             self.process.wait(DEADLINE)
         finally:
             self.process.kill()
+        self._log_reader.join(5)
 
 
 class Gateways:

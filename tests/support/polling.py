@@ -4,13 +4,36 @@ import asyncio
 import inspect
 import time
 
+_PAUSE = 0.02
+
 
 async def eventually(condition, seconds=30):
-    """Wait for something that sends no event, such as the end of another process's child."""
-    deadline = time.monotonic() + seconds
-    while True:
+    """Wait for something that sends no event, such as the end of another process's child.
+
+    `condition` may be async. Its first true value is returned.
+    """
+    __tracebackhide__ = True
+    for _ in _attempts(seconds):
         found = condition()
         if found := await found if inspect.isawaitable(found) else found:
             return found
-        assert time.monotonic() < deadline, "it never happened"
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(_PAUSE)
+    raise AssertionError(f"it did not happen within {seconds} s")
+
+
+def wait_until(condition, seconds=30):
+    """Like `eventually`, for a test without an event loop."""
+    __tracebackhide__ = True
+    for _ in _attempts(seconds):
+        if found := condition():
+            return found
+        time.sleep(_PAUSE)
+    raise AssertionError(f"it did not happen within {seconds} s")
+
+
+def _attempts(seconds):
+    """The last attempt begins after the deadline, so a pause of the machine cannot use up the wait."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        yield
+    yield

@@ -14,6 +14,8 @@ _TOOL_FOLDERS = [
     TOOLS / folder
     for folder in ("node/bin", "node_modules/.bin", "servers/bin", "linters/bin", "clients/node_modules/.bin")
 ]
+_ports = iter(range(20_000 + os.getpid() % 40 * 250, 32_768))
+_claims, _MOST_CLAIMS = [], 32
 
 
 def tools_path():
@@ -34,5 +36,22 @@ def missing(what):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Return a port that nothing listens on, and that nothing takes while the test needs it.
+
+    The system hands out its own ports to any `bind` or `connect`, also between two starts of a test's server.
+    These lie below that range. Other test processes pass over one for as long as its UDP twin is bound.
+    """
+    for port in _ports:
+        claim = socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            claim.bind(("127.0.0.1", port))
+            with socket.socket() as probe:
+                probe.bind(("127.0.0.1", port))
+        except OSError:
+            claim.close()
+            continue
+        _claims.append(claim)
+        if len(_claims) > _MOST_CLAIMS:
+            _claims.pop(0).close()
+        return port
+    raise AssertionError("no port is free")
