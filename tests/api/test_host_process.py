@@ -5,7 +5,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import psutil
 import pytest
@@ -13,6 +12,7 @@ import pytest
 import trunkline
 from tests.robustness.rogue import rogue
 from tests.robustness.watch import config, ended, is_running
+from tests.support.loop_turns import loop_turns
 from tests.support.polling import eventually
 from tests.support.scripted import entry
 
@@ -86,22 +86,14 @@ async def test_starting_500_servers_does_not_hold_the_loop():
 
     if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 4096:
         pytest.skip("needs 4,096 descriptors")
-    me, turns = psutil.Process(), []
+    me = psutil.Process()
     servers = {f"s{number}": {"command": "sleep", "args": ["120"]} for number in range(500)}
 
     def sleepers():
         return [child.pid for child in me.children() if child.name() == "sleep"]
 
-    async def time_turns():
-        while True:
-            before = time.thread_time()
-            await asyncio.sleep(0.001)
-            turns.append(time.thread_time() - before)
-
-    async with trunkline.Gateway(config(**servers)):
-        timing = asyncio.create_task(time_turns())
+    async with trunkline.Gateway(config(**servers)), loop_turns() as turns:
         while len(started := await asyncio.to_thread(sleepers)) < 500:
             await asyncio.sleep(0.25)
-        timing.cancel()
     assert max(turns) < 0.5
     await ended(*started)

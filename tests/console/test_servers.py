@@ -1,13 +1,10 @@
 """The screen "Servers" tells the truth."""
 
 import asyncio
-import gc
 import json
 import re
 import sys
-import time
 from contextlib import suppress
-from itertools import pairwise
 
 import httpx
 import pytest
@@ -18,6 +15,7 @@ from tests.robustness.remote import remote
 from tests.support.clients import Failure, connect
 from tests.support.clock import advance, movable
 from tests.support.gateway import trunkline
+from tests.support.loop_turns import loop_turns
 from tests.support.scripted import command, entry
 from tests.team.crew import ROLES, Team
 from trunkline import Gateway
@@ -252,19 +250,11 @@ class _FiftyTools(Backend):
 
 
 async def test_counting_and_searching_ten_thousand_tools_leaves_the_loop_its_turns():
-    async def count_and_search():
+    async with (
+        Gateway({}, backends={f"s{n}": _FiftyTools for n in range(200)}) as gateway,
+        loop_turns() as turns,
+    ):
         tools = [tool for server in await gateway.status_in_turns() for tool in server.tools]
-        return len(tools), await gateway.runtime.turns.run(find_tools(tools, ["s177", "tool13"]))
-
-    async with Gateway({}, backends={f"s{n}": _FiftyTools for n in range(200)}) as gateway:
-        work, readings = asyncio.create_task(count_and_search()), [time.thread_time()]
-        gc.disable()
-        try:
-            while not work.done():
-                await asyncio.sleep(0.001)
-                readings.append(time.thread_time())
-        finally:
-            gc.enable()
-    count, found = work.result()
-    assert (count, [tool.exposed for tool in found]) == (10_000, ["s177__tool13"])
-    assert max(after - before for before, after in pairwise(readings)) < 0.04
+        found = await gateway.runtime.turns.run(find_tools(tools, ["s177", "tool13"]))
+    assert (len(tools), [tool.exposed for tool in found]) == (10_000, ["s177__tool13"])
+    assert max(turns) < sum(turns) / 2

@@ -10,6 +10,7 @@ from tests.guards.ways import TOKEN
 from tests.robustness.remote import remote
 from tests.support.clients import LEGACY, MODERN, Failure, connect, text_of
 from tests.support.gateway import trunkline
+from tests.support.loop_turns import loop_turns
 from tests.support.redis import RedisServer
 from tests.support.scripted import entry
 from tests.team.crew import Team
@@ -139,22 +140,13 @@ async def test_large_messages_do_not_hold_the_loop():
     server = entry(env={"API_TOKEN": TOKEN}, redact=[r"\d{3}-\d{4}"], arguments={"*": {"type": "object"}})
     async with Gateway({"mcpServers": {"a": server}}) as gateway, gateway.connect() as session:
         await session.list_tools()
-        longest = 0
-
-        async def tick():
-            nonlocal longest
-            while True:
-                # All threads' CPU, since one that holds the interpreter's lock holds the loop too.
-                before = time.process_time()
-                await asyncio.sleep(0.001)
-                longest = max(longest, time.process_time() - before)
-
-        ticking = asyncio.create_task(tick())
         unit = f'"{TOKEN}" 555-0100' + "." * 1000
-        result = await session.call_tool("a__big", {"size": 12_000, "character": unit})
-        await session.call_tool("a__count", {"text": "x" * 8_000_000, "many": [{"a": 1}] * 30_000})
-        ticking.cancel()
-    assert result["content"][0]["text"] == ('"***" ***' + "." * 1000) * 12_000 and longest < 0.25
+        # All threads' CPU, since one that holds the interpreter's lock holds the loop too.
+        async with loop_turns(time.process_time) as turns:
+            result = await session.call_tool("a__big", {"size": 12_000, "character": unit})
+            await session.call_tool("a__count", {"text": "x" * 8_000_000, "many": [{"a": 1}] * 30_000})
+    assert result["content"][0]["text"] == ('"***" ***' + "." * 1000) * 12_000
+    assert max(turns) < 0.25
 
 
 async def test_one_answer_does_not_cover_a_second_run_within_the_same_request():

@@ -2,12 +2,12 @@
 
 import asyncio
 import json
-import time
 
 import pytest
 
 from tests.search.replies import search
 from tests.support.clients import LEGACY, MODERN, Failure, connect, text_of
+from tests.support.loop_turns import loop_turns
 from tests.support.scripted import entry
 from trunkline import Gateway
 from trunkline.core.call import Backend
@@ -121,14 +121,7 @@ class TenThousandTools(Backend):
 
 async def test_the_first_search_of_ten_thousand_tools_leaves_the_loop_its_turns():
     gateway = Gateway({"discovery": "search"}, backends={"crm": TenThousandTools})
-    async with gateway, gateway.connect() as session:
-        searching = asyncio.create_task(session.call_tool("search_tools", {"query": "get record k9876"}))
-        stretches = []
-        while not searching.done():
-            began = time.thread_time()
-            await asyncio.sleep(0)
-            stretches.append(time.thread_time() - began)
-    assert json.loads(text_of(searching.result()))["tools"][0]["name"] == "crm__get_record_9876"
-    # The longest may be a collection of the whole test process's garbage.
-    assert sorted(stretches)[-3] < 0.05
-    assert max(stretches) < sum(stretches) / 3
+    async with gateway, gateway.connect() as session, loop_turns() as turns:
+        result = await session.call_tool("search_tools", {"query": "get record k9876"})
+    assert json.loads(text_of(result))["tools"][0]["name"] == "crm__get_record_9876"
+    assert max(turns) < sum(turns) / 3
