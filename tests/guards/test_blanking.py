@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import string
 import time
 from contextlib import suppress
 from urllib.parse import quote, quote_plus
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 from trunkline.config.errors import ConfigError
 from trunkline.config.guards import compile_pattern
+from trunkline.config.launch.credentials import find_credentials
 from trunkline.config.launch.prepare import prepare
 from trunkline.config.load import config_from
 from trunkline.core.blanking import Blanker
@@ -185,6 +187,62 @@ def test_the_names_of_what_a_server_works_on_are_no_credentials():
     assert credentials_of(**names) == set()
     secrets = {"OPENAI_PROJECT_KEY": KEY, "PASSWORD_DB": "correct horse battery"}
     assert credentials_of(**secrets) == set(secrets.values())
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "AUTH=client_credentials",
+        "AUTH=authorization_code",
+        "MYSQL_AUTH=caching_sha2_password",
+        "SNOWFLAKE_AUTH=username_password_mfa",
+        "AUTHORIZATION=personal-access-token",
+        "AZURE_TOKEN_CREDENTIALS=DefaultAzureCredential",
+        "CREDENTIALS=application default",
+        "KAFKA_AUTH=SASL_SCRAM_SHA_512",
+        "TOKEN_GRANT=urn:ietf:params:oauth:grant-type:jwt-bearer",
+        "TOKEN_ENV_VAR=GITHUB_PERSONAL_ACCESS_TOKEN",
+        "SECRET_BACKEND=hashicorp_vault_kv2",
+        "API_KEY_LOCATION=query_string_parameter",
+        "S3_OBJECT_KEY=reports/2026/summary.parquet",
+        "GROUP_KEY=internationalization",
+        "CONNECTION=server=db;auth=ActiveDirectoryInteractive",
+        "PLACE=https://api.example/mcp?auth=client_credentials",
+    ],
+)
+def test_a_choice_under_a_name_like_a_credentials_is_no_credential(setting):
+    name, value = setting.split("=", 1)
+    assert credentials_of(**{name: value}) == set()
+    assert not find_credentials([], [f"--{name.lower().replace('_', '-')}", value], {})
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(f"{name}=client_credentials" for name in ("PASSWORD", "AUTH_TOKEN", "CLIENT_SECRET", "API_KEY")),
+        *(f"{name}=correct-horse-battery" for name in ("KEY", "REDIS_AUTH", "CREDENTIALS", "TOKEN_PROD")),
+        "PASSWORD_SOURCE=correct-horse-battery",
+        "AUTH=my-secret-password",
+        "AUTH=secret-access-token",
+        "AUTH=purple client banana tree",
+        "NEO4J_AUTH=service/default-password",
+        "AUTH=client_credentials_8f3a91c2",
+        "SECRET_KEY_BASE=correcthorsebatterystaple",
+        "OBJECT_KEY=qZxWvTnRmKpLjHgFdSaY",
+        f"TOKEN_SOURCE={KEY}",
+    ],
+)
+def test_a_passphrase_stays_a_credential(setting):
+    name, value = setting.split("=", 1)
+    assert credentials_of(**{name: value}) == {value}
+
+
+def test_random_keys_count_under_every_doubtful_name():
+    chance = random.Random(1)
+    for alphabet in (string.hexdigits[:16], string.ascii_letters + string.digits, string.ascii_letters):
+        for key in ("".join(chance.choices(alphabet, k=32)) for _ in range(300)):
+            assert key in find_credentials([("AUTH", key)], [], {})
+            assert key.isalpha() or key in find_credentials([("TOKEN_SOURCE", key)], [], {})
 
 
 def test_only_credentials_count(monkeypatch, tmp_path):
