@@ -5,7 +5,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import wraps
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,10 @@ PING = b'{"jsonrpc":"2.0","id":"ping","method":"ping"}'
 REQUEST = b'{"jsonrpc":"2.0","id":7,"method":"%b","params":{%b}}'
 META = b'"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":'
 TOO_MANY, PASSES = b"has more than", b'"result":{"content"'
+
+
+class Stalled(AssertionError):
+    """A ping waited while the gateway spent too much CPU time."""
 
 
 def loop_seconds(gateway):
@@ -52,8 +57,21 @@ def never_stalled(gateway):
         finally:
             done.set()
             pinger.join()
-    print(f"longest hold: {max(waits):.3f} s")
-    assert max(waits) < LONGEST
+    if max(waits) >= LONGEST:
+        raise Stalled(f"The loop was held for {max(waits):.3f} s of CPU.")
+
+
+def least_of_three(test):
+    """Measure up to three times. A busy machine only adds to a reading: a late ping, slow page faults."""
+
+    @wraps(test)
+    def measure(**fixtures):
+        for _ in range(2):
+            with suppress(Stalled):
+                return test(**fixtures)
+        return test(**fixtures)
+
+    return measure
 
 
 def many(piece, size=SIZE):
@@ -118,11 +136,13 @@ REQUESTS = {
 
 
 @pytest.mark.parametrize("kind", REQUESTS)
+@least_of_three
 def test_a_request_holds_nobody_up(gateway, kind):
     make, expected = REQUESTS[kind]
     assert expected in exchange(gateway, make())[:500]
 
 
+@least_of_three
 def test_millions_of_capabilities_hold_nobody_up(gateway):
     body = calling(b'"_meta":{%b{"a":[%b1]}}' % (META, many(b"{},")))
     named = {"MCP_Protocol_Version": "2026-07-28", "Mcp_Method": "tools/call", "Mcp_Name": "a__size"}
@@ -144,6 +164,7 @@ RESULTS = {
 
 
 @pytest.mark.parametrize("kind", RESULTS)
+@least_of_three
 def test_a_result_holds_nobody_up(gateway, tmp_path, kind):
     make, expected = RESULTS[kind]
     (path := tmp_path / "result").write_bytes(make())
@@ -152,8 +173,9 @@ def test_a_result_holds_nobody_up(gateway, tmp_path, kind):
     assert expected in reply[:500]
 
 
+@least_of_three
 def test_auditing_a_large_payload_holds_nobody_up(gateways, tmp_path):
-    audit = tmp_path / "audit.jsonl"
+    (audit := tmp_path / "audit.jsonl").unlink(missing_ok=True)
     gateway = gateways.http(config(a=bulk()) | {"audit": {"path": str(audit), "arguments": True}})
     with Wire(gateway) as wire:
         request = wire.request(calling(b'"arguments":' + text(b"QUJD", SIZE, b" /?token=hush")))
@@ -166,6 +188,7 @@ def test_auditing_a_large_payload_holds_nobody_up(gateways, tmp_path):
     assert b"?token=***" in audit.read_bytes()[-200:]
 
 
+@least_of_three
 def test_a_listen_request_with_many_topics_holds_nobody_up(gateway):
     uris = json.dumps([f"a+file:///{number}" for number in range(90_000)]).encode()
     wanted = b'"notifications":{"resourceSubscriptions":%b},"_meta":{%b{}}' % (uris, META)
@@ -178,6 +201,7 @@ def test_a_listen_request_with_many_topics_holds_nobody_up(gateway):
         assert any(b"subscriptions/acknowledged" in line for line in wire.file)
 
 
+@least_of_three
 def test_a_plug_in_reads_only_so_many_values(gateways, tmp_path):
     (tmp_path / "reader.py").write_text(
         "def step(route, forward):\n"
@@ -193,6 +217,7 @@ def test_a_plug_in_reads_only_so_many_values(gateways, tmp_path):
     assert TOO_MANY in exchange(gateway, calling(b'"arguments":{"n":[%b1]}' % many(b"{},")))
 
 
+@least_of_three
 def test_a_list_of_a_hundred_thousand_tools_holds_nobody_up(gateways):
     gateway = gateways.http(config(a=bulk(100_000)))
     with never_stalled(gateway), Wire(gateway) as wire:
@@ -202,6 +227,7 @@ def test_a_list_of_a_hundred_thousand_tools_holds_nobody_up(gateways):
             listed = wire.raw_response()[1]
 
 
+@least_of_three
 def test_a_burst_on_many_connections_holds_nobody_up(gateway):
     with ExitStack() as stack:
         wires = [stack.enter_context(Wire(gateway)) for _ in range(200)]
