@@ -42,8 +42,8 @@ async def test_only_what_a_program_prints_and_its_last_value_go_back(gateways):
         assert "Await each call" in await output(client, "call_tool('a__wait')\n1")
         half = "a\ud83db"
         for result, said in [
-            ({"content": [{"type": "text", "text": half}]}, "a?b"),
-            ({"content": [], "structuredContent": {"x": half}}, '{"x":"a?b"}'),
+            ({"content": [{"type": "text", "text": half}]}, "a\ufffdb"),
+            ({"content": [], "structuredContent": {"x": half}}, '{"x":"a\ufffdb"}'),
         ]:
             assert (
                 await output(client, f"await call_tool('a__reply', {{'raw': {json.dumps(result)!r}}})")

@@ -13,7 +13,7 @@ from trunkline.gateway import Gateway
 from trunkline.protocol.errors import METHOD_NOT_FOUND, URL_ELICITATION_REQUIRED, RpcError
 from trunkline.protocol.questions import USUAL_OFFER
 from trunkline.protocol.revisions import NEWEST_LEGACY
-from trunkline.protocol.wire import Fields, fields_of, items_of, text_of
+from trunkline.protocol.wire import Fields, fields_of, items_of, readable, text_of
 from trunkline.upstream.client_profile import ClientProfile
 
 
@@ -26,7 +26,7 @@ class _UnattendedSink:
     def show_link(self, question: Fields) -> None:
         if text_of(question.get("mode")) == "url" and (url := text_of(question.get("url"))):
             message = text_of(question.get("message")) or "The server asks for a visit"
-            self._on_link(f"{message.rstrip('.')}. Open this link, and then call again: {url}")
+            self._on_link(readable(f"{message.rstrip('.')}. Open this link, and then call again: {url}"))
 
     def notify(self, method: str, params: Fields) -> None:
         pass

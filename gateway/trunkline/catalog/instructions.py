@@ -10,7 +10,7 @@ from trunkline.core.call import Backend, Call, Client, Handler
 from trunkline.core.caller import Caller
 from trunkline.protocol.names import name_start
 from trunkline.protocol.revisions import UNCACHED
-from trunkline.protocol.wire import Fields, fields_of, items_of, text_of
+from trunkline.protocol.wire import Fields, fields_of, items_of, readable, text_of
 
 URI = "trunkline://instructions"
 _RESOURCE = {
@@ -86,7 +86,7 @@ def _first_line(caller: Caller, backends: list[Backend], elsewhere: list[str] | 
 def _failures(caller: Caller, backends: list[Backend]) -> str:
     causes = {backend.name: backend.failure_for(caller) for backend in backends}
     return " ".join(
-        f'The server "{name}" is failing: {cause[:_LONGEST_CAUSE].rstrip(".")}.'
+        f'The server "{name}" is failing: {readable(cause, _LONGEST_CAUSE).rstrip(".")}.'
         for name, cause in causes.items()
         if cause
     )

@@ -9,6 +9,7 @@ from trunkline.core.call import Backend, Route
 from trunkline.core.caller import Caller
 from trunkline.protocol.errors import INVALID_PARAMS, NotDelivered, NotFound, ServerDown
 from trunkline.protocol.names import may_expose
+from trunkline.protocol.wire import readable
 from trunkline.util import clock
 
 _COMPARED = 20
@@ -47,9 +48,10 @@ async def resolve_missing(catalog: Catalog, caller: Caller, kind: str, name: str
         raise down
     for backend in backends if kind == "tools" else ():
         catalog.refuse_withheld(caller, backend, name)
-    nearest = _suggestions.nearest(catalog.view(caller, kind), name[:200])
+    name = readable(name, 200)
+    nearest = _suggestions.nearest(catalog.view(caller, kind), name)
     advice = f"Did you mean {', '.join(nearest)}?" if nearest else f"List or search the {kind}."
-    raise NotFound(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {name[:200]}. {advice}")
+    raise NotFound(INVALID_PARAMS, f"Unknown {kind.removesuffix('s')}: {name}. {advice}")
 
 
 def unlisted_route(catalog: Catalog, caller: Caller, name: str) -> Route | None:

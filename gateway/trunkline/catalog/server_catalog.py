@@ -20,7 +20,7 @@ from trunkline.protocol.downgrade import downgrade_tool
 from trunkline.protocol.headers import find_mirrors
 from trunkline.protocol.links import rewrite_app
 from trunkline.protocol.names import expose_name, expose_uri
-from trunkline.protocol.wire import Fields, fields_of, freeze, mentions, text_of, value_of
+from trunkline.protocol.wire import Fields, fields_of, freeze, mentions, readable, text_of, value_of
 
 _METHODS = {"tools": "tools/call", "prompts": "prompts/get"}
 BYTES_PER_TOKEN = 4
@@ -43,13 +43,13 @@ class CatalogEntry(Struct):
 
     @property
     def description(self) -> str:
-        return text_of(fields_of(self.modern).get("description")) or ""
+        return readable(text_of(fields_of(self.modern).get("description")) or "")
 
     def searchable(self) -> tuple[str, str]:
         """Return its server's name with its own names, and its description, both folded."""
         if self._searchable is None:
             names = f"{self.route.server} {self.exposed} {self.original}"
-            self._searchable = fold(names), fold(self.description[:_LONGEST_SEARCHED])
+            self._searchable = fold(readable(names)), fold(self.description[:_LONGEST_SEARCHED])
         return self._searchable
 
 
@@ -92,10 +92,14 @@ def build_server_catalog(
         try:
             item, checked, lost = conform(raw, shape)
         except (msgspec.DecodeError, RecursionError) as error:
-            built.problems.append(f"left out the malformed item {original!r} of its {kind}: {error}")
+            built.problems.append(
+                f"left out the malformed item {readable(original)!r} of its {kind}: {error}"
+            )
             continue
         if lost:
-            built.problems.append(f"left out the malformed {', '.join(lost)} of {original!r} in its {kind}")
+            built.problems.append(
+                f"left out the malformed {', '.join(lost)} of {readable(original)!r} in its {kind}"
+            )
         if key == "name":
             renamed = config.rename.get(original, original) if kind == "tools" else original
             merged = expose_name(config.prefix, renamed, name_limit)

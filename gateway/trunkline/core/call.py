@@ -21,7 +21,7 @@ from trunkline.protocol.headers import Mirrors
 from trunkline.protocol.names import tag_of
 from trunkline.protocol.plain import to_plain
 from trunkline.protocol.revisions import NEWEST_LEGACY
-from trunkline.protocol.wire import Fields, encode, fields_of, text_of
+from trunkline.protocol.wire import Fields, encode, fields_of, readable, text_of
 
 Handler = Callable[["Call"], Awaitable[Fields]]
 # Runs once for each route. A step that has nothing to do there returns the handler that it was given.
@@ -62,7 +62,7 @@ class Client(Struct, eq=False):
         if self._name is None:
             self._name = ""
             with suppress(TooManyValues):
-                self._name = (text_of(fields_of(self.info).get("name")) or "")[:_LONGEST_CLIENT_NAME]
+                self._name = readable(text_of(fields_of(self.info).get("name")) or "", _LONGEST_CLIENT_NAME)
         return self._name
 
     @property

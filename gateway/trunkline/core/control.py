@@ -18,6 +18,7 @@ import anyio
 import msgspec
 
 from trunkline.config.places import state_dir
+from trunkline.protocol.wire import readable
 from trunkline.util import private_socket
 from trunkline.util.files import write_atomically
 from trunkline.util.private_socket import Stream
@@ -180,7 +181,7 @@ async def _answer(stream: Stream, token: str, commands: Mapping[str, Command]) -
         except Exception as error:
             # A command's fault must not end the gateway.
             reply = msgspec.json.encode({"error": str(error) or repr(error)})
-        writer.write(reply + b"\n")
+        writer.write(readable(reply.decode()).encode() + b"\n")
         if isinstance(result, Handover):
             await result.serve(stream)
         else:

@@ -14,7 +14,7 @@ from trunkline.core.call import Call, Handler, Route
 from trunkline.observe.log import visible
 from trunkline.protocol.errors import URL_ELICITATION_REQUIRED, NotDelivered, Refused, RouteOutdated, RpcError
 from trunkline.protocol.questions import Lack, check_capability
-from trunkline.protocol.wire import Fields, text_of
+from trunkline.protocol.wire import Fields, readable, text_of
 from trunkline.util.turns import Turns
 
 _ELICIT = "elicitation/create"
@@ -85,7 +85,7 @@ async def _ask(call: Call, question: Fields) -> None:
     except RpcError as error:
         raise Refused(
             f"{call.record.name} needs a person to confirm each call, and this client cannot ask: "
-            f"{str(error)[:300].rstrip('.')}. Nothing was run."
+            f"{readable(str(error), 300).rstrip('.')}. Nothing was run."
         ) from None
     if text_of(answer.get("action")) != "accept":
         raise Refused(f"The person declined to confirm this call of {call.record.name}. Nothing was run.")

@@ -26,7 +26,7 @@ from trunkline.protocol.errors import (
 )
 from trunkline.protocol.methods import MAY_NEED_INPUT, UNMETERED, subject_of
 from trunkline.protocol.questions import needs_input
-from trunkline.protocol.wire import Fields, encode, value_of
+from trunkline.protocol.wire import Fields, encode, readable, value_of
 
 _TRUE = Raw(b"true")
 # A method's name is whatever the caller sent.
@@ -113,7 +113,9 @@ class Observer:
         self, call: Call, outcome: str, cause: str, seconds: float, arguments: Any, result: Any
     ) -> CallDetails:
         """Write a call's lines in the log and the audit trail."""
-        record, caller, method = call.record, call.caller, call.method[:_LONGEST_METHOD]
+        record, caller, method = call.record, call.caller, call.method
+        if len(method) > _LONGEST_METHOD:
+            method = readable(method, _LONGEST_METHOD)
         if record.server and outcome == "error":
             cause = _without_arguments(cause, arguments if method in MAY_NEED_INPUT else None)
         elif outcome == "ok" and "inputRequests" in result and needs_input(result):
@@ -151,7 +153,7 @@ class Observer:
             short = shortened(name)
             self.recent.add(FinishedCall(now, 0, caller.user, "", method, short, "error", False, details))
         if method not in UNMETERED:
-            self.event(caller.user, method[:_LONGEST_METHOD], name, "error", details)
+            self.event(caller.user, readable(method, _LONGEST_METHOD), name, "error", details)
 
     def event(self, user: str, method: str, name: str, outcome: str, details: CallDetails) -> None:
         """Audit something that is no call, such as a refused credential or an admin's action."""
@@ -164,7 +166,8 @@ def details_of(caller: Caller, cause: str = "") -> CallDetails:
         # A server's words may quote the caller's own credential for it.
         sent = {part for value in caller.headers.values() for part in (value, value.rpartition(" ")[2])}
         secrets = [each for each in sent if len(each) >= _SHORTEST_SECRET]
-        cause = redact(cause[: _LONGEST_CAUSE + max(map(len, secrets), default=0)], secrets)[:_LONGEST_CAUSE]
+        cause = readable(cause, _LONGEST_CAUSE + max(map(len, secrets), default=0))
+        cause = redact(cause, secrets)[:_LONGEST_CAUSE]
     return CallDetails(cause or None, None, caller.principal.credential or None, None, caller.address or None)
 
 
@@ -174,13 +177,13 @@ def _without_arguments(cause: str, arguments: Any) -> str:
         return cause
     if len(text := encode(arguments)) > _LARGEST_SEARCHED:
         return _UNSEARCHED
-    cause, values = cause[: _LONGEST_CAUSE + _LARGEST_SEARCHED], [value_of(Raw(text))]
+    cause, values = readable(cause, _LONGEST_CAUSE + _LARGEST_SEARCHED), [value_of(Raw(text))]
     quotable = set()
     for value in values:
         if isinstance(value, dict | list):
             values += value.values() if isinstance(value, dict) else value
         elif type(value) in (str, int, float) and len(str(value)) >= _SHORTEST_SECRET:
-            quotable.add(str(value))
+            quotable.add(readable(str(value)))
     return redact(cause, quotable)
 
 

@@ -8,7 +8,7 @@ from trunkline.config.launch.prepare import common_credentials
 from trunkline.core.call import Call, CallRecord, Handler, Route, Sink
 from trunkline.core.redaction import Redaction
 from trunkline.protocol.errors import NotDelivered, RpcError, ServerFailure
-from trunkline.protocol.wire import Fields
+from trunkline.protocol.wire import Fields, readable
 from trunkline.upstream.backend import McpBackend
 from trunkline.util.turns import Turns
 
@@ -29,7 +29,7 @@ def redact(turns: Turns, route: Route, forward: Handler) -> Handler:
         except RpcError as error:
             if blanker := record.redaction.blanker:
                 error.fields = await blanker.blank(error.fields, turns)
-                error.args = (blanker.blank_text(str(error)[:4000]),)
+                error.args = (blanker.blank_text(readable(str(error), 4000)),)
             raise
         except ServerFailure as failure:
             blanker, text = record.redaction.blanker, str(failure)

@@ -21,7 +21,7 @@ from trunkline.protocol.errors import (
 )
 from trunkline.protocol.params import refuse_lookalikes, required_text
 from trunkline.protocol.questions import opening_params
-from trunkline.protocol.wire import Fields, fields_of, text_of
+from trunkline.protocol.wire import Fields, fields_of, readable, text_of
 
 # Each needs another reload, or another change to the server's list, while the call is on its way.
 _MOST_RESOLUTIONS = 4
@@ -133,7 +133,7 @@ class Resolver:
         """Resolve a method that the gateway does not know."""
         backend = self._catalog.alone(call.caller, call.method)
         if backend is None:
-            raise RpcError(METHOD_NOT_FOUND, f"Method not found: {call.method[:200]}")
+            raise RpcError(METHOD_NOT_FOUND, f"Method not found: {readable(call.method, 200)}")
         return self._follow(call, self._catalog.route(backend, call.method), "")
 
 

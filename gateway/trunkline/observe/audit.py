@@ -107,12 +107,14 @@ class Audit:
             return
         if "@" in name:
             name = _URI_CREDENTIALS.sub("***@", name, count=1)
+        if len(name) > MAX_NAME_LENGTH:
+            name = wire.readable(name, MAX_NAME_LENGTH)
         entry = _Line(
             FORMAT_VERSION,
             datetime.now(UTC),
             user,
             method,
-            name[:MAX_NAME_LENGTH],
+            name,
             server,
             outcome,
             int(seconds * 1e6) / 1000,

@@ -20,6 +20,7 @@ import msgspec
 from trunkline.config.places import state_dir
 from trunkline.observe.masking import mask_credentials
 from trunkline.observe.recent import RecentCalls
+from trunkline.protocol.wire import readable
 from trunkline.util.files import make_private, open_movable
 
 Kind = Literal["log", "calls"]
@@ -80,10 +81,8 @@ class History(logging.Handler):
         # A line about a server begins with its name.
         is_about_one = isinstance(record.args, tuple) and str(record.msg).startswith(("%s: ", "[%s] "))
         server = str(record.args[0]) if is_about_one and isinstance(record.args, tuple) else ""
-        text = self.format(record)[:_LONGEST_LINE]
-        self._entries.append(
-            Entry(record.created, os.getpid(), record.levelname, *map(_whole, (server, text)))
-        )
+        text = readable(self.format(record), _LONGEST_LINE)
+        self._entries.append(Entry(record.created, os.getpid(), record.levelname, readable(server), text))
 
     def close(self) -> None:
         self._closing.set()
@@ -107,10 +106,6 @@ class History(logging.Handler):
             self._files["calls"].append([_Calls(time.time() - time.monotonic(), os.getpid(), rows)])
 
 
-def _whole(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
-
-
 class _RotatingFile:
     """One gateway's newest file of a kind. Beginning another removes the oldest of all gateways."""
 
@@ -122,7 +117,7 @@ class _RotatingFile:
     def append(self, lines: list[Entry] | list[_Calls]) -> None:
         # A full disk or a read-only home costs the history and nothing else.
         with suppress(OSError, UnicodeError):
-            data = mask_credentials(msgspec.json.Encoder().encode_lines(lines).decode()).encode()
+            data = mask_credentials(readable(msgspec.json.Encoder().encode_lines(lines).decode())).encode()
             if self._path is None or self._size >= _FILE_BYTES or not self._path.exists():
                 make_private(history_folder())
                 self._remove_oldest()

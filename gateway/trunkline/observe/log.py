@@ -13,6 +13,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from trunkline.observe.masking import mask_credentials
+from trunkline.protocol.wire import readable
 
 logger = logging.getLogger("trunkline")
 
@@ -23,7 +24,7 @@ _LONGEST = 4000
 
 def printable(text: str) -> str:
     """Escape whatever could start a forged line or steer a terminal."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], readable(text))
 
 
 def visible(text: str) -> str:
@@ -44,7 +45,7 @@ class _Formatter(logging.Formatter):
         return mask_credentials(super().format(record))
 
     def formatMessage(self, record: logging.LogRecord) -> str:
-        return printable(super().formatMessage(record)[:_LONGEST])
+        return printable(readable(super().formatMessage(record), _LONGEST))
 
 
 class _JsonFormatter(logging.Formatter):
@@ -56,7 +57,7 @@ class _JsonFormatter(logging.Formatter):
             "time": moment.replace("+00:00", "Z"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": mask_credentials(record.getMessage()[:_LONGEST]),
+            "message": mask_credentials(readable(record.getMessage(), _LONGEST)),
         }
         if call_id := getattr(record, "call_id", None):
             line["callId"] = call_id

@@ -11,6 +11,7 @@ from itertools import chain, islice
 from msgspec import Struct
 
 from trunkline.observe.masking import mask_credentials
+from trunkline.protocol.wire import readable
 from trunkline.util.bounded import BoundedDict
 
 _LONGEST_NAME, _SEARCHED = 200, 8192
@@ -21,7 +22,7 @@ _STEPS, _STEP_SECONDS = 30, 10
 
 def shortened(name: str) -> str:
     """A long name is masked first, since a URI's password is not recognised once its `@` is cut off."""
-    return name if len(name) <= _LONGEST_NAME else mask_credentials(name[:_SEARCHED])[:_LONGEST_NAME]
+    return name if len(name) <= _LONGEST_NAME else mask_credentials(readable(name, _SEARCHED))[:_LONGEST_NAME]
 
 
 class CallDetails(Struct, gc=False):

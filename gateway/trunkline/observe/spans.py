@@ -23,7 +23,7 @@ from trunkline.protocol.errors import (
     ServerFailure,
 )
 from trunkline.protocol.methods import SUBJECT_KEYS
-from trunkline.protocol.wire import Fields, text_of, value_of
+from trunkline.protocol.wire import Fields, readable, text_of, value_of
 
 _propagator = TraceContextTextMapPropagator()
 _NAME_ATTRIBUTES = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
@@ -40,7 +40,7 @@ def with_server_span(tracer: Tracer, method: str, forward: Handler) -> Handler:
         if record.server:
             span.set_attributes({"trunkline.server": record.server, "trunkline.cache_hit": record.cache_hit})
         if call.id is not None:
-            span.set_attribute("jsonrpc.request.id", str(call.id)[:_LONGEST])
+            span.set_attribute("jsonrpc.request.id", readable(str(call.id), _LONGEST))
 
     async def handle(call: Call) -> Fields:
         carrier = {key: text for key in _propagator.fields if (text := text_of(call.meta.get(key)))}
@@ -64,7 +64,7 @@ def with_client_span(tracer: Tracer, backend: Backend, forward: Handler) -> Hand
             span.set_attribute("network.transport", "tcp" if backend.config.url else "pipe")
 
     def handle(call: Call) -> Awaitable[Fields]:
-        span = tracer.start_span(call.method[:_LONGEST], kind=SpanKind.CLIENT)
+        span = tracer.start_span(readable(call.method, _LONGEST), kind=SpanKind.CLIENT)
         call.meta = {key: value for key, value in call.meta.items() if key not in _propagator.fields}
         _propagator.inject(call.meta, set_span_in_context(span))
         return _within(span, forward, call, describe)
@@ -106,7 +106,7 @@ async def _within(
 
 
 def _describe(span: Span, method: str, subject: str, revision: str, *, is_known: bool) -> None:
-    method, subject = method[:_LONGEST], _text(subject)
+    method, subject = readable(method, _LONGEST), _text(subject)
     span.set_attributes({"mcp.method.name": _text(method), "mcp.protocol.version": revision})
     if attribute := _NAME_ATTRIBUTES.get(method):
         span.set_attribute(attribute, subject)
@@ -119,4 +119,4 @@ def _describe(span: Span, method: str, subject: str, revision: str, *, is_known:
 
 
 def _text(text: str) -> str:
-    return mask_credentials(text[: 8 * _LONGEST])[:_LONGEST]
+    return mask_credentials(readable(text, 8 * _LONGEST))[:_LONGEST]

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from trunkline.protocol.errors import HEADER_MISMATCH, RpcError
-from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.protocol.wire import Fields, fields_of, readable, text_of, value_of
 
 # For each `Mcp-Param-` header, the path to the argument that it repeats.
 Mirrors = dict[str, tuple[str, ...]]
@@ -29,7 +29,7 @@ _NUMBER = re.compile(r"-?\d{1,400}(\.\d{1,400})?")
 def wrap(text: str) -> str:
     if text.isascii() and text.isprintable() and text == text.strip() and not _is_wrapped(text):
         return text
-    return f"=?base64?{base64.b64encode(text.encode()).decode()}?="
+    return f"=?base64?{base64.b64encode(readable(text).encode()).decode()}?="
 
 
 def _is_wrapped(text: str) -> bool:
@@ -55,15 +55,15 @@ def describe(method: str, params: Fields) -> dict[str, str]:
     return headers
 
 
-def check_description(headers: Mapping[bytes, bytes], revision: Any, method: str, params: Fields) -> None:
+def check_description(headers: Mapping[bytes, bytes], revision: str, method: str, params: Fields) -> None:
     _require(headers, b"mcp-protocol-version", revision)
     _require(headers, b"mcp-method", method)
     if method in NAMED_BY and (name := text_of(params.get(NAMED_BY[method]))) is not None:
         _require(headers, b"mcp-name", name)
 
 
-def _require(headers: Mapping[bytes, bytes], header: bytes, value: Any) -> None:
-    if header not in headers or unwrap(headers[header]) != value:
+def _require(headers: Mapping[bytes, bytes], header: bytes, value: str) -> None:
+    if header not in headers or ((text := unwrap(headers[header])) != value and text != readable(value)):
         raise _mismatch(header.decode())
 
 

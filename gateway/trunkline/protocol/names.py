@@ -1,11 +1,10 @@
 """The names and URIs under which a server's things are shown. Each depends on its inputs alone."""
 
 import hashlib
-import json
 import re
 from functools import lru_cache
 
-from trunkline.protocol.wire import encode
+from trunkline.protocol.wire import encode, readable
 
 _FOREIGN = re.compile(r"[^A-Za-z0-9_-]+")
 _TAG = re.compile(r"[a-z][a-z0-9-]*")
@@ -52,8 +51,7 @@ def may_expose(prefix: str, exposed: str, limit: int) -> bool:
 
 
 def mend_name(name: str) -> str:
-    # Through JSON, since the mask that stands for a lone surrogate differs in each run.
-    return _FOREIGN.sub("_", json.loads(encode(name)))
+    return _FOREIGN.sub("_", readable(name))
 
 
 def tag_of(prefix: str) -> str:

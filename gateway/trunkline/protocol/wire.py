@@ -2,7 +2,8 @@
 
 msgspec rejects lone surrogates and NaN, though servers send both. `decode` swaps them for a marker
 and `encode` swaps them back, so they cross the gateway unchanged. All JSON that holds a payload must
-therefore go through this pair, on its way to a file or Redis too.
+therefore go through this pair, on its way to a file or Redis too. Text that is read and not relayed
+goes through `readable` instead.
 """
 
 import os
@@ -35,6 +36,8 @@ Fields = dict[str, Any]
 _RARE = 0x7F
 _MARK = bytes([_RARE]) + os.urandom(12).hex().encode()
 _CONSTANTS = (b"NaN", b"-Infinity", b"Infinity")
+_SURROGATE_MARKER = re.compile(_MARK.decode() + "[0-9a-fA-F]{4}")
+_CONSTANT_MARK, _MARKER_LENGTH = _MARK.decode() + "=", len(_MARK) + 4
 # A whole pair of surrogates, a lone one, or a constant.
 _SUSPECT = re.compile(
     rb"\\u[dD](?:[89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|([89a-fA-F][0-9a-fA-F]{2}))"
@@ -205,13 +208,27 @@ def items_of(value: Any) -> list[Any]:
 
 
 def text_of(value: Any) -> str | None:
-    """Return a string's text, or None for anything else."""
+    """Return a string's text, or None for anything else. It may hold markers: see `readable`."""
     if type(value) is not Raw:
         return value if isinstance(value, str) else None
     try:
         return _text.decode(value)
     except msgspec.DecodeError:
         return None
+
+
+def readable(text: str, most: int | None = None) -> str:
+    """Return at most `most` characters to search, show, log or run, with U+FFFD for each lone surrogate.
+
+    A marker is random, and `encode` restores it only while it is whole, so text is also cut here.
+    """
+    if most is not None:
+        text = text[: (most + 1) * _MARKER_LENGTH]
+    if "\x7f" in text:
+        text = _SURROGATE_MARKER.sub("\ufffd", text).replace(_CONSTANT_MARK, "")
+    if not text.isascii():
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text[:most]
 
 
 def value_of(value: Any) -> Any:

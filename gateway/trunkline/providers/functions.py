@@ -17,7 +17,7 @@ from trunkline.observe.log import logger
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import METHOD_NOT_FOUND, RpcError, ServerFailure
 from trunkline.protocol.plain import close_fields
-from trunkline.protocol.wire import Fields, encode
+from trunkline.protocol.wire import Fields, encode, readable
 from trunkline.util import clock
 
 
@@ -112,7 +112,7 @@ class FunctionBackend(Backend):
 
     async def request(self, call: Call) -> Fields:
         if call.method != "tools/call":
-            raise RpcError(METHOD_NOT_FOUND, f"Method not found: {call.method[:200]}")
+            raise RpcError(METHOD_NOT_FOUND, f"Method not found: {readable(call.method, 200)}")
         try:
             async with clock.timeout(self.config.timeout):
                 return await self._tools[call.target].run(call)

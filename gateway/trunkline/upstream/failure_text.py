@@ -48,7 +48,7 @@ def words_of_body(body: bytes, secrets: Iterable[str], charset: str = "utf-8") -
 def bounded(text: str, secrets: Iterable[str]) -> str:
     """Return one short line. Secrets go first, since a cut would leave a piece that is not recognised."""
     line = printable(" ".join(redact(text, secrets).split()))
-    return (line if len(line) <= _LONGEST else line[:_LONGEST] + "…").encode(errors="replace").decode()
+    return line if len(line) <= _LONGEST else line[:_LONGEST] + "…"
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -15,7 +15,7 @@ from trunkline.protocol.errors import (
     ServerFailure,
 )
 from trunkline.protocol.revisions import LEGACY, MODERN, NEWEST_LEGACY, TRUNKLINE
-from trunkline.protocol.wire import Fields, encode, text_of, value_of
+from trunkline.protocol.wire import Fields, encode, readable, text_of, value_of
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.failure_text import words_of_body
 from trunkline.upstream.transports.http.failures import HttpStatusError, pause_asked_by
@@ -146,7 +146,8 @@ async def _initialize(connection: Connection, offer: dict[str, Any], info: Any) 
             asked = older[0]
     revision = text_of(result.get("protocolVersion"))
     if revision not in _SPOKEN:
-        raise ServerFailure(f"it speaks protocol revision {revision!r}, which Trunkline does not know")
+        spoken = revision and readable(revision)
+        raise ServerFailure(f"it speaks protocol revision {spoken!r}, which Trunkline does not know")
     return _server_info(revision, result, result.get("serverInfo"))
 
 

@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 
 from trunkline.cache.keys import key_of
 from trunkline.protocol.counting import TooManyValues
-from trunkline.protocol.wire import encode, fields_of, freeze, text_of, value_of
+from trunkline.protocol.wire import encode, fields_of, freeze, readable, text_of, value_of
 
 # By subject: a tool's name after `TOOL`, or `INSTRUCTIONS`.
 Definitions = dict[str, Raw]
@@ -46,7 +46,7 @@ class ToolChange(Struct):
 
     @property
     def summary(self) -> str:
-        subject = "its instructions" if self.tool is None else f"the tool {self.tool[:200]}"
+        subject = "its instructions" if self.tool is None else f"the tool {readable(self.tool, 200)}"
         places = ", ".join(each.path[:100] for each in self.differences[:5])
         if self.kind == "unmatched":
             rule = self.differences[0].before
@@ -121,11 +121,11 @@ def _differences(path: str, before: Any, after: Any, depth: int = 0) -> Iterator
             inner = before.get(key, _ABSENT), after.get(key, _ABSENT)
             yield from _differences(f"{path}.{key}", *inner, depth + 1)
     elif (texts := [_text(before), _text(after)])[0] != texts[1]:
-        yield Difference(path, *texts)
+        yield Difference(readable(path), *texts)
 
 
 def _text(value: Any) -> str | None:
-    return None if value is _ABSENT else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    return None if value is _ABSENT else readable(json.dumps(value, ensure_ascii=False, sort_keys=True))
 
 
 def _as_written(value: Any) -> str | None:

@@ -27,6 +27,7 @@ from trunkline.core.caller import Caller
 from trunkline.core.listing import Listing
 from trunkline.core.store.database import StoreUnavailable
 from trunkline.observe.log import Allowance, logger
+from trunkline.protocol.wire import readable
 from trunkline.upstream.runtime import Runtime
 from trunkline.util import clock
 from trunkline.util.bounded import BoundedDict
@@ -156,7 +157,7 @@ class ToolWatch:
             # Many servers add and remove tools as a matter of course.
             is_notable = change.withheld or change.kind in ("changed", "unmatched")
             if is_notable:
-                self._on_change(change.user, change.server, (change.tool or "")[:200], change.summary)
+                self._on_change(change.user, change.server, readable(change.tool or "", 200), change.summary)
             if self._lines.take():
                 whose = f"{change.server}, for {change.user}" if change.user else change.server
                 command = command_line("approve", change.server, config=self._runtime.config.path)

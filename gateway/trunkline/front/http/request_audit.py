@@ -13,6 +13,7 @@ from trunkline.front.http.server.exchange import Exchange
 from trunkline.front.http.web.throttle import LONGEST_ADDRESS, RefusalLog, TokenBuckets, sender_address
 from trunkline.middleware.observe import Observer
 from trunkline.observe.recent import CallDetails
+from trunkline.protocol.wire import readable
 
 # Each of a user's actions gets its line. So it is the actions that are bounded.
 _ACTION_BURST, _ACTIONS_A_SECOND = 300, 10
@@ -80,7 +81,7 @@ class RequestAudit:
         try:
             yield action
         except BaseException as error:
-            outcome, cause = "error", str(error)[:1000] or "It was cut short."
+            outcome, cause = "error", readable(str(error), 1000) or "It was cut short."
             raise
         finally:
             self._write(principal.name, method, action.name, outcome, cause, principal.credential)

@@ -17,7 +17,7 @@ from trunkline.core.call import Call, CallRecord, Handler
 from trunkline.core.caller import Caller
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.revisions import TASKS_EXTENSION
-from trunkline.protocol.wire import Fields, fields_of, text_of
+from trunkline.protocol.wire import Fields, fields_of, readable, text_of
 from trunkline.providers.code.program import Program
 from trunkline.providers.search.backend import SearchBackend, past_discovery
 from trunkline.providers.search.finder import ToolFinder
@@ -91,7 +91,7 @@ class CodeBackend(SearchBackend):
         code = text_of(fields_of(call.params.get("arguments")).get("code"))
         if code is None or len(code) > _LONGEST_CODE:
             return tool_error(f'{RUN_CODE} takes "code", a program of at most {_LONGEST_CODE:,} characters.')
-        running = asyncio.create_task(self._run(call, code))
+        running = asyncio.create_task(self._run(call, readable(code)))
         self._programs.add(running)
         running.add_done_callback(self._programs.discard)
         return await running

@@ -26,7 +26,7 @@ from trunkline.config.models import Limits
 from trunkline.protocol.envelope import parse_value
 from trunkline.protocol.errors import RpcError
 from trunkline.protocol.plain import MOST_PLAIN_VALUES, to_plain
-from trunkline.protocol.wire import Fields, encode, fields_of, items_of, text_of, value_of
+from trunkline.protocol.wire import Fields, encode, fields_of, items_of, readable, text_of, value_of
 from trunkline.util import clock
 from trunkline.util.turns import Turns
 
@@ -157,7 +157,7 @@ class Program:
             async with self._side_by_side:
                 return await self._make_call(name, arguments or {})
         except RpcError as error:
-            raise RuntimeError(f"{name[:_LONGEST_NAME]} failed: {error}") from None
+            raise RuntimeError(readable(f"{name[:_LONGEST_NAME]} failed: {error}")) from None
         finally:
             self._in_flight.discard(task)
 
@@ -181,7 +181,7 @@ class Program:
             raise RuntimeError(f"{line[0]} failed: {_text_of(result) or 'it gave no reason'}")
         line[1] = "done"
         structured = _for_monty(result.get("structuredContent"))
-        return _for_monty(_text_of(result)) if structured is None else structured
+        return _text_of(result) if structured is None else structured
 
     def _result(self, error: str | None) -> Fields:
         parts = ["".join(self._output).removesuffix("\n")]
@@ -220,7 +220,7 @@ def _for_monty(value: Any) -> Any:
     """Return a plain value. JSON can carry half of a surrogate pair, which Monty refuses."""
     plain = to_plain(value)
     if _SURROGATE.search(encode(value)):
-        return json.loads(json.dumps(plain, ensure_ascii=False).encode(errors="replace"))
+        return json.loads(readable(json.dumps(plain, ensure_ascii=False)))
     return plain
 
 
@@ -233,4 +233,4 @@ def _text_of(result: Fields) -> str:
         texts.append(
             (text_of(body.get("uri")) or f"[{text_of(block.get('type'))}]") if text is None else text
         )
-    return "\n".join(texts)
+    return readable("\n".join(texts))

@@ -17,7 +17,7 @@ from trunkline.protocol import envelope
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import METHOD_NOT_FOUND, RpcError, ServerFailure
 from trunkline.protocol.revisions import NEWEST_LEGACY
-from trunkline.protocol.wire import Fields, Frame, fields_of, text_of
+from trunkline.protocol.wire import Fields, Frame, fields_of, readable, text_of
 from trunkline.providers.openapi.encoding import BadArguments, RestRequest, encode_request
 from trunkline.providers.openapi.fetching import Fetcher, is_web_address
 from trunkline.providers.openapi.loading import load_service
@@ -142,7 +142,7 @@ class OpenApiAdapter:
             return {"protocolVersion": NEWEST_LEGACY, "capabilities": capabilities}
         if request.method == "ping":
             return {}
-        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {request.method[:200]}")
+        raise RpcError(METHOD_NOT_FOUND, f"Method not found: {readable(request.method, 200)}")
 
     async def _call(self, request: Pending) -> Fields:
         name = text_of(request.params.get("name")) or ""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from trunkline.protocol.plain import to_plain
-from trunkline.protocol.wire import Fields, encode
+from trunkline.protocol.wire import Fields, encode, readable
 from trunkline.providers.openapi.operations import (
     FORM,
     MULTIPART,
@@ -46,7 +46,7 @@ def encode_request(service: Service, operation: Operation, arguments: Fields) ->
     """Raises `BadArguments`."""
     if unknown := arguments.keys() - operation.parameters.keys():
         known = ", ".join(operation.parameters) or "no arguments"
-        raise BadArguments(f"There is no argument {min(unknown)[:100]!r}. This tool takes {known}.")
+        raise BadArguments(f"There is no argument {readable(min(unknown), 100)!r}. This tool takes {known}.")
     given: dict[str, dict[Parameter, Any]] = {place: {} for place in ("path", "query", "header", "cookie")}
     body: dict[Parameter, Any] = {}
     present = set()

@@ -19,7 +19,6 @@ from trunkline.core.listing import Listing, tool_listing
 from trunkline.protocol import envelope
 from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.errors import INVALID_PARAMS, RouteOutdated, RpcError
-from trunkline.protocol.plain import to_plain
 from trunkline.protocol.wire import Fields, encode, fields_of, freeze, is_object, text_of, value_of
 from trunkline.providers.search.finder import ToolFinder, plain_members
 from trunkline.providers.search.signatures import brief
@@ -113,8 +112,6 @@ class SearchBackend(DiscoveryBackend):
         view = self._catalog.view(call.caller, "tools")
         if self not in self._catalog.discovery.values():
             raise RouteOutdated
-        # Half of a surrogate pair is no word, and neither is the mask that `text_of` leaves in its place.
-        query = to_plain(arguments["query"]).encode(errors="ignore").decode()
         found = await self.finder.find(view, query, int(min(limit or _USUAL, _MOST)), call.client.party)
         in_full = max(1, min(found.named, _MOST_IN_FULL))
         reply: Fields = {

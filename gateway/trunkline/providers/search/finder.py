@@ -18,7 +18,7 @@ from msgspec import Raw
 from trunkline.catalog.server_catalog import CatalogEntry
 from trunkline.catalog.view import CatalogView
 from trunkline.observe.log import logger
-from trunkline.protocol.wire import fields_of, value_of
+from trunkline.protocol.wire import fields_of, readable, value_of
 from trunkline.providers.search.meanings import SentenceModel
 from trunkline.providers.search.ranking import QUERY_CHARACTERS, ToolIndex
 from trunkline.util import clock
@@ -93,7 +93,7 @@ class ToolFinder:
             with suppress(TimeoutError):
                 async with clock.timeout(max(0, known.patient_until - clock.now())):
                     await known.embedding.wait()
-        query = query[:QUERY_CHARACTERS].strip()
+        query = readable(query, QUERY_CHARACTERS).strip()
         await self._searches.enter(party)
         try:
             model, likeness = self._model if known.matrix is not None else None, []

@@ -12,6 +12,7 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any, NamedTuple
 
+from trunkline.protocol.wire import readable
 from trunkline.providers.search.expansion import Idea, expand, has_reading_verb, wants_to_read
 from trunkline.providers.search.words import terms
 
@@ -176,4 +177,4 @@ def _schema_texts(schema: Any) -> Iterator[str]:
 
 
 def _text(value: Any) -> str:
-    return value[:_FIELD_CHARACTERS] if isinstance(value, str) else ""
+    return readable(value, _FIELD_CHARACTERS) if isinstance(value, str) else ""

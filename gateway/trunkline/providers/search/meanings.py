@@ -88,9 +88,7 @@ class SentenceModel:
 
     def _embed(self, text: str) -> Any:
         numpy = self._numpy
-        # JSON can carry half of a surrogate pair, which the tokenizer refuses.
-        valid = text.encode(errors="ignore").decode()
-        tokens = self._tokenizer.encode(valid, padding=None, truncation=self._truncation)
+        tokens = self._tokenizer.encode(text, padding=None, truncation=self._truncation)
         ids = numpy.array([tokens.ids], numpy.int64)
         inputs = {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": ids * 0}
         vector = self._session.run(None, {name: inputs[name] for name in self._input_names})[0][0].mean(

@@ -16,7 +16,7 @@ def brief(tool: Mapping[str, Any]) -> dict[str, Any]:
     """Return a definition's name, the signature of its arguments, and its description's first sentence."""
     text = tool_text(tool)
     summary = " ".join((text.summary or text.title).split())
-    if len(encoded := summary.encode(errors="ignore")) > _DESCRIPTION_BYTES:
+    if len(encoded := summary.encode()) > _DESCRIPTION_BYTES:
         summary = encoded[:_DESCRIPTION_BYTES].decode(errors="ignore").rstrip() + "…"
     return {
         "name": tool.get("name"),
@@ -43,7 +43,10 @@ def _type(schema: Any, depth: int = 2) -> str:
     if not isinstance(schema, dict) or depth < 0:
         return "any"
     if values := _member(schema, "enum", list):
-        words = [each if isinstance(each, str) else json.dumps(each) for each in values[:_ENUM_CHARACTERS]]
+        words = [
+            each if isinstance(each, str) else json.dumps(each, ensure_ascii=False)
+            for each in values[:_ENUM_CHARACTERS]
+        ]
         choice = "|".join(f"'{word}'" if word in values else word for word in words)
         return (
             choice if len(choice) <= _ENUM_CHARACTERS else choice[:_ENUM_CHARACTERS].rpartition("|")[0] + "|…"
