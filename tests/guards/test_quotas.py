@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import threading
 import time
 from collections import Counter
@@ -18,6 +19,13 @@ from tests.support.redis import RedisServer
 from tests.support.scripted import entry
 from tests.team.crew import Team
 from trunkline import Gateway, RpcError
+from trunkline.access.rate_ledger import RateLedger
+from trunkline.access.server_quota import ServerQuota
+from trunkline.config.models import Config
+from trunkline.core.call import Call, CallRecord
+from trunkline.core.store.store import open_store
+from trunkline.protocol.errors import LimitReached
+from trunkline.util import clock
 
 pytestmark = pytest.mark.anyio
 
@@ -98,6 +106,87 @@ async def test_gateways_share_the_count_and_the_places(gateways, tmp_path, store
             await one.list(), await other.list()
             passed = await asyncio.gather(*(call(client) for client in (one, other) for _ in range(50)))
         assert sum(passed) == len(far.calls()) == 70 and 2 <= most[0] <= 3
+
+
+async def retry_after(session):
+    """Make a call, and return the seconds that its refusal names, or 0 if it passed."""
+    try:
+        assert not (await session.call_tool("m__work", {"user": ""})).get("isError")
+    except RpcError as error:
+        return error.fields["data"]["retryAfterMs"] / 1000
+    return 0
+
+
+@pytest.mark.parametrize("store", ["machine", "redis"])
+async def test_no_span_of_the_period_has_more_than_the_rate(tmp_path, store):
+    hour, meter, config = 3600, Meter(), {"mcpServers": {"m": {"rate": "10/day"}}}
+
+    async def burst(calls):
+        """Call through a new gateway, and return how many passed and the wait that is named then."""
+        async with Gateway(config, backends={"m": [meter.work]}) as gateway, gateway.connect() as session:
+            waits = await asyncio.gather(*(retry_after(session) for _ in range(calls)))
+        return waits.count(0), max(waits)
+
+    with ExitStack() as stack:
+        if store == "redis":
+            config["redis"] = stack.enter_context(RedisServer(tmp_path, "--appendonly", "yes")).url
+        assert await burst(1) == (1, 0)
+        clock.advance(23 * hour)
+        passed, wait = await burst(20)
+        assert (passed, round(wait / hour)) == (9, 1)
+        # A window that began with the first call would let ten more through by now.
+        clock.advance(wait)
+        passed, wait = await burst(20)
+        assert (passed, round(wait / hour)) == (1, 23)
+        clock.advance(wait - hour)
+        assert (await burst(1))[0] == 0
+        clock.advance(hour + 600)
+        assert (await burst(20))[0] == 9
+
+
+async def test_a_call_that_waits_for_its_server_counts_from_when_it_is_sent():
+    first, second = (Call("tools/call", {}, {}, None, None, None, CallRecord()) for _ in range(2))
+    async with open_store(Config()) as store:
+        quota = ServerQuota(store, "rate", "m", period=3600)
+        quota.set_limit(1)
+        await quota.take(first)
+        clock.advance(2 * 3600)
+        with pytest.raises(LimitReached):
+            await quota.take(second)
+        first.sending()
+        quota.end(first, is_answered=True)
+        clock.advance(1800)
+        with pytest.raises(LimitReached) as refused:
+            await quota.take(second)
+        assert 1500 < refused.value.fields["data"]["retryAfterMs"] / 1000 <= 1800.001
+        await quota.close()
+
+
+@pytest.mark.parametrize("limit", [1, 7, 100, 5000])
+def test_the_ledger_keeps_any_rate_in_little_room_and_knows_when_it_has_room(limit):
+    chance, ledger, period, now, sent = random.Random(limit), RateLedger(), 60.0, 1e9, []
+    for _ in range(3000):
+        now += chance.expovariate(1) * chance.choice([0.01, 0.1, 1])
+        ledger.age(now, period)
+        assert len(ledger.sent) <= 102
+        if (room := limit - ledger.count()) == 0:
+            free_at = ledger.last_in_the_way(limit) + period
+            assert sent[-limit] + period <= free_at <= sent[-limit] + 1.01 * period
+            ledger.age(now := free_at, period)
+            room = limit - ledger.count()
+            assert room > 0
+        ledger.add(calls := min(room, chance.randint(1, 1 + limit // 50)), now)
+        sent += [now] * calls
+    assert len(sent) > 10 * limit
+    assert all(earlier + period <= later for earlier, later in zip(sent, sent[limit:], strict=False))
+
+
+def test_the_calls_that_a_crashed_gateway_held_count_for_one_period_more():
+    ledger = RateLedger()
+    ledger.hold("crashed", 3, until=110)
+    for now, count in ((100, 3), (169, 3), (170, 0)):
+        ledger.age(now, 60)
+        assert ledger.count() == count
 
 
 async def test_a_call_that_is_not_sent_costs_nothing_and_drops_nothing(gateways):

@@ -32,18 +32,24 @@ async def admitted(attempts):
 
 @pytest.mark.parametrize("store", ["memory", "redis"])
 async def test_a_refusal_says_when_to_retry_and_touches_no_one_else(store, request):
-    async with replica(request.getfixturevalue("redis") if store == "redis" else None) as rates:
+    redis = request.getfixturevalue("redis") if store == "redis" else None
+    async with replica(redis) as rates:
         await rates.admit(user("bob", 3))
-        ada = user("ada", 3, 1.0)
+        ada = user("ada", 3)
         assert await admitted(rates.admit(ada) for _ in range(10)) == 3
-        with pytest.raises(LimitReached, match="3 calls in 1 s") as refused:
+        with pytest.raises(LimitReached, match="3 calls in 3600 s") as refused:
             await rates.admit(ada)
         await rates.admit(user("bob", 3))
 
         wait = refused.value.fields["data"]["retryAfterMs"]
-        assert 0 < wait <= 1001
-        # Redis counts by a clock of its own.
-        await asyncio.sleep(wait / 1000) if store == "redis" else clock.advance(wait / 1000)
+        assert 3_000_000 < wait <= 3_600_001
+        clock.advance(wait / 1000)
+        if redis:
+            # Redis counts by a clock of its own, which cannot be moved.
+            with redis.client() as client:
+                key = "trunkline:rate:1:3600:ada"
+                assert 0 < client.pttl(key) <= 3_600_000
+                client.delete(key)
         assert await admitted(rates.admit(ada) for _ in range(10)) == 3
 
 

@@ -30,26 +30,26 @@ class ServerLimits:
         # A task has been paid for, and its result must stay within reach.
         if route.method.startswith("tasks/"):
             return forward
-        quota, limit = self._quota(config) if config.rate else (None, 0)
+        quota = self._quota(config) if config.rate else None
         places = self._places_of(config, config.max_concurrent) if config.max_concurrent else None
         if quota is None and places is None:
             return forward
 
         async def handle(call: Call) -> Fields:
-            user, window, record = call.client.party, 0.0, call.record
+            user, is_answered = call.client.party, False
             if places and not places.try_enter(user):
                 if quota:
-                    quota.refuse_if_spent(limit)
+                    quota.refuse_if_spent()
                 await self._wait(places, call, config)
             try:
-                if quota:
-                    window = quota.try_take() or await quota.take(limit)
+                if quota and not quota.try_take(call):
+                    await quota.take(call)
                 result = await forward(call)
-                window = 0
+                is_answered = True
                 return result
             finally:
-                if quota and window and not record.sent:
-                    quota.give_back(window)
+                if quota:
+                    quota.end(call, is_answered=is_answered)
                 if places:
                     places.leave(user)
 
@@ -68,13 +68,14 @@ class ServerLimits:
         finally:
             call.record.queued_as = None
 
-    def _quota(self, config: ServerConfig) -> tuple["ServerQuota", int]:
+    def _quota(self, config: ServerConfig) -> "ServerQuota":
         from trunkline.access.server_quota import ServerQuota
 
         limit, period = parse_rate(config.rate or "")
         if (key := f"rate/{lasting_name(config)}/{period:g}") not in self._quotas:
             self._quotas[key] = ServerQuota(self._runtime.store, key, config.name, period)
-        return self._quotas[key], limit
+        self._quotas[key].set_limit(limit)
+        return self._quotas[key]
 
     def _places_of(self, config: ServerConfig, limit: int) -> "ServerPlaces":
         from trunkline.access.server_places import ServerPlaces

@@ -35,7 +35,9 @@ class RedisDatabase:
         with _outages():
             return await self._redis.get(_PREFIX + key)
 
-    async def compare_and_set(self, key: str, old: bytes | None, new: bytes | None, seconds: float) -> bool:
+    async def compare_and_set(
+        self, key: str, old: bytes | None, new: bytes | None, seconds: float, flush: bool
+    ) -> bool:
         with _outages():
             return await self._redis.compare_and_set(_PREFIX + key, old, new, seconds)
 

@@ -45,14 +45,16 @@ class SqliteDatabase:
     async def get(self, key: str) -> bytes | None:
         return await self._run(lambda: _entry(self._connect(), key)[0] if self._exists() else None)
 
-    async def compare_and_set(self, key: str, old: bytes | None, new: bytes | None, seconds: float) -> bool:
+    async def compare_and_set(
+        self, key: str, old: bytes | None, new: bytes | None, seconds: float, flush: bool
+    ) -> bool:
         def change(connection: sqlite3.Connection) -> bool:
             if _entry(connection, key)[0] != old:
                 return False
             _put(connection, key, new, clock.wall() + (seconds or math.inf))
             return True
 
-        return await self._write(change)
+        return await self._write(change, synchronous="FULL" if flush else "NORMAL")
 
     async def count(self, key: str, seconds: float, amount: int) -> tuple[int, float]:
         def change(connection: sqlite3.Connection) -> tuple[int, float]:

@@ -73,7 +73,7 @@ class Store:
             return
         await self._database.require_durability()
         mark = self._encrypt(_SECRET_CHECK, b"")
-        await self._database.compare_and_set(_SECRET_CHECK, None, mark, 0)
+        await self._database.compare_and_set(_SECRET_CHECK, None, mark, 0, flush=True)
         if await self._database.get(_SECRET_CHECK) != mark:
             raise ConfigError(self._other_secret())
         self._checked = True
@@ -92,11 +92,14 @@ class Store:
             raise StoreUnavailable(self._other_secret()) from None
 
     async def compare_and_set(
-        self, key: str, old: bytes | None, new: bytes | None, seconds: float = 0
+        self, key: str, old: bytes | None, new: bytes | None, seconds: float = 0, *, flush: bool = True
     ) -> bool:
-        """Replace `old` by `new`, unless the key holds something else by now."""
+        """Replace `old` by `new`, unless the key holds something else by now.
+
+        Without `flush` it does not wait for the disk, and a power cut may undo it.
+        """
         return await self._database.compare_and_set(
-            key, self._encrypt(key, old), self._encrypt(key, new), seconds
+            key, self._encrypt(key, old), self._encrypt(key, new), seconds, flush
         )
 
     async def update(
