@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.guards import compile_pattern
 from trunkline.config.launch.credentials import find_credentials
 from trunkline.config.launch.prepare import prepare
 from trunkline.config.load import config_from
+from trunkline.config.redact_patterns import compile_pattern
 from trunkline.core.blanking import Blanker
 from trunkline.core.secret_forms import ZEROED, anchor_of_pattern, shape_of_pattern
 from trunkline.protocol import envelope

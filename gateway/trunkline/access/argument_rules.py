@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from trunkline.config.guards import compile_schema
+from trunkline.config.argument_schemas import compile_schema
 from trunkline.config.models import Config
 from trunkline.protocol.errors import Refused
 

@@ -17,10 +17,10 @@ from trunkline.config.clients.translation import translate
 from trunkline.config.conversion import convert
 from trunkline.config.documents import Document, dig, members, read_document, texts
 from trunkline.config.errors import ConfigError
-from trunkline.config.guards import with_redaction
 from trunkline.config.models import Config, ServerConfig
 from trunkline.config.oauth import check_oauth
 from trunkline.config.places import client_config, default_config, installed_clients
+from trunkline.config.redact_patterns import with_redaction
 from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server, note_unknown
 from trunkline.config.settings import read_settings
 

@@ -8,8 +8,9 @@ from trunkline.config.clients.translation import SPELLINGS
 from trunkline.config.conversion import convert, keys_of
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
-from trunkline.config.guards import check_guards
 from trunkline.config.models import SandboxConfig, ServerConfig
+from trunkline.config.rates import check_rate
+from trunkline.config.redact_patterns import check_patterns
 from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unenforced_key, unknown_keys
 from trunkline.config.variables import caller_inputs, names_caller, written_host
 
@@ -53,7 +54,7 @@ def build_server(
     if own.get("singleton") and not server.command:
         raise ConfigError(f'{where}.singleton: is for a server with a "command". Remove it from this one.')
     if not server.disabled:
-        check_guards(where, server)
+        _check_guards(where, server)
         _check_callers(where, server, auth=auth, scope_written="scope" in entry or server.provided)
     return server
 
@@ -170,6 +171,15 @@ def _transport(where: str, entry: Document) -> object:
 
 def _names_caller(server: ServerConfig) -> bool:
     return any(caller_inputs(server))
+
+
+def _check_guards(where: str, server: ServerConfig) -> None:
+    check_rate(f"{where}.rate", server.rate)
+    check_patterns(f"{where}.redact", server.redact)
+    if server.arguments:
+        from trunkline.config.argument_schemas import check_schemas
+
+        check_schemas(f"{where}.arguments", server.arguments)
 
 
 def _check_callers(where: str, server: ServerConfig, *, auth: bool, scope_written: bool) -> None:

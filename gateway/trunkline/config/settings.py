@@ -13,8 +13,8 @@ from trunkline.config.clients.source import Source
 from trunkline.config.conversion import convert, keys_of
 from trunkline.config.documents import Document, members
 from trunkline.config.errors import ConfigError
-from trunkline.config.guards import check_patterns, check_schemas
 from trunkline.config.rates import check_rate
+from trunkline.config.redact_patterns import check_patterns
 from trunkline.config.typos import RESTRICTING, is_remark, refuse_restrictions, unenforced_key, unknown_keys
 from trunkline.config.variables import look_up, references, substitute
 
@@ -128,7 +128,10 @@ def _check_role(where: str, written: Any, notes: list[str]) -> None:
     if misplaced := {"include", "exclude"}.intersection(written):
         raise ConfigError(f'{where}.{min(misplaced)}: has no effect in a role. Write "allow" or "deny".')
     _note_unknown(where, written, models.RoleConfig, notes)
-    check_schemas(f"{where}.arguments", role.arguments)
+    if role.arguments:
+        from trunkline.config.argument_schemas import check_schemas
+
+        check_schemas(f"{where}.arguments", role.arguments)
     check_rate(f"{where}.rate", role.rate)
 
 

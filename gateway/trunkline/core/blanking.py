@@ -22,7 +22,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from trunkline.config.guards import compile_pattern
+from trunkline.config.redact_patterns import compile_pattern
 from trunkline.core.secret_forms import (
     LONGEST_ANCHOR,
     NEEDLESS_ESCAPE,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trunkline.catalog.discovery import CALL_READ_TOOL, CALL_TOOL
-from trunkline.config.guards import compile_schema
+from trunkline.config.argument_schemas import compile_schema
 from trunkline.config.models import Config
 from trunkline.core.call import Call, Handler, Route
 from trunkline.protocol.envelope import tool_error

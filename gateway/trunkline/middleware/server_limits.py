@@ -3,7 +3,6 @@
 import asyncio
 from typing import TYPE_CHECKING
 
-from trunkline.config.guards import lasting_name
 from trunkline.config.models import ServerConfig
 from trunkline.config.rates import parse_rate
 from trunkline.core.call import Call, Handler, Route
@@ -70,6 +69,7 @@ class ServerLimits:
 
     def _quota(self, config: ServerConfig) -> "ServerQuota":
         from trunkline.access.server_quota import ServerQuota
+        from trunkline.core.store.store import lasting_name
 
         limit, period = parse_rate(config.rate or "")
         if (key := f"rate/{lasting_name(config)}/{period:g}") not in self._quotas:
@@ -79,6 +79,7 @@ class ServerLimits:
 
     def _places_of(self, config: ServerConfig, limit: int) -> "ServerPlaces":
         from trunkline.access.server_places import ServerPlaces
+        from trunkline.core.store.store import lasting_name
 
         if (key := f"places/{lasting_name(config)}") not in self._places:
             self._places[key] = ServerPlaces(self._runtime.store, key, limit)

@@ -22,7 +22,7 @@ NAMED_BY = {
 }
 PARAM = "mcp-param-"
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=", re.DOTALL)
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _NUMBER = re.compile(r"-?\d{1,400}(\.\d{1,400})?")
 
 
@@ -76,7 +76,7 @@ def find_mirrors(schema: Any) -> Mirrors:
         if not isinstance(node, dict):
             continue
         name = node.get("x-mcp-header")
-        if path and isinstance(name, str) and _TOKEN.fullmatch(name):
+        if path and isinstance(name, str) and HEADER_NAME.fullmatch(name):
             mirrors[PARAM + name.lower()] = path
         if isinstance(properties := node.get("properties"), dict):
             waiting.extend(((*path, key), child) for key, child in properties.items())

@@ -13,10 +13,9 @@ import msgspec
 from msgspec import Raw, Struct
 
 from trunkline.catalog.changes.definitions import Definitions, ToolChange, describe
-from trunkline.config.guards import lasting_name
 from trunkline.config.models import Config, ServerConfig
 from trunkline.core.store.database import StoreUnavailable
-from trunkline.core.store.store import Store
+from trunkline.core.store.store import Store, lasting_name
 from trunkline.protocol.wire import decode, encode
 
 T = TypeVar("T")

@@ -19,13 +19,13 @@ from trunkline.catalog.changes.definitions import (
 )
 from trunkline.catalog.changes.pins import Pins
 from trunkline.catalog.changes.records import VERSION_KEY, add_to_history
-from trunkline.config.guards import lasting_name
 from trunkline.config.models import Config, ServerConfig
 from trunkline.config.remedies import command_line
 from trunkline.core.call import Backend
 from trunkline.core.caller import Caller
 from trunkline.core.listing import Listing
 from trunkline.core.store.database import StoreUnavailable
+from trunkline.core.store.store import lasting_name
 from trunkline.observe.log import Allowance, logger
 from trunkline.protocol.wire import readable
 from trunkline.upstream.runtime import Runtime

@@ -19,6 +19,7 @@ from trunkline.config.launch.expansion import Expansion
 from trunkline.config.launch.redaction import find_secrets, is_secret_name
 from trunkline.config.models import OAuthConfig, ServerConfig
 from trunkline.config.variables import caller_inputs, names_caller, oauth_templates
+from trunkline.protocol.headers import HEADER_NAME
 from trunkline.util.files import stamp_of
 
 # Of a whole inherited environment, these choose an account or a place. Most others change with every login.
@@ -209,7 +210,7 @@ def _check_texts(expanded: Expansion) -> None:
         key, path = ("baseUrl", "v1") if expanded.openapi else ("url", "mcp")
         raise ConfigError(f'{key}: is not a web address. Write it as in "https://example.com/{path}".')
     for name, value in expanded.headers.items():
-        if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        if not HEADER_NAME.fullmatch(name):
             raise ConfigError('headers: a name holds a space, colon or the like. Write {"X-Name": "value"}.')
         if re.search(r"[\r\n\0]", value):
             raise ConfigError(f"headers.{name}: holds a line break. Remove it.")

@@ -7,6 +7,9 @@ Keys and counters are not encrypted.
 
 import asyncio
 import hashlib
+import json
+import os
+import re
 import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
@@ -16,8 +19,9 @@ from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from trunkline.config.errors import ConfigError
-from trunkline.config.models import Config
+from trunkline.config.models import Config, ServerConfig
 from trunkline.config.places import state_dir
+from trunkline.config.variables import written_host
 from trunkline.core.http import gateway_root
 from trunkline.core.sealing import Sealer
 from trunkline.core.store.database import Database, StoreUnavailable
@@ -39,6 +43,13 @@ def team_key(config: Config, name: str) -> str:
 def user_key(config: Config, user: str, name: str = "") -> str:
     """Return a key for something of a user's. Revoking the user deletes all of these."""
     return team_key(config, f"user/{quote(user, safe='@')}/{name}")
+
+
+def lasting_name(server: ServerConfig) -> str:
+    """Name a server in the store: the same for all gateways, and after an edit of its arguments or keys."""
+    host = written_host(server)
+    program = server.bundled or os.path.basename(server.command or "") or re.sub(r":\d+$", "", host)
+    return hashlib.sha256(json.dumps([server.name, program]).encode()).hexdigest()[:24]
 
 
 class Store:

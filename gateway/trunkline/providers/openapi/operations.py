@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from trunkline.protocol.headers import HEADER_NAME
 from trunkline.protocol.plain import from_plain
 from trunkline.providers.openapi.documents import Node, References, Unusable, parse
 from trunkline.providers.openapi.schemas import (
@@ -18,7 +19,6 @@ from trunkline.providers.openapi.schemas import (
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
-HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True}
 _REPLACES = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True}

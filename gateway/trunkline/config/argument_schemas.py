@@ -1,19 +1,10 @@
-"""The keys that guard a server: their checks, and the compiled forms of their patterns and schemas."""
+"""The JSON Schemas of `arguments`: their check, and their compiled form."""
 
-import hashlib
 import json
-import os
-import re
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 from typing import Any
 
-from msgspec.structs import replace
-
 from trunkline.config.errors import ConfigError
-from trunkline.config.models import Config, ServerConfig
-from trunkline.config.rates import check_rate
-from trunkline.config.variables import written_host
 
 # JSON Schema's keywords, of drafts 4 to 2020-12: those that hold schemas, maps of schemas, and anything else.
 _HOLD_SCHEMAS = """allOf anyOf oneOf not if then else items prefixItems additionalItems unevaluatedItems
@@ -23,12 +14,6 @@ _OTHER_KEYWORDS = """type enum const multipleOf minimum maximum exclusiveMinimum
     maxLength pattern format minItems maxItems uniqueItems minContains maxContains minProperties
     maxProperties required dependentRequired contentEncoding contentMediaType title description default
     examples deprecated readOnly writeOnly comment"""
-
-
-def check_guards(where: str, server: ServerConfig) -> None:
-    check_rate(f"{where}.rate", server.rate)
-    check_schemas(f"{where}.arguments", server.arguments)
-    check_patterns(f"{where}.redact", server.redact)
 
 
 def check_schemas(where: str, rules: Mapping[str, Any]) -> None:
@@ -78,47 +63,3 @@ def compile_schema(schema: Any) -> Any:
         validate_formats=True,
         pattern_options=jsonschema_rs.RegexOptions(),
     )
-
-
-def check_patterns(where: str, patterns: bool | tuple[str, ...] | None) -> None:
-    if not isinstance(patterns, tuple) or not patterns:
-        return
-    import re2
-
-    for pattern in patterns:
-        try:
-            is_empty = compile_pattern(pattern).search(b"")
-        except re2.error as error:
-            cause = error.args[0].decode(errors="replace")
-            raise ConfigError(
-                f"{where}: {pattern!r} is no pattern ({cause}). Write it in RE2's syntax, which takes linear "
-                "time and so has no look-around or back-reference."
-            ) from None
-        if is_empty:
-            raise ConfigError(f"{where}: {pattern!r} matches the empty text. Write + in place of *.")
-
-
-@lru_cache(maxsize=512)
-def compile_pattern(pattern: str) -> Any:
-    """Return an RE2 expression over UTF-8, in which `^` and `$` hold at each line."""
-    import re2
-
-    options = re2.Options()
-    options.log_errors, options.never_capture = False, True
-    return re2.compile(f"(?m){pattern}".encode(), options)
-
-
-def with_redaction(server: ServerConfig, config: Config) -> ServerConfig:
-    """Join the top-level `redact` and a server's own. The result is all of its patterns, or False."""
-    chosen = next((each for each in (server.redact, config.redact) if each is not None), config.authenticates)
-    if chosen is False:
-        return replace(server, redact=False)
-    lists = [each for each in (config.redact, server.redact) if isinstance(each, tuple)]
-    return replace(server, redact=tuple(dict.fromkeys(pattern for each in lists for pattern in each)))
-
-
-def lasting_name(server: ServerConfig) -> str:
-    """Name a server in the store: the same for all gateways, and after an edit of its arguments or keys."""
-    host = written_host(server)
-    program = server.bundled or os.path.basename(server.command or "") or re.sub(r":\d+$", "", host)
-    return hashlib.sha256(json.dumps([server.name, program]).encode()).hexdigest()[:24]
