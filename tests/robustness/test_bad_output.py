@@ -9,9 +9,10 @@ from contextlib import suppress
 import pytest
 
 from tests.robustness.rogue import rogue
-from tests.robustness.watch import config, failure, logged, peak_megabytes, value
+from tests.robustness.watch import config, failure, logged, peak_megabytes, value, works
 from tests.support.clients import MODERN, Failure, connect, text_of
 from tests.support.gateway import TRUNKLINE
+from tests.support.polling import eventually
 from tests.support.programs import free_port
 from tests.support.scripted import LEGACY, entry
 
@@ -94,8 +95,7 @@ def test_a_log_that_nobody_reads_blocks_nothing(gateways):
 async def test_calls_to_a_child_that_stopped_reading_take_no_lasting_memory(serve):
     gateway = serve(config(bad=rogue(timeout=0.3), good=entry()))
     async with connect(gateway) as client:
-        while (await client.call("bad__pid")).get("isError"):
-            pass
+        await eventually(lambda: works(client, "bad__pid"))
         await client.call("bad__go_deaf")
         before = peak_megabytes(gateway)
         for _ in range(12):

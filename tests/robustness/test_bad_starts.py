@@ -7,6 +7,7 @@ import pytest
 from tests.robustness.rogue import rogue
 from tests.robustness.watch import config, failure, logged, starts, works
 from tests.support.clients import connect
+from tests.support.clock import fast_forward, movable, stopped
 from tests.support.polling import eventually
 from tests.support.programs import free_port
 from tests.support.scripted import LEGACY, MODERN, entry
@@ -39,18 +40,18 @@ async def test_broken_servers_cost_the_others_nothing_and_say_why(serve):
         await logged(gateway, "WARNING dying: .*last output.*No licence found")
 
 
-async def test_a_silent_server_holds_up_the_first_list_for_a_while_and_no_call(gateways):
-    gateway = gateways.stdio(config(good=entry(), silent=rogue("silent")))
+async def test_a_silent_server_holds_up_the_first_list_for_a_while_and_no_call(gateways, tmp_path):
+    gateway = gateways.stdio(config(good=entry(), silent=rogue("silent")), env=movable(tmp_path))
     async with connect(gateway) as client:
-        listing = client.spawn(client.names())
-        assert await client.report("good__echo", x=1) == {"x": 1}
-        assert not listing.done()
-
-        assert "good__echo" in await listing
-        await logged(gateway, r"WARNING silent: it has not answered.*rogue \d+ has started")
-        second = client.spawn(client.names())
-        await client.report("good__sleep", seconds=0.5)
-        assert second.done()
+        with stopped(gateway):
+            listing = client.spawn(client.names())
+            assert await client.report("good__echo", x=1) == {"x": 1}
+            await logged(gateway, r"rogue \d+ has started")
+            assert not listing.done()
+            assert "good__echo" in await fast_forward(gateway, listing)
+            warning = r"WARNING silent: it has not answered.*rogue \d+ has started"
+            await fast_forward(gateway, logged(gateway, warning))
+            assert "good__echo" in await client.names()
 
 
 @pytest.mark.parametrize("habit", ["silent", "listless"])
@@ -72,9 +73,10 @@ async def test_a_latecomer_is_announced(gateways, tmp_path, revision):
     late = entry()
     script = f'until [ -e "{gate}" ]; do sleep 0.05; done; exec "$0" "$@"'
     late = {"command": "sh", "args": ["-c", script, late["command"], *late["args"]]}
-    async with connect(gateways.http(config(late=late)), revision) as client:
+    gateway = gateways.http(config(late=late), env=movable(tmp_path))
+    async with connect(gateway, revision) as client:
         await client.watch_lists()
-        assert await client.names() == []
+        assert await fast_forward(gateway, client.names(), step=0.25) == []
         gate.touch()
         await client.notified("notifications/tools/list_changed")
         assert "late__echo" in await client.names()

@@ -10,10 +10,10 @@ import pytest
 
 from tests.robustness.raw_http import HELLO, Wire, call
 from tests.robustness.rogue import rogue
-from tests.robustness.watch import calls, config, peak_megabytes, works
+from tests.robustness.watch import calls, config, peak_megabytes, records, works
 from tests.support.clients import MODERN, Failure, connect
 from tests.support.gateway import TRUNKLINE
-from tests.support.polling import eventually
+from tests.support.polling import eventually, wait_until
 from tests.support.scripted import entry
 
 pytestmark = pytest.mark.anyio
@@ -181,16 +181,15 @@ async def test_a_flooding_client_leaves_others_their_turn(gateways, kind):
             assert peak_megabytes(gateway) < before + 30
 
 
-def test_a_stdio_client_that_reads_late_gets_one_answer_for_each_request(gateways, record):
-    path = gateways.write(config({"bufferMegabytes": 4}, a=entry(record=str(record))))
+def test_a_stdio_client_that_reads_late_gets_one_answer_for_each_request(gateways, tmp_path):
+    path = gateways.write(config({"bufferMegabytes": 4}, a=entry()) | {"audit": "audit.jsonl"})
     with subprocess.Popen([*TRUNKLINE, "serve", "--config", path], stdin=-1, stdout=-1) as process:
         requests = [json.dumps(HELLO).encode(), *(call("a__big", id, size=2**20) for id in range(1, 61))]
-        process.stdin.write(b"\n".join([*requests, call("a__sleep", 61, seconds=2), b""]))
+        process.stdin.write(b"\n".join([*requests, b""]))
         process.stdin.flush()
-        asyncio.run(eventually(lambda: calls(record, "sleep")))
-        threading.Event().wait(2)
+        wait_until(lambda: len(records(tmp_path / "audit.jsonl")) == 60)
         replies = [json.loads(line) for line in process.communicate(timeout=30)[0].splitlines()]
-    assert sorted(reply["id"] for reply in replies) == list(range(62))
+    assert sorted(reply["id"] for reply in replies) == list(range(61))
     refusals = [reply["error"]["message"] for reply in replies if "error" in reply]
     assert 0 < len(refusals) < 60 and all("limits.bufferMegabytes" in text for text in refusals)
 

@@ -1,6 +1,5 @@
 """Servers that crash or hang, and calls that take too long."""
 
-import asyncio
 import os
 import signal
 from itertools import pairwise
@@ -8,8 +7,9 @@ from itertools import pairwise
 import pytest
 
 from tests.robustness.rogue import rogue
-from tests.robustness.watch import calls, config, ended, failure, logged, pid_of, value, works
-from tests.support.clients import connect, text_of
+from tests.robustness.watch import calls, config, ended, failure, is_running, logged, pid_of, value, works
+from tests.support.clients import connect
+from tests.support.clock import advance, movable, stopped
 from tests.support.polling import eventually
 from tests.support.scripted import LEGACY, MODERN, command, entry, listening
 
@@ -34,17 +34,16 @@ async def test_a_crash_fails_calls_in_flight_and_the_next_call_waits_for_the_res
         await logged(gateway, "WARNING a: .*code 7.*Out of cheese")
 
 
-async def test_a_second_crash_fails_calls_fast_until_the_pause_is_over(serve):
-    async def fails_fast():
-        await failure(client, "a__crash", code=2)
-        return "exited with code 2" in text_of(await client.call("a__echo"))
-
-    async with connect(serve(config(a=entry()))) as client:
-        await failure(client, "a__crash")
-        # On a busy machine the first pause may be over before the call arrives. The next is twice as long.
-        assert await fails_fast() or await fails_fast()
-        assert "a__echo" in await client.names()
-        await eventually(lambda: works(client, "a__echo"))
+async def test_a_second_crash_fails_calls_fast_until_the_pause_is_over(serve, tmp_path):
+    gateway = serve(config(a=entry()), env=movable(tmp_path))
+    async with connect(gateway) as client:
+        with stopped(gateway):
+            await failure(client, "a__crash")
+            await failure(client, "a__crash", code=2)
+            assert "exited with code 2" in await failure(client, "a__echo")
+            assert "a__echo" in await client.names()
+            advance(gateway, 1)
+            assert await works(client, "a__echo")
 
 
 async def test_pauses_grow_and_differ_between_servers(gateways, tmp_path):
@@ -138,17 +137,19 @@ async def test_a_frozen_process_is_replaced_while_idle(gateways, revision):
 
 
 @pytest.mark.parametrize("chatter", [False, True])
-async def test_neither_steady_calls_nor_its_own_logs_keep_a_hung_process_in_place(gateways, chatter):
-    async def call_steadily():
-        while True:
-            client.spawn(client.call("bad__pid"))
-            await asyncio.sleep(0.1)
+async def test_neither_steady_calls_nor_its_own_logs_keep_a_hung_process_in_place(
+    gateways, tmp_path, chatter
+):
+    def is_replaced_after_one_more_call():
+        client.spawn(client.call("bad__pid"))
+        advance(gateway, 0.1)
+        return not is_running(pid)
 
-    async with connect(gateways.http(config({"hungAfter": 1}, bad=rogue(timeout=1)))) as client:
-        await client.names()
-        pid = await value(client, "bad__go_deaf", chatter=chatter)
-        client.spawn(call_steadily())
-        await ended(pid)
+    gateway = gateways.http(config({"hungAfter": 1}, bad=rogue(timeout=1)), env=movable(tmp_path))
+    async with connect(gateway) as client:
+        with stopped(gateway):
+            pid = await value(client, "bad__go_deaf", chatter=chatter)
+            await eventually(is_replaced_after_one_more_call)
 
 
 async def test_a_server_that_is_busy_with_a_long_call_is_left_alone(serve):
@@ -164,7 +165,9 @@ async def test_a_timeout_cancels_at_the_server_and_progress_puts_it_off(gateways
         revision = "2024-11-05"
     with listening("http" if transport == "stdio" else transport, revision) as url:
         server = entry(revision) if transport == "stdio" else {"url": url}
-        async with connect(gateways.http(config(a={**server, "timeout": 1.5}))) as client:
+        gateway = gateways.http(config(a={**server, "timeout": 1.5}))
+        await logged(gateway, "a: ready")
+        async with connect(gateway) as client:
             await client.names()
             slow = client.call("a__progress", {"steps": 8, "pause": 0.3}, meta={"progressToken": 1})
             slow = client.spawn(slow)

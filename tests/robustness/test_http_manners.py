@@ -171,7 +171,8 @@ def test_damaged_requests_cause_no_internal_error(gateway, wire):
             data[at : at + chance.randrange(4)] = chance.choice(
                 [chance.randbytes(1), b"\r\n", b"", b"[", b":"]
             )
-        with socket.create_connection(wire.socket.getpeername(), timeout=0.005) as client, suppress(OSError):
+        with socket.create_connection(wire.socket.getpeername(), timeout=30) as client, suppress(OSError):
+            client.settimeout(0.005)
             client.sendall(data)
             client.recv(100)
     assert wire.is_well()

@@ -7,8 +7,9 @@ import os
 import pytest
 
 from tests.robustness.raw_http import Wire, call
-from tests.robustness.watch import config, ended, is_running, pid_of, starts, works
+from tests.robustness.watch import config, ended, pid_of, starts, works
 from tests.support.clients import Failure, connect
+from tests.support.clock import advance, movable, stopped
 from tests.support.polling import eventually
 from tests.support.scripted import MODERN, entry
 from trunkline.upstream.snapshots import Snapshot, load_snapshot, save_snapshot
@@ -35,26 +36,36 @@ async def test_a_lazy_server_starts_once_to_list_and_then_only_for_a_call(serve,
         assert set(pids) == set(starts(record)[1:]) and len(starts(record)) == 2
 
 
-async def test_an_idle_server_stops_but_not_during_a_call_or_a_subscription(serve):
-    async with connect(serve(config(a=entry(idle=0.3), b=entry()))) as client:
-        await client.subscribe("a+note://first")
-        pid = await pid_of(client, "a")
-        await client.report("b__sleep", seconds=0.8)
-        assert is_running(pid)
-        waiting = client.spawn(client.report("a__sleep", seconds=0.8))
-        await client.unsubscribe("a+note://first")
-        assert await waiting == "done"
-        await ended(pid)
-        assert "a__echo" in await client.names()
-        assert await pid_of(client, "a") != pid
+async def test_an_idle_server_stops_but_not_during_a_call_or_a_subscription(serve, tmp_path):
+    gateway = serve(config(a=entry(idle=1)), env=movable(tmp_path))
+    async with connect(gateway) as client:
+        with stopped(gateway):
+            await client.subscribe("a+note://first")
+            pid = await pid_of(client, "a")
+            advance(gateway, 2)
+            assert await pid_of(client, "a") == pid
+            waiting = client.spawn(client.report("a__wait", gate="g"))
+            await client.report("a__until", event="waiting at g")
+            await client.unsubscribe("a+note://first")
+            advance(gateway, 2)
+            await client.report("a__release", gate="g")
+            assert await waiting == "passed g"
+            advance(gateway, 2)
+            await ended(pid)
+            assert "a__echo" in await client.names()
+            assert await pid_of(client, "a") != pid
 
 
-async def test_no_call_is_lost_to_an_idle_stop(gateways):
-    async with connect(gateways.stdio(config(a=entry(idle=0.01)))) as client:
+async def test_no_call_is_lost_to_an_idle_stop(gateways, tmp_path):
+    gateway = gateways.stdio(config(a=entry(idle=1)), env=movable(tmp_path))
+    async with connect(gateway) as client:
         pids = set()
-        for number in range(30):
+        for number in range(20):
             pids.add(await pid_of(client, "a"))
-            await asyncio.sleep(number * 0.001)
+            advance(gateway, 1)
+            # So that the next call meets the stop at another of its steps each time.
+            for _ in range(number):
+                await client.request("ping")
         assert len(pids) > 1
 
 
@@ -140,13 +151,16 @@ async def test_each_session_has_its_own_instance_which_ends_with_it(gateways, re
         assert await pid_of(one, "a") == first != third
 
 
-async def test_an_abandoned_session_expires_with_its_instance_but_one_with_a_stream_stays(gateways):
-    gateway = gateways.http(config({"sessionIdle": 1.5}, a=entry(scope="session")))
+async def test_an_abandoned_session_expires_with_its_instance_but_one_with_a_stream_stays(gateways, tmp_path):
+    gateway = gateways.http(config({"sessionIdle": 20}, a=entry(scope="session")), env=movable(tmp_path))
     async with connect(gateway) as listening:
         kept = await pid_of(listening, "a")
         with Wire(gateway) as wire:
             wire.send(wire.request(call("a__inspect")))
-            await ended(wire.result()["pid"])
+            pid = wire.result()["pid"]
+            for _ in range(5):
+                advance(gateway, 5)
+            await ended(pid)
             assert wire.post(call("a__echo"))[0] == 404
         assert await pid_of(listening, "a") == kept
 

@@ -5,6 +5,7 @@ import os
 import random
 import shlex
 import sys
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -39,8 +40,11 @@ def save(path, **servers):
 
 
 def depth_of(gateway):
-    family = psutil.Process(gateway.process.pid).children(recursive=True)
-    return sum(each.status() != "zombie" and "serve" in each.cmdline() for each in family)
+    depth = 0
+    for each in psutil.Process(gateway.process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            depth += each.status() != "zombie" and "serve" in each.cmdline()
+    return depth
 
 
 @pytest.mark.parametrize(
@@ -54,7 +58,8 @@ async def test_two_configs_that_start_each_other(gateways, tmp_path, wrapped):
     async with connect(gateway) as client:
         await eventually(lambda: "in a loop" in gateway.log or depth_of(gateway) > 4, 60)
         assert 'loop: "second" in one.json -> "first" in two.json -> "second" in one.json' in gateway.log
-        assert depth_of(gateway) == 2
+        # A child that is being started has its parent's command line for a moment.
+        await eventually(lambda: depth_of(gateway) == 2)
         assert await works(client, "own__echo")
 
 
@@ -70,7 +75,7 @@ async def test_a_loop_through_a_wrapper_that_clears_the_environment(gateways, tm
     async with connect(gateway):
         await eventually(lambda: "in a loop" in gateway.log or depth_of(gateway) > 5, 60)
         assert "loop: one.json -> two.json -> one.json" in gateway.log
-        assert depth_of(gateway) == 4
+        await eventually(lambda: depth_of(gateway) == 4)
 
 
 def test_check_names_a_loop(tmp_path):

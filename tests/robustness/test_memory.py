@@ -4,7 +4,6 @@ import json
 import socket
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from select import select
@@ -16,6 +15,7 @@ import pytest
 from tests.robustness.bulk import bulk
 from tests.robustness.raw_http import HELLO, Wire, call
 from tests.robustness.watch import config, peak_megabytes
+from tests.support.polling import wait_until
 from tests.support.scripted import listening
 from tests.team.crew import Team
 
@@ -63,13 +63,6 @@ def ask(wire, body):
     send(wire, body, MCP_Protocol_Version=MODERN, Mcp_Method="tools/call", Mcp_Name="asks__ask")
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
 def test_the_largest_message_passes_each_way_and_its_memory_returns(gateways, tmp_path):
     gateway = gateways.http(config(a=bulk()))
     path = result_file(tmp_path, 63.9)
@@ -80,7 +73,7 @@ def test_the_largest_message_passes_each_way_and_its_memory_returns(gateways, tm
         assert len(wire.result()["content"][0]["text"]) == int(63.9 * MB)
         # The request and the result, and no copy of either.
         assert peak_megabytes(gateway) < before + 160
-        eventually(lambda: resident(gateway) < before + 15)
+        wait_until(lambda: resident(gateway) < before + 15)
 
 
 def test_a_batch_of_large_lists_is_refused_near_the_limit(gateways):

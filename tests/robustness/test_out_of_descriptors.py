@@ -56,7 +56,7 @@ async def test_a_key_added_meanwhile_works_afterwards_and_so_do_the_others(gatew
             assert await works(client, "a__echo")
     # After a 401, a client would throw its key away.
     assert refused.value.status == 503
-    assert "limit of 3 file descriptors" in gateway.log
+    await logged(gateway, "limit of 3 file descriptors")
 
 
 async def test_while_connections_take_every_descriptor_keys_still_change(gateways, tmp_path):
@@ -129,7 +129,7 @@ async def test_a_start_that_fails_leaks_nothing_and_names_the_limit(gateways, fr
             await logged(gateway, "cannot be started")
             assert f"limit of {limit} file descriptors" in await failure(client, "a__echo")
         await eventually(lambda: works(client, "a__echo"))
-        await eventually(lambda: process.num_fds() <= running, 5)
+        await eventually(lambda: process.num_fds() <= running)
 
 
 async def test_running_out_right_after_the_start_only_delays_the_control_channel(gateways):

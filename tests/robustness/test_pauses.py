@@ -24,12 +24,14 @@ pytestmark = pytest.mark.anyio
 
 async def test_calls_sessions_questions_and_starts_outlast_a_pause(gateways, tmp_path):
     gate = tmp_path / "go"
-    late = entry(LEGACY, timeout=3, lazy=True)
+    late = entry(LEGACY, timeout=5, lazy=True)
     wait = f'touch "{tmp_path}/starting"; until [ -e "{gate}" ]; do sleep 0.05; done; exec "$@"'
     late |= {"command": "sh", "args": ["-c", wait, "sh", late["command"], *late["args"]]}
-    servers = {"a": naive_server.entry(tmp_path, timeout=3), "b": entry(LEGACY), "late": late}
-    limits = {"sessionIdle": 3, "parkedFor": 3, "hungAfter": 3}
+    servers = {"a": naive_server.entry(tmp_path, timeout=5), "b": entry(LEGACY), "late": late}
+    limits = {"sessionIdle": 5, "parkedFor": 5, "hungAfter": 5}
     gateway = gateways.http({"mcpServers": servers, "limits": limits})
+    await asyncio.to_thread(gateway.wait_for_log, "a: ready")
+
     async with connect(gateway) as legacy, connect(gateway, MODERN) as modern:
         await asyncio.gather(legacy.report("a__read"), modern.report("b__echo"))
         call = legacy.spawn(legacy.report("a__read", gate="go"))
@@ -39,7 +41,7 @@ async def test_calls_sessions_questions_and_starts_outlast_a_pause(gateways, tmp
 
         gateway.process.send_signal(signal.SIGSTOP)
         try:
-            await asyncio.sleep(3.5)
+            await asyncio.sleep(5.5)
         finally:
             gateway.process.send_signal(signal.SIGCONT)
         await modern.request("server/discover")

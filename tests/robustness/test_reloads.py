@@ -1,8 +1,8 @@
 """Saving the config while the gateway runs."""
 
-import asyncio
 import json
 
+import psutil
 import pytest
 
 from tests.robustness.rogue import rogue
@@ -16,6 +16,7 @@ from tests.robustness.watch import (
     value,
     works,
 )
+from tests.support import naive_server
 from tests.support.clients import Failure, connect
 from tests.support.polling import eventually
 from tests.support.scripted import LEGACY, MODERN, entry
@@ -68,20 +69,23 @@ async def test_every_way_of_saving_applies_and_is_announced(serve, revision):
 
 
 @pytest.mark.parametrize("after", [{"a": entry(label="new")}, {"a": entry(disabled=True)}, {}])
-async def test_a_changed_server_ends_after_its_calls(serve, after):
-    gateway = serve(config(a=entry()))
+async def test_a_changed_server_ends_after_its_calls(serve, after, tmp_path):
+    gateway = serve(config(a=naive_server.entry(tmp_path)))
     async with connect(gateway) as client:
-        old = await pid_of(client, "a")
-        waiting = client.spawn(client.report("a__sleep", seconds=2))
+        waiting = client.spawn(client.report("a__read", gate="go"))
+        await eventually((tmp_path / "at go").exists)
+        family = psutil.Process(gateway.process.pid).children(recursive=True)
+        [old] = [each.pid for each in family if naive_server.__file__ in each.cmdline()]
         await save(gateway, config(**after))
-        assert waiting.done() or is_running(old)
         if after and not after["a"].get("disabled"):
             assert (await client.report("a__inspect"))["label"] == "new"
         else:
             assert await client.names() == []
             with pytest.raises(Failure, match="Unknown tool"):
                 await client.call("a__echo")
-        assert await waiting == "done"
+        assert is_running(old)
+        (tmp_path / "go").touch()
+        assert await waiting == {}
         await ended(old)
 
 
@@ -134,10 +138,11 @@ async def test_new_limits_apply_without_a_restart(serve):
     async with connect(gateway) as client:
         pid = await pid_of(client, "a")
         await save(gateway, config({"callsPerUser": 1}, a=entry()))
-        both = [client.call("a__sleep", {"seconds": 1}) for _ in range(2)]
-        outcomes = await asyncio.gather(*both, return_exceptions=True)
-        assert sorted(isinstance(outcome, Failure) for outcome in outcomes) == [False, True]
         assert await pid_of(client, "a") == pid
+        client.spawn(client.call("a__progress", {"steps": 1, "gate": "g"}, meta={"progressToken": 1}))
+        await client.notified("notifications/progress")
+        with pytest.raises(Failure, match="callsPerUser"):
+            await client.call("a__echo")
 
 
 async def test_new_limits_reach_a_server_that_is_running(gateways):

@@ -12,6 +12,7 @@ import trunkline
 from tests.robustness.remote import remote
 from tests.robustness.watch import calls, ended
 from tests.support.polling import eventually
+from tests.support.programs import free_port
 from tests.support.scripted import LEGACY, entry, listening
 from tests.team.crew import Team
 from trunkline.core.caller import local_caller
@@ -103,7 +104,7 @@ async def test_a_lazy_server_that_crashes_is_failing_in_later_runs_too_until_it_
 
 
 async def test_a_remote_server_that_goes_down_is_failing_until_it_is_back():
-    with listening("http", LEGACY) as url:
+    with listening("http", LEGACY, port=(port := free_port())) as url:
         gateway = await gateway_of({"url": url}).__aenter__()
         async with gateway.connect() as session:
             await pid_in(session)
@@ -112,7 +113,7 @@ async def test_a_remote_server_that_goes_down_is_failing_until_it_is_back():
             assert (await session.call_tool("a__echo", {}))["isError"]
             assert (await eventually(lambda: gateway.catalog.backends["a"].status().failure)).cause
             assert gateway.status()[0].state in ("failing", "backoff")
-            with listening("http", LEGACY, port=int(url.split(":")[2].split("/")[0])):
+            with listening("http", LEGACY, port=port):
                 await pid_in(session)
                 assert gateway.status()[0].state == "ready"
     finally:
@@ -130,7 +131,7 @@ async def test_a_restart_replaces_the_process_and_frees_the_old_instance_without
             backend.restart()
             assert await pid_in(session) != old
             await ended(old)
-            await eventually(lambda: [part() for part in parts] == [None] * len(parts), 10)
+            await eventually(lambda: [part() for part in parts] == [None] * len(parts))
         finally:
             gc.enable()
 

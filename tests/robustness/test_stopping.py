@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 from tests.robustness.raw_http import HELLO
-from tests.robustness.rogue import rogue
-from tests.robustness.watch import config, logged, records, value
+from tests.robustness.watch import config, logged, records
+from tests.support import naive_server
 from tests.support.clients import LEGACY, connect
 from tests.support.gateway import TRUNKLINE, trunkline
 from tests.support.polling import eventually
@@ -42,6 +42,21 @@ def is_listening(pid):
     return any(each.status == "LISTEN" for each in psutil.Process(pid).net_connections())
 
 
+def serving_without(streams, path, *options):
+    """The command line of a gateway whose shell closes these standard streams."""
+    return ["sh", "-c", f'exec "$@" {streams}', "sh", *TRUNKLINE, "serve", "--config", path, *options]
+
+
+async def overfill_audit_file(gateways, settings):
+    """Return a gateway that has made thirty calls, with room for the lines of only a few."""
+    gateway = gateways.http(settings)
+    limit_files(gateway, 1000)
+    async with connect(gateway) as client:
+        for _ in range(30):
+            await client.report("a__echo")
+    return gateway
+
+
 def readiness(gateway):
     return httpx.get(gateway.url.replace("/mcp", "/readyz"))
 
@@ -56,15 +71,16 @@ def accounted_for(path):
 async def test_any_signal_to_end_lets_calls_finish_and_be_audited(gateways, tmp_path, name):
     # Under `nohup` or in a shell's background, the gateway would inherit that the signal is ignored.
     inherited = signal.signal(getattr(signal, name), signal.SIG_DFL)
-    gateway = gateways.http(config(a=rogue()) | {"audit": "audit.jsonl"})
+    gateway = gateways.http(config(a=naive_server.entry(tmp_path)) | {"audit": "audit.jsonl"})
     signal.signal(getattr(signal, name), inherited)
     async with connect(gateway) as client:
-        call = client.spawn(value(client, "a__block", seconds=0.6))
-        await logged(gateway, "blocking")
+        call = client.spawn(client.report("a__read", gate="go"))
+        await eventually((tmp_path / "at go").exists)
         # A closing terminal sends its signal twice.
         for _ in range(2):
             gateway.process.send_signal(getattr(signal, name))
-            await asyncio.sleep(0.05)
+            await eventually(lambda: not is_listening(gateway.process.pid))
+        (tmp_path / "go").touch()
         await call
     assert await asyncio.to_thread(gateway.process.wait, 30) == 0
     assert [line["outcome"] for line in records(tmp_path / "audit.jsonl")] == ["ok"]
@@ -99,19 +115,7 @@ async def test_under_nohup_a_hangup_is_ignored(gateways):
 @pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-"])
 async def test_it_serves_http_and_ends_well_with_closed_standard_streams(gateways, closed):
     port, path = free_port(), gateways.write(config(a=entry()))
-    command = [
-        "sh",
-        "-c",
-        f'exec "$@" {closed}',
-        "sh",
-        *TRUNKLINE,
-        "serve",
-        "--config",
-        path,
-        "--http",
-        str(port),
-    ]
-    with subprocess.Popen(command) as process:
+    with subprocess.Popen(serving_without(closed, path, "--http", str(port))) as process:
         try:
             await eventually(lambda: is_listening(process.pid))
             async with connect(f"http://127.0.0.1:{port}/mcp") as client:
@@ -123,17 +127,7 @@ async def test_it_serves_http_and_ends_well_with_closed_standard_streams(gateway
 
 @pytest.mark.parametrize("closed", ["<&-", ">&-", "2>&-"])
 def test_the_stdio_front_ends_well_with_closed_standard_streams(gateways, closed):
-    command = [
-        "sh",
-        "-c",
-        f'exec "$@" {closed}',
-        "sh",
-        *TRUNKLINE,
-        "serve",
-        "--config",
-        gateways.write(config()),
-    ]
-    hello = json.dumps({"jsonrpc": "2.0", **HELLO})
+    command, hello = serving_without(closed, gateways.write(config())), json.dumps(HELLO)
     done = subprocess.run(command, input=hello, capture_output=True, text=True, timeout=60)
     assert (done.returncode, "Traceback" in done.stderr) == (0, False)
     assert ('"result"' in done.stdout) == (closed == "2>&-")
@@ -142,11 +136,7 @@ def test_the_stdio_front_ends_well_with_closed_standard_streams(gateways, closed
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
 async def test_lines_lost_to_a_full_disk_are_counted_at_the_next_start(gateways, tmp_path, ending):
     settings, path = config(a=entry()) | {"audit": "audit.jsonl"}, tmp_path / "audit.jsonl"
-    gateway = gateways.http(settings)
-    limit_files(gateway, 1000)
-    async with connect(gateway) as client:
-        for _ in range(30):
-            await client.report("a__echo")
+    gateway = await overfill_audit_file(gateways, settings)
     await logged(gateway, "Cannot write the audit file")
     kept, _ = accounted_for(path)
     assert 0 < kept < 30
@@ -164,11 +154,7 @@ async def test_lines_lost_to_a_full_disk_are_counted_at_the_next_start(gateways,
 
 async def test_lines_that_waited_for_room_are_written_once_and_not_counted_by_a_replica(gateways, tmp_path):
     settings, path = config(a=entry()) | {"audit": "audit.jsonl"}, tmp_path / "audit.jsonl"
-    gateway = gateways.http(settings)
-    limit_files(gateway, 1000)
-    async with connect(gateway) as client:
-        for _ in range(30):
-            await client.report("a__echo")
+    gateway = await overfill_audit_file(gateways, settings)
     await eventually(lambda: list(tmp_path.glob(".*-lost-*")))
     replica = gateways.http(settings)
     async with connect(replica) as client:

@@ -66,5 +66,12 @@ async def works(client, name):
     return not (await client.call(name)).get("isError")
 
 
+async def until_listed(client, name):
+    async def is_listed():
+        return name in await client.names()
+
+    await eventually(is_listed)
+
+
 def config(limits=None, **servers):
     return {"mcpServers": servers, "limits": limits or {}}

@@ -1,9 +1,17 @@
 """A real Redis server for one test."""
 
+import math
 import signal
 import subprocess
 
 from tests.support.programs import free_port, need
+
+_AGE = """
+for _, key in ipairs(redis.call('KEYS', '*')) do
+  local left = redis.call('PTTL', key)
+  if left >= 0 then redis.call('PEXPIRE', key, left - ARGV[1]) end
+end
+"""
 
 
 class RedisServer:
@@ -43,6 +51,11 @@ class RedisServer:
 
     def resume(self):
         self.process.send_signal(signal.SIGCONT)
+
+    def skip(self, seconds):
+        """Age every key as that much time would. Redis counts by a clock of its own."""
+        with self.client() as client:
+            client.eval(_AGE, 0, math.ceil(seconds * 1000))
 
     def client(self):
         import redis

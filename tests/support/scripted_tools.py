@@ -169,8 +169,10 @@ def until(request, event=None, times=1, watched=None, unwatched=None):
 
 @tool()
 def sleep(request, seconds):
-    """Answer after a while."""
+    """Answer after a while. Notes "asleep" and "awake"."""
+    request.server.note("asleep")
     request.sleep(seconds)
+    request.server.note("awake")
     return text("done")
 
 

@@ -3,10 +3,10 @@
 import socket
 import ssl
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 
 from tests.support.certificates import self_signed
+from tests.support.polling import wait_until
 from tests.support.programs import ROOT, need
 
 
@@ -35,9 +35,8 @@ def nginx(folder, port, replica_ports):
     command = [need("nginx"), "-e", "stderr", "-p", str(folder), "-c", "nginx.conf"]
     with subprocess.Popen(command) as process:
         try:
-            while not _listening(port):
-                assert process.poll() is None, "nginx ended"
-                time.sleep(0.02)
+            wait_until(lambda: process.poll() is not None or _listening(port))
+            assert process.poll() is None, "nginx ended"
             yield
         finally:
             process.kill()

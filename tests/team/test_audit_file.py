@@ -37,7 +37,7 @@ def entries(text):
 async def test_a_line_holds_no_payload_unless_asked_to(path):
     audit = Audit(AuditConfig(path=str(path)))
     record(audit, "git__log", Raw(b'{"private": 1}'), {"content": []})
-    await eventually(lambda: path.stat().st_size, seconds=1)
+    await eventually(lambda: path.stat().st_size)
     [entry] = entries(path.read_text())
     assert abs(datetime.fromisoformat(entry.pop("time")) - datetime.now(UTC)).total_seconds() < 60
     assert entry == {

@@ -34,7 +34,7 @@ def site(gateways, tmp_path, redis, provider):
         redis=redis.url,
         publicUrl=origin,
     )
-    replicas = [gateways.http(team.path, env={"TRUNKLINE_SECRET": "s" * 64}) for _ in range(2)]
+    replicas = [gateways.http(team.path, free_port(), env={"TRUNKLINE_SECRET": "s" * 64}) for _ in range(2)]
     with nginx(tmp_path, port, [httpx.URL(replica.url).port for replica in replicas]):
         yield SimpleNamespace(url=f"{origin}/mcp", team=team, replicas=replicas, trust=trust, record=record)
 

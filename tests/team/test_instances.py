@@ -8,6 +8,7 @@ import trunkline
 from tests.fidelity.rig import catalog, tool_named
 from tests.robustness.watch import config, ended, is_running, logged, pid_of, starts
 from tests.support.clients import Failure, connect
+from tests.support.clock import skip
 from tests.support.polling import eventually
 from tests.support.scripted import LEGACY, MODERN, entry, listening
 from tests.team.crew import Team
@@ -106,15 +107,15 @@ async def test_a_renewed_token_ends_the_old_instance_but_a_second_device_keeps_i
             async with gateway.connect(user="ada", roles=["dev"], headers={"X-Token": token}) as session:
                 return (await session.call_tool("a__inspect", {}))["structuredContent"]["pid"]
 
-        old, laptop, phone = [await pid_with(token) for token in ("old", "laptop", "phone")]
+        with clock.stopped():
+            old, laptop, phone = [await pid_with(token) for token in ("old", "laptop", "phone")]
         clock.advance(2)
         assert await pid_with("laptop") == laptop
         clock.advance(11)
         await ended(old)
         for _ in range(3):
             assert [await pid_with("laptop"), await pid_with("phone")] == [laptop, phone]
-            clock.advance(11)
-            await asyncio.sleep(0)
+            await skip(11)
 
 
 async def test_many_renewals_leave_few_instances_and_refuse_nobody(gateways, tmp_path):

@@ -15,6 +15,8 @@ pytestmark = pytest.mark.anyio
 
 @asynccontextmanager
 async def replica(redis):
+    # As a gateway does, so that a stall of this process is not taken for Redis's silence.
+    clock.notice_pauses_during(asyncio.current_task())
     rates = Rates(Config(redis=redis and redis.url, roles={"dev": RoleConfig(rate="1/day")}))
     yield rates
     await rates.close()
@@ -45,11 +47,7 @@ async def test_a_refusal_says_when_to_retry_and_touches_no_one_else(store, reque
         assert 3_000_000 < wait <= 3_600_001
         clock.advance(wait / 1000)
         if redis:
-            # Redis counts by a clock of its own, which cannot be moved.
-            with redis.client() as client:
-                key = "trunkline:rate:1:3600:ada"
-                assert 0 < client.pttl(key) <= 3_600_000
-                client.delete(key)
+            redis.skip(wait / 1000)
         assert await admitted(rates.admit(ada) for _ in range(10)) == 3
 
 

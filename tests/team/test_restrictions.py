@@ -9,6 +9,7 @@ import pytest
 
 from tests.robustness.watch import logged, works
 from tests.support.clients import LEGACY, MODERN, Failure, connect
+from tests.support.clock import advance, movable
 from tests.support.gateway import trunkline
 from tests.support.scripted import entry
 from tests.team.crew import Team
@@ -58,21 +59,22 @@ async def test_a_key_is_refused_if_it_has_expired_or_has_a_field_that_is_not_und
     assert trunkline("key", "add", "late", "--role", "dev", "--config", team.path).returncode == 0
     gateway = gateways.http(team.path)
     assert [await gets_in(gateway, key) for key in keys] == [False] * len(refused) + [True] * len(accepted)
-    assert "user-5 in" in gateway.log and '"disabled" is unknown' in gateway.log
+    await logged(gateway, 'user-5 in.*"disabled" is unknown')
     listed = trunkline("key", "list", "--config", team.path).stdout
     assert "expired" in listed and '"ips" is unknown' in listed
 
 
-async def test_a_key_that_expires_ends_its_open_streams(gateways, team):
+async def test_a_key_that_expires_ends_its_open_streams(gateways, team, tmp_path):
     ada = team.join("ada")
-    gateway = gateways.http(team.path)
+    gateway = gateways.http(team.path, env=movable(tmp_path))
     async with connect(gateway, MODERN, headers=ada) as client:
         listening, _ = await client.listen(toolsListChanged=True)
-        end = datetime.now(UTC) + timedelta(seconds=1.5)
-        edit_key(team, "ada", expires=end.isoformat())
+        edit_key(team, "ada", expires=(datetime.now(UTC) + timedelta(minutes=10)).isoformat())
+        advance(gateway, 1)
+        assert await client.names() and not listening.done()
+        advance(gateway, 600)
         with pytest.raises(Failure, match="expired"):
-            await asyncio.wait_for(listening, 15)
-        assert datetime.now(UTC) >= end
+            await asyncio.wait_for(listening, 30)
 
 
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])

@@ -160,19 +160,28 @@ async def test_sessions_work_through_a_redis_outage_and_are_shared_again_after_i
 
 
 async def test_a_session_expires_only_when_it_is_idle_everywhere(gateways, team, redis):
-    team.change(limits={"sessionIdle": 3})
+    def life_left():
+        stored = redis.client()
+        return max(map(stored.ttl, stored.keys("trunkline:session:*")), default=0)
+
+    def pass_time(seconds):
+        redis.skip(seconds)
+        for replica in replicas:
+            advance(replica, seconds)
+
+    team.change(limits={"sessionIdle": 600})
     replicas = [gateways.http(team.path, env=movable(team.path.parent)) for _ in range(2)]
     one, two = (replica.url for replica in replicas)
     async with connect(one, headers=team.join("ada")) as ada:
         await close_stream(ada)
         async with moved(ada, two, stream=True):
-            # Redis counts a record's life by its own clock.
-            await asyncio.sleep(5)
+            for _ in range(3):
+                pass_time(300)
+                await eventually(lambda: life_left() > 400)
             assert await status_at(one, ada) == 200
-        await eventually(lambda: not redis.client().keys("trunkline:session:*"))
-        # A replica looks for idle sessions once a second.
-        for replica in replicas:
-            advance(replica, 2)
+        # The second replica renews the record until it has seen the stream close.
+        await eventually(lambda: pass_time(300) or not life_left())
+        pass_time(300)
         assert [await status_at(url, ada) for url in (one, two)] == [404, 404]
 
 

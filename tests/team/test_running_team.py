@@ -4,14 +4,18 @@ import asyncio
 import json
 import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import aiohttp
 import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.robustness.raw_http import Wire
+from tests.robustness.raw_http import call as request_for
 from tests.support.clients import LEGACY, MODERN, Failure, connect
-from tests.support.clock import advance, movable
+from tests.support.clock import advance, movable, stopped
 from tests.support.gateway import trunkline
 from tests.support.polling import eventually
 from tests.support.scripted import entry, listening
@@ -71,18 +75,19 @@ async def test_search_finds_and_calls_only_what_a_role_allows(gateways, tmp_path
 @pytest.mark.parametrize("how", ["revoked", "expired"])
 async def test_open_streams_and_calls_end_with_their_credential(gateways, tmp_path, provider, revision, how):
     team = Team(tmp_path, {"a": entry(scope="shared")}, auth={"keys": "keys.json", "jwt": provider.config})
-    gateway = gateways.http(team.path)
+    gateway = gateways.http(team.path, env=movable(tmp_path))
     async with connect(gateway, headers=bearer(provider.token("bob"))) as bob:
         await bob.call("a__echo")
-        credential = team.key("ada") if how == "revoked" else provider.token("ada", lifetime=3)
+        credential = team.key("ada") if how == "revoked" else provider.token("ada", lifetime=60)
         async with connect(gateway, revision, headers=bearer(credential)) as ada:
             stream = (await ada.listen(toolsListChanged=True))[0] if ada.modern else ada.transport._stream
             call = ada.spawn(ada.call("a__wait", {"gate": "g"}))
             await bob.call("a__until", {"event": "waiting at g"})
-            if how == "revoked":
-                team.revoke("ada")
-
-            _, still_open = await asyncio.wait([stream, call], timeout=2 if how == "revoked" else 5)
+            with stopped(gateway):
+                if how == "revoked":
+                    team.revoke("ada")
+                advance(gateway, 2 if how == "revoked" else 60)
+                _, still_open = await asyncio.wait([stream, call], timeout=30)
             assert not still_open
             assert isinstance(call.exception(), ENDED)
             await bob.call("a__until", {"event": "cancelled at g"})
@@ -105,36 +110,38 @@ async def test_revoking_ends_a_call_whose_connection_has_broken(gateways, tmp_pa
         call.cancel()
         await asyncio.wait([call])
         team.revoke("ada")
-        await asyncio.wait_for(bob.call("a__until", {"event": "cancelled at g"}), 2)
+        await bob.call("a__until", {"event": "cancelled at g"})
 
 
-async def test_a_stream_lends_its_rights_to_no_other_key_in_its_session(gateways, tmp_path):
+def test_a_stream_lends_its_rights_to_no_other_key_in_its_session(gateways, tmp_path):
     go, server = tmp_path / "go", entry(scope="shared")
     late = "import os, sys, time\nwhile not os.path.exists(sys.argv[1]): time.sleep(0.02)\n"
     late += "os.execv(sys.argv[2], sys.argv[2:])"
     server |= {"command": sys.executable, "args": ["-c", late, str(go), server["command"], *server["args"]]}
     team = Team(tmp_path, {"a": server}, roles={**ROLES, "dev": {"allow": ["*"], "deny": ["a__echo"]}})
-    gateway, weak = gateways.http(team.path), team.join("ada")
-    async with (
-        connect(gateway, headers=team.join("ada", "ops")) as ada,
-        httpx.AsyncClient(headers={**ada.transport.headers, **weak}, timeout=30) as http,
-    ):
+    gateway, strong, weak = (
+        gateways.http(team.path, env=movable(tmp_path)),
+        team.join("ada", "ops"),
+        team.join("ada"),
+    )
+    with ExitStack() as stack, ThreadPoolExecutor(21) as threads:
         # Calls with the strong key, so that one of them is most likely looked at after the weak one.
-        strong = [ada.spawn(ada.call("a__echo")) for _ in range(20)]
-        await asyncio.sleep(0.3)
-        call = asyncio.create_task(
-            http.post(gateway.url, json=ada.message("tools/call", {"name": "a__echo"}))
-        )
-        # Long enough for the gateway to check each request's credential again.
-        await asyncio.sleep(0.7)
+        wires = list(threads.map(lambda key: stack.enter_context(Wire(gateway, key)), [strong] * 20 + [weak]))
+        stack.enter_context(stopped(gateway))
+        session = wires[0].headers["Mcp-Session-Id"]
+        for id, wire in enumerate(wires, 1):
+            wire.send(wire.request(request_for("a__echo", id), Mcp_Session_Id=session))
+            advance(gateway, 0)
+        # The gateway checks each request's credential again.
+        advance(gateway, 1)
         go.touch()
-        assert "Unknown tool" in (await call).text
-        await asyncio.gather(*strong)
+        assert "Unknown tool" in wires.pop().response()[1]["error"]["message"]
+        assert [wire.result() for wire in wires] == [{}] * 20
 
 
 async def test_signing_keys_are_fetched_though_no_one_calls(gateways, tmp_path, provider):
     gateways.http(Team(tmp_path, auth={"jwt": provider.config}).path)
-    await eventually(lambda: provider.fetches, seconds=5)
+    await eventually(lambda: provider.fetches)
 
 
 @pytest.mark.parametrize("endpoint", ["/mcp/", "/servers/a/mcp/"])
@@ -295,7 +302,7 @@ async def test_a_gateway_is_ready_once_its_servers_have_started_or_failed(gatewa
     with httpx.Client(base_url=origin) as http:
         assert [http.get(path).status_code for path in ("/healthz", "/readyz")] == [200, 503]
         go.touch()
-        await eventually(lambda: http.get("/readyz").status_code == 200, seconds=5)
+        await eventually(lambda: http.get("/readyz").status_code == 200)
 
 
 async def test_the_cache_is_cleared_by_an_admin_only(gateways, tmp_path):

@@ -1,6 +1,5 @@
 """The HTTP+SSE transport keeps the rules that Streamable HTTP keeps."""
 
-import asyncio
 import json
 from contextlib import asynccontextmanager
 
@@ -121,11 +120,15 @@ async def test_a_stream_whose_unread_replies_fill_its_users_room_is_dropped(gate
     team.change(limits={"bufferMegabytes": 8, "messageMegabytes": 4})
     alice = team.join("alice")
     async with stream(gateways.http(team.path), alice) as opened:
-        for sent in range(1, 100):
-            if (status := await opened.send("a__big", size=2**21)) == 404:
-                break
-            await team.audited(sent) if status == 202 else await asyncio.sleep(0.1)
-    assert status == 404
+        statuses = []
+
+        async def is_dropped():
+            statuses.append(await opened.send("a__big", size=2**21))
+            await team.audited(statuses.count(202))
+            return statuses[-1] == 404
+
+        await eventually(is_dropped)
+    assert statuses.count(202) < 100
 
 
 async def test_a_call_under_way_is_answered_before_the_gateway_stops(gateways, team):

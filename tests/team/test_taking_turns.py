@@ -2,11 +2,12 @@
 
 import asyncio
 import random
-import time
+from itertools import accumulate
 
 import pytest
 
 from tests.fidelity.rig import with_users
+from tests.robustness.watch import logged
 from tests.support import naive_server
 from tests.support.clients import connect
 from tests.support.polling import eventually
@@ -39,6 +40,7 @@ async def test_a_user_is_served_in_turn_behind_anothers_burst(gateways, gates, b
 @pytest.mark.parametrize("revision", [LEGACY, MODERN])
 async def test_clients_take_turns_without_auth_too(gateways, gates, revision):
     gateway = gateways.http({"mcpServers": {"a": naive_server.entry(gates, timeout=3)}})
+    await logged(gateway, "a: ready")
     async with connect(gateway, revision, name="ada") as ada, connect(gateway, revision, name="bob") as bob:
         await bob.report("a__work", seconds=0.05)
         burst = [ada.spawn(ada.call("a__work", {"seconds": 0.05})) for _ in range(300)]
@@ -70,27 +72,25 @@ async def test_one_users_long_waits_run_in_parallel_and_hold_up_nothing(gateways
         assert await asyncio.gather(*waits) == ["passed g"] * 300
 
 
-async def test_a_parallel_server_keeps_its_throughput(gateways):
+async def most_at_once(gateways, lengths):
+    """Call for sleeps of these lengths all at once, and return how many the server had at one time."""
     gateway, ada, _ = with_users(gateways, {"a": entry(LEGACY, scope="shared")})
     async with connect(gateway, MODERN, headers=ada) as ada:
-        await ada.list()
-        began = time.monotonic()
-        await asyncio.gather(*(ada.report("a__sleep", seconds=0.2) for _ in range(300)))
+        await ada.report("a__sleep", seconds=lengths[0])
+        await asyncio.gather(*(ada.report("a__sleep", seconds=seconds) for seconds in lengths[1:]))
+        events = (await ada.report("a__until", event="awake"))["events"]
+    print(most := max(accumulate((event == "asleep") - (event == "awake") for event in events)))
+    return most
 
-    # Four at a time would take 15 s.
-    assert time.monotonic() - began < 7
+
+async def test_a_parallel_server_keeps_its_throughput(gateways):
+    # A server that does one thing at a time gets four.
+    assert await most_at_once(gateways, [0.2] * 300) >= 16
 
 
 async def test_so_does_one_whose_calls_differ_in_length(gateways):
-    gateway, ada, _ = with_users(gateways, {"a": entry(LEGACY, scope="shared")})
     chance = random.Random(0)
-    async with connect(gateway, MODERN, headers=ada) as ada:
-        await ada.report("a__sleep", seconds=0)
-        began = time.monotonic()
-        await asyncio.gather(*(ada.report("a__sleep", seconds=chance.uniform(0.3, 1)) for _ in range(150)))
-
-    # Four at a time would take 24 s.
-    assert time.monotonic() - began < 10
+    assert await most_at_once(gateways, [0, *(chance.uniform(0.3, 1) for _ in range(150))]) >= 16
 
 
 async def test_free_places_go_round_the_users():

@@ -144,12 +144,13 @@ async def test_an_unverified_address_names_no_user(gate, team, provider):
 
 async def test_a_known_token_stops_working_when_it_expires(gate, provider):
     await sign_in(gate, provider.token())
-    token = provider.token(lifetime=1)
+    token = provider.token(lifetime=600)
     assert gate.current(header(token))
-    await eventually(lambda: gate.current(header(token)) is None, 2)
+    clock.advance(600)
+    assert gate.current(header(token)) is None
 
 
-async def test_a_new_signing_key_works_at_once_and_a_withdrawn_one_stops(gate, provider, monkeypatch):
+async def test_a_new_signing_key_works_at_once_and_a_withdrawn_one_stops(gate, provider):
     old = provider.token()
     await sign_in(gate, old)
     provider.rotate()

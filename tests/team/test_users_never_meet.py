@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack
 import httpx
 import pytest
 
+from tests.robustness.watch import until_listed
 from tests.support.clients import LEGACY, MODERN, Failure, connect, text_of
 from tests.support.scripted import entry, listening
 from tests.team.crew import Team, bearer
@@ -106,8 +107,7 @@ async def test_a_list_starts_no_process_and_shows_no_other_users_changes(gateway
     async with connect(gateway, revision, headers=team.join("ada")) as ada:
         await ada.watch_lists()
         await ada.call("a__add", {"name": "adas_own"})
-        while "a__adas_own" not in await ada.names():
-            await ada.notified("notifications/tools/list_changed")
+        await until_listed(ada, "a__adas_own")
         before = processes()
         for user in ("bob", "eve"):
             async with connect(gateway, revision, headers=team.join(user)) as other:

@@ -1,6 +1,5 @@
 """Checks JWTs from the team's identity provider."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from trunkline.access.keys import id_of
 from trunkline.access.roles import is_user_name
 from trunkline.config.models import JwtConfig
 from trunkline.core.http import ENDPOINT_PATH
+from trunkline.util import clock
 
 # Public-key algorithms only: whoever can read a published secret could sign with it.
 _ALGORITHMS = {
@@ -57,7 +57,7 @@ def verified_claims(token: bytes, signing: SigningKeys, issuers: list[str]) -> d
     except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
         # The library's own texts can quote the token.
         raise InvalidCredential(_REASONS.get(type(error), "The token is not valid.")) from None
-    if expires <= time.time():
+    if expires <= clock.wall():
         raise InvalidCredential(_EXPIRED)
     return claims
 

@@ -304,7 +304,7 @@ class Instance:
             self.lists.expect(self._start_wait)
         limit = max(_START_LIMIT, self.config.timeout or 0)
         # Lists have stopped waiting for it by then.
-        slow = asyncio.get_running_loop().call_later(
+        slow = clock.Timer(
             min(FIRST_START, self.timeout or FIRST_START),
             self.lifecycle.warn,
             "it has not answered since it was started",
