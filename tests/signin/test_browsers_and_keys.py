@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import subprocess
 import sys
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 
 import httpx
 import pytest
@@ -15,10 +15,11 @@ from tests.support.signing_in import App, Browser, granted, query_of
 from tests.team.crew import bearer
 from trunkline import Gateway
 from trunkline.access.signin.errors import UserRefused
+from trunkline.core.http import HTTPError
 from trunkline.front.handler import RequestHandler
 from trunkline.front.http.front import HttpFront
 from trunkline.front.http.web.authorize import Offer
-from trunkline.front.http.web.throttle import client_address
+from trunkline.front.http.web.throttle import SenderRate, sender_of
 from trunkline.util import clock
 
 pytestmark = pytest.mark.anyio
@@ -66,6 +67,23 @@ async def test_a_browser_signs_in_at_the_provider_and_ends_with_its_word(company
     del provider.people["alice"]
     company.advance(601)
     assert await signed_in_as(browser) is None
+
+
+@pytest.mark.parametrize("resource", ["/mcp", ""])
+async def test_an_admins_client_gets_their_tools_and_nothing_of_the_console(company, provider, resource):
+    provider.people["alice"]["roles"] = ["ops"]
+    app = company.app()
+    tokens, key = await app.sign_in(resource=company.url + resource), company.join("root", "ops")
+    assert await company.who(tokens.headers) == "alice"
+
+    for method, path in (
+        *(("GET", path) for path in ("/status.json", "/metrics", "/console/activity", "/console/people")),
+        *(("POST", path) for path in ("/cache/clear", "/users/revoke?user=bob")),
+    ):
+        refused = await app.http.send(method, path, tokens.headers)
+        assert (refused.status_code, "good for MCP only" in refused.text) == (401, True), path
+        assert (await app.http.send(method, path, key)).status_code == 200, path
+    assert (await app.browser.get("/status.json")).status_code == 200
 
 
 async def test_someone_without_a_role_is_told_so_and_the_log_names_the_remedy(company, provider):
@@ -190,11 +208,39 @@ async def test_a_flood_is_refused_stores_nothing_fills_no_audit_file_and_stops_n
         ("8.8.8.8", b"1.1.1.1", "8.8.8.8"),
         ("10.0.0.2", b"1.1.1.1, 8.8.8.8", "8.8.8.8"),
         ("127.0.0.1", b"nonsense", "127.0.0.1"),
-        ("2606:4700::1:2", b"", "2606:4700::/64"),
+        ("::ffff:8.8.8.8", b"1.1.1.1", "8.8.8.8"),
+        ("10.0.0.2", b"8.8.8.8:50123", "8.8.8.8"),
+        ("10.0.0.2", b"[2606:4700::1]:50123", "2606:4700::/48"),
+        ("2606:4700:0:7::1:2", b"", "2606:4700::/48"),
     ],
 )
 def test_a_stranger_cannot_choose_the_address_that_is_counted(peer, forwarded, counted):
-    assert client_address(peer, forwarded) == counted
+    assert sender_of(peer, {b"x-forwarded-for": forwarded}).client == counted
+
+
+def admitted(rate, peer, named):
+    """Return how many requests get in, of one for each address that a peer names."""
+    count = 0
+    for address in named:
+        with suppress(HTTPError):
+            rate.admit(sender_of(peer, {b"x-forwarded-for": address.encode()}), "/token")
+            count += 1
+    return count
+
+
+def test_a_peer_that_makes_up_addresses_is_bounded_and_uses_up_no_other_peers_rate():
+    rate, began = SenderRate(), clock.now()
+    admitted(rate, "10.0.0.66", ["8.8.8.8", "10.0.0.7"] * 300)
+    count = admitted(rate, "10.0.0.66", (f"9.0.{n // 256}.{n % 256}" for n in range(12_000)))
+
+    assert count <= 2000 + 100 * (clock.now() - began)
+    assert admitted(rate, "10.0.0.2", ["8.8.8.8"] * 200) == admitted(rate, "10.0.0.7", [""] * 200) == 200
+
+
+def test_a_flood_from_one_address_behind_a_proxy_keeps_no_other_out():
+    rate = SenderRate()
+    assert admitted(rate, "10.0.0.2", ["8.8.8.8"] * 5000) < 5000
+    assert admitted(rate, "10.0.0.2", ["8.8.4.4"] * 200) == 200
 
 
 def test_nothing_of_sign_in_is_loaded_when_it_is_off(tmp_path):

@@ -149,7 +149,8 @@ async def test_revoking_a_user_ends_all_they_have_on_every_replica(gateways, pro
         if revoke == "command":
             assert company.command("key", "revoke", "alice").returncode == 0
         else:
-            assert (await app.http.send("POST", "/users/revoke?user=alice", bob.headers)).status_code == 403
+            no_admin = company.join("dana", "dev")
+            assert (await app.http.send("POST", "/users/revoke?user=alice", no_admin)).status_code == 403
             assert (await app.http.send("POST", "/users/revoke?user=alice", admin)).status_code == 200
 
         assert [each.status_code for each in await asyncio.wait_for(asyncio.gather(*streams), 10)] == [

@@ -35,6 +35,10 @@ RECHECK_SECONDS = 0.5
 # Only good credentials are remembered, so strangers cannot push anyone out.
 MAX_REMEMBERED = 20_000
 
+# In place of an endpoint's path: the console, the other pages and the admins' routes. A person who lets a
+# client use their tools has not let it in there, so a token that was issued to a client opens none of them.
+NO_ENDPOINT = ""
+
 _KEY_PREFIX = PREFIX.encode()
 
 
@@ -114,7 +118,7 @@ class Authenticator:
             from trunkline.access.signin.service import SignIn
 
             self.sign_in = SignIn(self._runtime, auth, self._revocations, self.audit)
-        self._runtime.provider_tokens = self.sign_in.people.tokens_of if self.sign_in else None
+        self._runtime.provider_tokens = self.sign_in.realm.people.tokens_of if self.sign_in else None
 
     def _take_notice(self, notice: "Notice") -> None:
         for remembered in (self._known, self._under_way):
@@ -124,9 +128,9 @@ class Authenticator:
             self._revoked_users.add(notice.user)
 
     async def authenticate(
-        self, authorization: bytes | None, base_url: str, path: str | None = "/mcp"
+        self, authorization: bytes | None, base_url: str, path: str | None = NO_ENDPOINT
     ) -> Principal:
-        """Return who is calling the endpoint at `path`, or any endpoint without one. Raises `HTTPError`."""
+        """Return who is calling the MCP endpoint at `path`, or any at all for None. Raises `HTTPError`."""
         try:
             try:
                 return self._identify(authorization, base_url, path)
@@ -220,7 +224,11 @@ class Authenticator:
             return principal
         identity = self._verify(_bearer_of(authorization))
         if identity.resource is not None and not _covers(identity.resource, base_url, path):
-            raise InvalidCredential("The token is meant for another endpoint.")
+            raise InvalidCredential(
+                "The token is meant for another endpoint."
+                if path
+                else "A client's token is good for MCP only. Use a key, which you can make in the console."
+            )
         principal = principal_of(identity.user, identity.roles, self._config, identity.id)
         self._known[authorization] = principal, identity.expires, identity.resource
         return principal
@@ -269,4 +277,4 @@ def _bearer_of(authorization: bytes | None) -> bytes:
 
 
 def _covers(resource: str, base_url: str, path: str | None) -> bool:
-    return path is None or resource == base_url + path.removesuffix("/") or resource == base_url
+    return path is None or (path != NO_ENDPOINT and resource in (base_url + path.removesuffix("/"), base_url))

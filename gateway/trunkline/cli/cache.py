@@ -1,22 +1,18 @@
 """`trunkline cache clear`: empty a running gateway's cache."""
 
 import argparse
-import os
 import sys
 from urllib.parse import urljoin
 
 import httpx
 
-from trunkline.config.errors import ConfigError
-from trunkline.config.gateway_url import gateway_endpoint
+from trunkline.config.gateway_url import gateway_endpoint, gateway_key
 from trunkline.util.network import system_certificates
 
 
 def run(args: argparse.Namespace) -> int:
     endpoint = urljoin(gateway_endpoint(args.url), "/cache/clear")
-    key = os.environ.get("TRUNKLINE_KEY", "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise ConfigError("TRUNKLINE_KEY holds characters that no key has. Set it to the key alone.")
+    key = gateway_key()
     try:
         response = httpx.post(
             endpoint,

@@ -32,6 +32,15 @@ class Response(Struct, gc=False):
     headers: Headers = ()
 
 
+class Sender(Struct, frozen=True):
+    """Whom a request without a credential is counted against."""
+
+    # The other end of the connection.
+    peer: str
+    # Whom the peer speaks for, if it may be a proxy. Otherwise the peer again.
+    client: str
+
+
 class HTTPError(Exception):
     """Ends a request with an HTTP error. The text says why, and what to do."""
 

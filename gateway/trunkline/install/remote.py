@@ -1,20 +1,18 @@
 """The entry for a team's gateway."""
 
 import itertools
-import os
-import ssl
 from pathlib import Path
 
 import httpx
-import truststore
 
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
-from trunkline.config.gateway_url import gateway_endpoint
+from trunkline.config.gateway_url import gateway_endpoint, gateway_key
 from trunkline.config.variables import escape
 from trunkline.install.editing import Draft
 from trunkline.install.entry import gateway_entry
 from trunkline.install.plans import Plan
+from trunkline.util.network import system_certificates
 from trunkline.version import __version__
 
 _PATIENCE = 15
@@ -24,7 +22,7 @@ def remote_entry(plan: Plan, url: str, config: Draft, config_path: Path) -> Docu
     """Return the entry that reaches `url`. If that takes a bridge, its one server is put into `config`."""
     client = plan.target.client
     server: Document = {"url": escape(gateway_endpoint(url))}
-    key = os.environ.get("TRUNKLINE_KEY", "").strip()
+    key = gateway_key()
     if client.url_key and (not key or client.forward_key or not client.expands_nothing):
         if key:
             server["headers"] = {"Authorization": "Bearer ${TRUNKLINE_KEY}"}
@@ -43,10 +41,8 @@ def remote_entry(plan: Plan, url: str, config: Draft, config_path: Path) -> Docu
 
 def try_gateway(url: str) -> str | None:
     """Greet a team's gateway with the key. Return a note for the person, or raise `ConfigError`."""
-    url, key = gateway_endpoint(url), os.environ.get("TRUNKLINE_KEY", "").strip()
+    url, key = gateway_endpoint(url), gateway_key()
     headers = {"Accept": "application/json, text/event-stream"}
-    if not (key.isascii() and key.isprintable()):
-        raise ConfigError("TRUNKLINE_KEY: holds characters that no key has. Copy the key again.")
     if key:
         headers["Authorization"] = f"Bearer {key}"
     params = {
@@ -56,9 +52,7 @@ def try_gateway(url: str) -> str | None:
     }
     greeting = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}
     try:
-        with httpx.Client(
-            headers=headers, timeout=_PATIENCE, verify=truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        ) as client:
+        with httpx.Client(headers=headers, timeout=_PATIENCE, verify=system_certificates()) as client:
             with client.stream("POST", url, json=greeting) as response:
                 lines = itertools.islice(response.iter_lines(), 50) if response.is_success else ()
                 greeted = any('"protocolVersion"' in line for line in lines)

@@ -16,6 +16,7 @@ from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.access.signin.redirects import problem_with
 from trunkline.access.signin.seals import Sealed, Seals
 from trunkline.config.models import SignInConfig
+from trunkline.core.http import Sender
 from trunkline.util import clock
 from trunkline.util.bounded import BoundedDict
 
@@ -25,9 +26,9 @@ _MAX_NAME_LENGTH = 80
 _DOCUMENT_SECONDS = 300
 _MAX_DOCUMENTS = 256
 # Looking up a name takes a thread, of which the gateway has few.
-_MAX_FETCHES = 4
+_MAX_FETCHES = 6
 # So that one stranger with a slow host keeps nobody else from signing in.
-_MAX_FETCHES_A_SENDER = 2
+_MAX_FETCHES_A_PEER, _MAX_FETCHES_A_SENDER = 4, 2
 
 
 class _Metadata(msgspec.Struct):
@@ -65,7 +66,7 @@ class ClientRegistry:
         self._seals = seals
         self._documents: BoundedDict[str, tuple[OAuthClientInfo, float]] = BoundedDict(_MAX_DOCUMENTS)
         # By URL, who began each fetch under way, and the event of its end.
-        self._fetches: dict[str, tuple[str, asyncio.Event]] = {}
+        self._fetches: dict[str, tuple[Sender, asyncio.Event]] = {}
 
     def register(self, body: bytes) -> dict[str, Any]:
         """Return the registration's response, or raise `OAuthRefusal`."""
@@ -89,8 +90,8 @@ class ClientRegistry:
             **({"scope": metadata.scope} if metadata.scope else {}),
         }
 
-    async def find(self, client_id: str, sender: str) -> OAuthClientInfo:
-        """`sender` is the address that asks. Raises `OAuthRefusal`."""
+    async def find(self, client_id: str, sender: Sender) -> OAuthClientInfo:
+        """Raises `OAuthRefusal`."""
         if registration := self._seals.open(_Registration, client_id):
             return OAuthClientInfo(registration.name, registration.redirect_uris)
         if self._config.client_documents and "://" in client_id:
@@ -99,13 +100,14 @@ class ClientRegistry:
             "invalid_client", "This client is not registered. Remove the gateway from it and add it again."
         )
 
-    async def _from_document(self, url: str, sender: str) -> OAuthClientInfo:
+    async def _from_document(self, url: str, sender: Sender) -> OAuthClientInfo:
         if url not in self._documents and (under_way := self._fetches.get(url)):
             await under_way[1].wait()
         senders = [each for each, _ in self._fetches.values()]
         is_busy = (
             url in self._fetches
             or len(senders) >= _MAX_FETCHES
+            or sum(each.peer == sender.peer for each in senders) >= _MAX_FETCHES_A_PEER
             or senders.count(sender) >= _MAX_FETCHES_A_SENDER
         )
         if (known := self._documents.get(url)) and (is_busy or clock.wall() < known[1]):

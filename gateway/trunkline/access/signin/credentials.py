@@ -6,17 +6,15 @@ check keeps a long call or a stream going after the access token that opened it 
 """
 
 import math
-from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import msgspec
 
 from trunkline.access.identity import CheckNeeded, Identity, InvalidCredential
-from trunkline.access.revocation import Revocations, record_name
+from trunkline.access.revocation import record_name
 from trunkline.access.signin.errors import UserRefused
-from trunkline.access.signin.people import People
-from trunkline.access.signin.records import UserRecords
-from trunkline.access.signin.seals import Sealed, Seals
+from trunkline.access.signin.realm import Realm
+from trunkline.access.signin.seals import Sealed
 from trunkline.core.provider_tokens import ProviderUnavailable
 from trunkline.core.store.database import StoreUnavailable
 from trunkline.util import clock
@@ -67,19 +65,8 @@ class CredentialChecker:
 
     prefixes = (AccessToken.prefix.encode(), StandingKey.prefix.encode())
 
-    def __init__(
-        self,
-        seals: Seals,
-        records: UserRecords,
-        people: People,
-        revocations: Revocations,
-        roles_of: Callable[[Iterable[str]], tuple[str, ...]],
-    ) -> None:
-        self._seals = seals
-        self._records = records
-        self._people = people
-        self._revocations = revocations
-        self._roles_of = roles_of
+    def __init__(self, realm: Realm) -> None:
+        self._realm = realm
         # By the credential's id: its groups and until when they hold, or None if it has ended.
         self._checked: BoundedDict[str, tuple[tuple[str, ...], float] | None] = BoundedDict(_MAX_CHECKED)
         self._retry_at: BoundedDict[str, float] = BoundedDict(_MAX_CHECKED)
@@ -121,7 +108,7 @@ class CredentialChecker:
 
     def _open(self, text: bytes) -> Credential:
         word = text.decode("latin-1")
-        credential = self._seals.open(AccessToken, word) or self._seals.open(StandingKey, word)
+        credential = self._realm.seals.open(AccessToken, word) or self._realm.seals.open(StandingKey, word)
         if credential is None or self._has_ended(credential):
             raise InvalidCredential(_ENDED)
         if isinstance(credential, StandingKey) and clock.wall() >= (credential.expires or math.inf):
@@ -129,25 +116,29 @@ class CredentialChecker:
         return credential
 
     def _has_ended(self, credential: Credential) -> bool:
-        ended = self._revocations.has_ended
+        ended = self._realm.revocations.has_ended
         if ended(credential.id) or self._checked.get(credential.id, ()) is None:
             return True
         if credential.person:
             return ended(credential.person)
-        return self._revocations.was_revoked_since(credential.user, (credential.expires or 0) - TRUST_SECONDS)
+        return self._realm.revocations.was_revoked_since(
+            credential.user, (credential.expires or 0) - TRUST_SECONDS
+        )
 
     def _as_checked(self, credential: Credential) -> Identity | None:
         if (checked := self._checked.get(credential.id)) is None:
             return None
         end = credential.expires if isinstance(credential, StandingKey) else None
         expires = min(checked[1], end or math.inf)
-        return Identity(credential.user, self._roles_of(checked[0]), expires, id=credential.id)
+        return Identity(credential.user, self._realm.roles_of(checked[0]), expires, id=credential.id)
 
     async def _check(self, credential: Credential) -> None:
         user = credential.user
         with suppress(UserRefused):
-            if await self._records.get(user, record_name(credential.id), CredentialRecord):
-                person = await self._people.confirm(user, credential.person, clock.wall() - TRUST_SECONDS / 2)
+            if await self._realm.records.get(user, record_name(credential.id), CredentialRecord):
+                person = await self._realm.people.confirm(
+                    user, credential.person, clock.wall() - TRUST_SECONDS / 2
+                )
                 self._checked[credential.id] = person.groups, person.checked + TRUST_SECONDS
                 return
         self._checked[credential.id] = None

@@ -1,19 +1,17 @@
 """Enterprise-managed authorization: a client signs in with the provider's assertion, an ID-JAG."""
 
 import secrets
-from collections.abc import Callable, Iterable
 
 import jwt
 
 from trunkline.access.challenges import own_resource
 from trunkline.access.identity import InvalidCredential
-from trunkline.access.revocation import Revocations, record_name
+from trunkline.access.revocation import record_name
 from trunkline.access.signin.claims import groups_of, name_of, subject_of
 from trunkline.access.signin.credentials import TRUST_SECONDS, AccessToken, CredentialRecord
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.access.signin.openid import OpenIdProvider
-from trunkline.access.signin.people import People
-from trunkline.access.signin.records import UserRecords
+from trunkline.access.signin.realm import Realm
 from trunkline.access.signin.seals import s256
 from trunkline.access.tokens import audiences_of, claim_of
 from trunkline.util import clock
@@ -26,19 +24,9 @@ _TYPE = "oauth-id-jag+jwt"
 class EnterpriseGrant:
     """Trades an assertion for an access token. There is no refresh token: the provider is asked each time."""
 
-    def __init__(
-        self,
-        provider: OpenIdProvider,
-        records: UserRecords,
-        people: People,
-        revocations: Revocations,
-        roles_of: Callable[[Iterable[str]], tuple[str, ...]],
-    ) -> None:
+    def __init__(self, realm: Realm, provider: OpenIdProvider) -> None:
+        self._realm = realm
         self._provider = provider
-        self._records = records
-        self._people = people
-        self._revocations = revocations
-        self._roles_of = roles_of
 
     async def redeem(self, assertion: str, client_id: str, asked: str | None, base_url: str) -> AccessToken:
         """Raises `OAuthRefusal`."""
@@ -68,19 +56,21 @@ class EnterpriseGrant:
         if resource is None or not (resource in allowed or base_url in allowed):
             raise OAuthRefusal("invalid_target", "The assertion is for another resource.", user)
         groups = groups_of(claims, config, user)
-        if self._revocations.was_revoked_since(user, float(claims.get("iat", 0))):
+        if self._realm.revocations.was_revoked_since(user, float(claims.get("iat", 0))):
             raise _refusal("is older than its user's revocation", user)
-        await self._people.reserve_name(user, subject_of(claims))
+        await self._realm.people.reserve_name(user, subject_of(claims))
         # Providers put few claims in an assertion.
-        if claim_of(claims, config.roles_claim) is None and (person := await self._people.find(user)):
-            groups = (await self._people.confirm(user, person.id, clock.wall() - TRUST_SECONDS)).groups
+        if claim_of(claims, config.roles_claim) is None and (person := await self._realm.people.find(user)):
+            groups = (await self._realm.people.confirm(user, person.id, clock.wall() - TRUST_SECONDS)).groups
         life = float(claims["exp"]) - clock.wall() + 60
-        if not claims.get("jti") or not await self._records.is_first_use(s256(str(claims["jti"])), life):
+        if not claims.get("jti") or not await self._realm.records.is_first_use(
+            s256(str(claims["jti"])), life
+        ):
             raise _refusal("has no jti, or has been used already", user)
         id = secrets.token_hex(8)
         # Only what has a record can be revoked.
-        await self._records.set(user, record_name(id), CredentialRecord(), 2 * TRUST_SECONDS)
-        return AccessToken(user, "", id, clock.wall() + TRUST_SECONDS, self._roles_of(groups), resource)
+        await self._realm.records.set(user, record_name(id), CredentialRecord(), 2 * TRUST_SECONDS)
+        return AccessToken(user, "", id, clock.wall() + TRUST_SECONDS, self._realm.roles_of(groups), resource)
 
 
 def _refusal(cause: str, user: str = "") -> OAuthRefusal:

@@ -9,16 +9,14 @@ ends the grant (RFC 9700, section 4.14.2).
 import hmac
 import re
 import secrets
-from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec.structs import replace
 
-from trunkline.access.revocation import Revocations, record_name
+from trunkline.access.revocation import record_name
 from trunkline.access.signin.credentials import TRUST_SECONDS, AccessToken, CredentialRecord
 from trunkline.access.signin.errors import OAuthRefusal
-from trunkline.access.signin.people import People
-from trunkline.access.signin.records import UserRecords
+from trunkline.access.signin.realm import Realm
 from trunkline.access.signin.seals import Sealed, Seals, s256
 from trunkline.core.store.database import StoreUnavailable
 from trunkline.util import clock
@@ -84,31 +82,19 @@ class _Grant(CredentialRecord, frozen=True):
 class Grants:
     """Issues codes and tokens. Methods raise `OAuthRefusal`, and never for an outage."""
 
-    def __init__(
-        self,
-        seals: Seals,
-        records: UserRecords,
-        people: People,
-        revocations: Revocations,
-        roles_of: Callable[[Iterable[str]], tuple[str, ...]],
-        max_age: float,
-    ) -> None:
-        self._seals = seals
-        self._records = records
-        self._people = people
-        self._revocations = revocations
-        self._roles_of = roles_of
+    def __init__(self, realm: Realm, max_age: float) -> None:
+        self._realm = realm
         self._max_age = max_age
 
     def issue_code(self, request: Authorization, user: str, person: str) -> str:
         grant, expires = secrets.token_hex(8), clock.wall() + CODE_SECONDS
         bound = request.client, s256(request.redirect_uri), request.challenge, request.resource
-        return self._seals.seal(_Code(user, person, grant, *bound, expires))
+        return self._realm.seals.seal(_Code(user, person, grant, *bound, expires))
 
     async def redeem(
         self, text: str, client_id: str, redirect_uri: str | None, verifier: str, resource: str | None
     ) -> dict[str, Any]:
-        code = self._seals.open(_Code, text)
+        code = self._realm.seals.open(_Code, text)
         if code is None or clock.wall() > code.expires:
             raise OAuthRefusal("invalid_grant", "The code is unknown or has expired.")
         user = code.user
@@ -120,39 +106,39 @@ class Grants:
         if not _VERIFIER.fullmatch(verifier) or not hmac.compare_digest(s256(verifier), code.challenge):
             raise OAuthRefusal("invalid_grant", "The code_verifier does not match.", user)
         audience = _within(code.resource, resource, user)
-        person = await self._people.get(user, code.person)
-        if not await self._records.is_first_use(code.grant, 5 * CODE_SECONDS):
-            await self._revocations.end_credential(user, code.grant)
+        person = await self._realm.people.get(user, code.person)
+        if not await self._realm.records.is_first_use(code.grant, 5 * CODE_SECONDS):
+            await self._realm.revocations.end_credential(user, code.grant)
             raise OAuthRefusal("invalid_grant", "The code has been used already.", user)
-        now, roles = clock.wall(), self._roles_of(person.groups)
+        now, roles = clock.wall(), self._realm.roles_of(person.groups)
         grant = _Grant(person.id, code.client, code.resource, now + self._max_age, roles, 0, (now,))
-        await self._records.set(user, record_name(code.grant), grant, self._max_age)
+        await self._realm.records.set(user, record_name(code.grant), grant, self._max_age)
         return self._tokens(user, code.grant, grant, audience)
 
     async def refresh(self, text: str, client_id: str, resource: str | None) -> dict[str, Any]:
-        arrived, token = clock.wall(), self._seals.open(_RefreshToken, text)
+        arrived, token = clock.wall(), self._realm.seals.open(_RefreshToken, text)
         if token is None:
             raise OAuthRefusal("invalid_grant", "The refresh token is unknown.")
         user, name = token.user, record_name(token.grant)
-        grant = _live(await self._records.get(user, name, _Grant), user)
+        grant = _live(await self._realm.records.get(user, name, _Grant), user)
         if grant.client != s256(client_id):
             raise OAuthRefusal("invalid_grant", "The refresh token was issued to another client.", user)
         audience = _within(grant.resource, resource, user)
-        if await self._records.count(user, "refreshes", 60) > MAX_REFRESHES_A_MINUTE:
+        if await self._realm.records.count(user, "refreshes", 60) > MAX_REFRESHES_A_MINUTE:
             raise OAuthRefusal("temporarily_unavailable", "Too many refreshes. Try again in a minute.", user)
         # A token that is ahead means that the store has lost its last writes, as a failover can.
         if token.generation >= grant.generation:
-            person = await self._people.confirm(user, grant.person, arrived)
+            person = await self._realm.people.confirm(user, grant.person, arrived)
 
             def rotate(old: _Grant | None) -> _Grant | None:
                 if old is None or old.generation > token.generation:
                     return old
                 began = (*old.began, clock.wall())[-_ROTATIONS_KEPT:]
-                roles = self._roles_of(person.groups)
+                roles = self._realm.roles_of(person.groups)
                 return replace(old, generation=token.generation + 1, began=began, roles=roles)
 
             try:
-                rotated = await self._records.update(user, name, _Grant, rotate, grant.ends - arrived)
+                rotated = await self._realm.records.update(user, name, _Grant, rotate, grant.ends - arrived)
             except StoreUnavailable:
                 # The write may have got through, and the old token would then count as reused after the
                 # outage. The new one works either way.
@@ -160,7 +146,7 @@ class Grants:
             grant = _live(rotated, user)
         behind = grant.generation - token.generation
         if behind > len(grant.began) or arrived - grant.began[-behind] > DUPLICATE_SECONDS:
-            await self._revocations.end_credential(user, token.grant)
+            await self._realm.revocations.end_credential(user, token.grant)
             raise OAuthRefusal(
                 "invalid_grant", "The refresh token was used before, so its grant has ended.", user
             )
@@ -168,23 +154,23 @@ class Grants:
 
     async def revoke(self, text: str) -> str | None:
         """End the grant of a refresh or access token (RFC 7009). Return its user, if there was one."""
-        if refresh := self._seals.open(_RefreshToken, text):
+        if refresh := self._realm.seals.open(_RefreshToken, text):
             user, id = refresh.user, refresh.grant
-        elif access := self._seals.open(AccessToken, text):
+        elif access := self._realm.seals.open(AccessToken, text):
             user, id = access.user, access.id
         else:
             return None
-        return user if await self._revocations.end_credential(user, id) else None
+        return user if await self._realm.revocations.end_credential(user, id) else None
 
     def is_genuine(self, text: str) -> bool:
         """Tell, without the store, whether this gateway has issued a refresh token or a code."""
-        return bool(self._seals.open(_RefreshToken, text) or self._seals.open(_Code, text))
+        return bool(self._realm.seals.open(_RefreshToken, text) or self._realm.seals.open(_Code, text))
 
     def _tokens(self, user: str, id: str, grant: _Grant, audience: str) -> dict[str, Any]:
         expires = min(grant.began[-1] + TRUST_SECONDS, grant.ends)
         access = AccessToken(user, grant.person, id, expires, grant.roles, audience)
-        refresh = self._seals.seal(_RefreshToken(user, id, grant.generation))
-        return token_response(self._seals, access) | {"refresh_token": refresh}
+        refresh = self._realm.seals.seal(_RefreshToken(user, id, grant.generation))
+        return token_response(self._realm.seals, access) | {"refresh_token": refresh}
 
 
 def token_response(seals: Seals, token: AccessToken) -> dict[str, Any]:

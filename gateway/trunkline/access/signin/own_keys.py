@@ -5,12 +5,10 @@ from collections.abc import Callable
 
 import msgspec
 
-from trunkline.access.revocation import Revocations, record_name
+from trunkline.access.revocation import record_name
 from trunkline.access.signin.credentials import CredentialRecord, StandingKey
 from trunkline.access.signin.errors import OAuthRefusal, UserRefused
-from trunkline.access.signin.people import People
-from trunkline.access.signin.records import UserRecords
-from trunkline.access.signin.seals import Seals
+from trunkline.access.signin.realm import Realm
 from trunkline.util import clock
 
 MAX_KEYS = 50
@@ -37,48 +35,42 @@ class _KeyList(msgspec.Struct, frozen=True):
 class OwnKeys:
     """Makes, lists and revokes people's own keys. Methods raise `OAuthRefusal` or `StoreUnavailable`."""
 
-    def __init__(
-        self,
-        seals: Seals,
-        records: UserRecords,
-        people: People,
-        revocations: Revocations,
-        audit: Callable[[str, str, str, str], None],
-    ) -> None:
-        self._seals = seals
-        self._records = records
-        self._people = people
-        self._revocations = revocations
+    def __init__(self, realm: Realm, audit: Callable[[str, str, str, str], None]) -> None:
+        self._realm = realm
         self._audit = audit
 
     async def add(self, user: str, name: str, seconds: float | None = None) -> tuple[OwnKey, str]:
         """Return a new key's entry and its secret, which is not kept."""
-        if (person := await self._people.find(user)) is None:
+        if (person := await self._realm.people.find(user)) is None:
             raise UserRefused("Sign in at the identity provider first.", user)
         if len(name) > MAX_NAME_LENGTH or not name.isprintable():
             raise OAuthRefusal("invalid_request", f"A name has up to {MAX_NAME_LENGTH} printable characters.")
         now = clock.wall()
         key = OwnKey(secrets.token_hex(8), name, now, now + seconds if seconds else None)
 
-        async with self._records.lock(user, _LOCK_SECONDS):
+        async with self._realm.records.lock(user, _LOCK_SECONDS):
             if len(keys := await self.list(user)) >= MAX_KEYS:
                 raise OAuthRefusal("invalid_request", f"You have {MAX_KEYS} keys. Revoke one first.", user)
-            await self._records.set(user, _LIST, _KeyList((*keys, key)))
-            await self._records.set(user, record_name(key.id), CredentialRecord(), seconds or 0)
+            await self._realm.records.set(user, _LIST, _KeyList((*keys, key)))
+            await self._realm.records.set(user, record_name(key.id), CredentialRecord(), seconds or 0)
         self._audit(user, "key/add", key.id, "ok")
-        return key, self._seals.seal(StandingKey(user, person.id, key.id, key.expires))
+        return key, self._realm.seals.seal(StandingKey(user, person.id, key.id, key.expires))
 
     async def list(self, user: str) -> tuple[OwnKey, ...]:
         """A key that has expired or been revoked has no record any more."""
-        keys = (await self._records.get(user, _LIST, _KeyList) or _KeyList()).keys
+        keys = (await self._realm.records.get(user, _LIST, _KeyList) or _KeyList()).keys
         return tuple(
-            [key for key in keys if await self._records.get(user, record_name(key.id), CredentialRecord)]
+            [
+                key
+                for key in keys
+                if await self._realm.records.get(user, record_name(key.id), CredentialRecord)
+            ]
         )
 
     async def revoke(self, user: str, id: str) -> bool:
         """Return whether the user had such a key."""
         if not any(key.id == id for key in await self.list(user)):
             return False
-        await self._revocations.end_credential(user, id)
+        await self._realm.revocations.end_credential(user, id)
         self._audit(user, "key/revoke", id, "ok")
         return True

@@ -13,6 +13,7 @@ from trunkline.access.signin.grants import Grants
 from trunkline.access.signin.openid import OpenIdProvider
 from trunkline.access.signin.own_keys import OwnKeys
 from trunkline.access.signin.people import People
+from trunkline.access.signin.realm import Realm
 from trunkline.access.signin.records import UserRecords
 from trunkline.access.signin.seals import Seals
 from trunkline.config.models import AuthConfig
@@ -40,31 +41,27 @@ class SignIn:
         self.config = config = auth.sign_in
         self._runtime = runtime
         self.audit = audit
-        # Another provider or application has other users, whatever their names.
-        realm = f"{(config.issuer or 'github').rstrip('/')} {config.client_id}"
-        self.seals = seals = Seals(runtime.sealer, team_key(runtime.config, realm))
-        self.records = records = UserRecords(runtime.store, runtime.config)
+        name = f"{(config.issuer or 'github').rstrip('/')} {config.client_id}"
+        seals = Seals(runtime.sealer, team_key(runtime.config, name))
+        records = UserRecords(runtime.store, runtime.config)
         kind = GitHubProvider if config.provider == "github" else OpenIdProvider
         self.provider = provider = kind(config, auth.allow_http)
-        self.people = people = People(provider, records, revocations, realm, self._refused)
+        people = People(provider, records, revocations, name, self._refused)
+        self.realm = realm = Realm(seals, records, people, revocations, self._roles_of)
         # Clients keep their ids for good, so those must not depend on the settings.
         self.clients = ClientRegistry(config, Seals(runtime.sealer, "clients"))
-        self.grants = Grants(seals, records, people, revocations, self.roles_of, config.max_age)
-        self.credentials = CredentialChecker(seals, records, people, revocations, self.roles_of)
-        self.own_keys = OwnKeys(seals, records, people, revocations, audit)
-        self.enterprise = (
-            EnterpriseGrant(provider, records, people, revocations, self.roles_of)
-            if isinstance(provider, OpenIdProvider)
-            else None
-        )
+        self.grants = Grants(realm, config.max_age)
+        self.credentials = CredentialChecker(realm)
+        self.own_keys = OwnKeys(realm, audit)
+        self.enterprise = EnterpriseGrant(realm, provider) if isinstance(provider, OpenIdProvider) else None
 
-    def roles_of(self, groups: Iterable[str]) -> tuple[str, ...]:
+    def _roles_of(self, groups: Iterable[str]) -> tuple[str, ...]:
         roles = self._runtime.config.roles
         return tuple(group for group in dict.fromkeys(groups) if group in roles) or self.config.default_roles
 
     async def close(self) -> None:
         await self.credentials.close()
-        await self.people.close()
+        await self.realm.people.close()
         await self.provider.close()
 
     def _refused(self, refusal: UserRefused) -> None:

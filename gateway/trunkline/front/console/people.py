@@ -106,9 +106,9 @@ class PeopleScreen:
 
     async def _summary(self, user: str, file_keys: list[Key]) -> dict[str, Any]:
         roles, keys = [role for key in file_keys for role in key.roles], list(map(_describe_key, file_keys))
-        person = await self._sign_in.people.find(user) if self._sign_in else None
+        person = await self._sign_in.realm.people.find(user) if self._sign_in else None
         if person and self._sign_in:
-            roles += self._sign_in.roles_of(person.groups)
+            roles += self._sign_in.realm.roles_of(person.groups)
             keys += [msgspec.structs.asdict(key) for key in await self._sign_in.own_keys.list(user)]
         principal = principal_of(user, dict.fromkeys(roles), self._gateway.config)
         return {

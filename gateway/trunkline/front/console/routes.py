@@ -20,11 +20,11 @@ from trunkline.front.console.request import ConsoleRequest, read_body
 from trunkline.front.console.servers import ServersScreen
 from trunkline.front.console.tool_runs import ToolRuns
 from trunkline.front.console.tools import ToolBrowser
-from trunkline.front.http.request_audit import RequestAudit, address_of_sender
+from trunkline.front.http.request_audit import RequestAudit
 from trunkline.front.http.server.exchange import Exchange
 from trunkline.front.http.web.pages import json_response
 from trunkline.front.http.web.request import WebRequest
-from trunkline.front.http.web.throttle import SenderRate, client_address
+from trunkline.front.http.web.throttle import SenderRate
 from trunkline.gateway import Gateway
 from trunkline.observe.log import logger
 from trunkline.protocol.errors import LimitReached
@@ -94,7 +94,7 @@ class Console:
         if request.method in ("GET", "HEAD") and (file := asset(request.path)):
             return file
         # Its body is JSON, and no form.
-        web = WebRequest(request, b"", address_of_sender(exchange))
+        web = WebRequest(request, b"", exchange.connection.peer())
         try:
             response = json_response(200, await self._answer(exchange, web))
         except HTTPError as error:
@@ -138,7 +138,7 @@ class Console:
 
     def _admit_stranger(self, request: WebRequest) -> None:
         try:
-            self._strangers_rate.admit(client_address(request.address, b""), request.path)
+            self._strangers_rate.admit(request.sender, request.path)
         except HTTPError as refusal:
             self._audit.refused(str(refusal))
             raise

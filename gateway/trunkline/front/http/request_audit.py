@@ -10,7 +10,7 @@ from trunkline.access.keys import PREFIX, id_of
 from trunkline.core.caller import Principal
 from trunkline.core.http import HTTPError
 from trunkline.front.http.server.exchange import Exchange
-from trunkline.front.http.web.throttle import LONGEST_ADDRESS, RefusalLog, TokenBuckets, sender_address
+from trunkline.front.http.web.throttle import RefusalLog, TokenBuckets, sender_address
 from trunkline.middleware.observe import Observer
 from trunkline.observe.recent import CallDetails
 from trunkline.protocol.wire import readable
@@ -20,8 +20,7 @@ _ACTION_BURST, _ACTIONS_A_SECOND = 300, 10
 
 
 def address_of_sender(exchange: Exchange) -> str:
-    forwarded_for = exchange.request.headers.get(b"x-forwarded-for", b"")
-    return sender_address(exchange.connection.peer(), forwarded_for[-LONGEST_ADDRESS:])
+    return sender_address(exchange.connection.peer(), exchange.request.headers)
 
 
 @dataclass

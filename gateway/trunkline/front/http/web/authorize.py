@@ -95,14 +95,15 @@ class AuthorizationPages:
     ) -> None:
         self._runtime = runtime
         self._sign_in = sign_in
-        self._seals = sign_in.seals
+        self._realm = sign_in.realm
+        self._seals = sign_in.realm.seals
         self._browsers = browsers
         self._offer_sources = offer_sources
         self._refusals = refusals
 
     async def ask_consent(self, request: WebRequest) -> Response:
         fields = request.fields()
-        client = await self._sign_in.clients.find(client_id := fields.get("client_id", ""), request.address)
+        client = await self._sign_in.clients.find(client_id := fields.get("client_id", ""), request.sender)
         uri = fields.get("redirect_uri", client.redirect_uris[0] if len(client.redirect_uris) == 1 else "")
         if not is_registered(uri, client.redirect_uris):
             raise OAuthRefusal(
@@ -171,7 +172,7 @@ class AuthorizationPages:
         await self._browsers.begin_with_provider(request, self._seals, user, person)
         name = f"{asked.client_name} at {asked.redirect_uri}" if asked else "A browser"
         self._sign_in.audit(user, "signIn", name, "ok")
-        if not (roles := self._sign_in.roles_of(groups)):
+        if not (roles := self._realm.roles_of(groups)):
             log.warning(_NO_ROLE, user, list(groups))
         if asked is None:
             return pages.redirect(request.base_url + flow.then)
@@ -184,11 +185,11 @@ class AuthorizationPages:
         """Leave the page of offers."""
         fields = self._browsers.check_form(request)
         visitor = await self._browsers.visitor(request)
-        person = await self._sign_in.people.find(visitor.principal.name) if visitor else None
+        person = await self._realm.people.find(visitor.principal.name) if visitor else None
         if visitor is None or person is None:
             raise HTTPError(403, f"This browser is no longer signed in. {_START_AGAIN}")
         asked = self._waiting(fields, "offers", visitor.principal.name)
-        if not await self._sign_in.records.is_first_use(s256(fields["request"]), FLOW_SECONDS):
+        if not await self._realm.records.is_first_use(s256(fields["request"]), FLOW_SECONDS):
             raise HTTPError(400, f"This sign-in is finished already. {_START_AGAIN}")
         return self._to_client(request, asked, visitor.principal.name, person.id)
 
@@ -199,9 +200,9 @@ class AuthorizationPages:
             code = re.sub(r"[^a-z_]", "", answer.get("error", "no_code"))[:40]
             raise UserRefused(f"The identity provider did not sign you in ({code}).")
         tokens, claims, kept = await self._sign_in.provider.redeem(attempt, answer)
-        if not await self._sign_in.records.is_first_use(attempt.state, FLOW_SECONDS):
+        if not await self._realm.records.is_first_use(attempt.state, FLOW_SECONDS):
             raise UserRefused("This sign-in is finished already.")
-        user, person = await self._sign_in.people.admit(tokens, claims, kept)
+        user, person = await self._realm.people.admit(tokens, claims, kept)
         return user, person.id, person.groups
 
     def _offer(self, request: WebRequest, asked: Authorization, user: str, offers: list[Offer]) -> Response:

@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 
 from trunkline.access.authenticator import Authenticator
 from trunkline.access.revocation import record_name
-from trunkline.access.signin.credentials import AccessToken, CredentialRecord, StandingKey
+from trunkline.access.signin.credentials import CredentialRecord, StandingKey
 from trunkline.access.signin.records import UserRecords
 from trunkline.access.signin.seals import Sealed, Seals
 from trunkline.core.caller import Principal
@@ -108,9 +108,7 @@ class BrowserSessions:
         return fields
 
     async def begin_with_key(self, request: WebRequest, key: str) -> Principal | None:
-        # A client's access token must not open more than the endpoint that it was given for.
-        principal = None if key.startswith(AccessToken.prefix) else await self._principal(request, key)
-        if principal:
+        if principal := await self._principal(request, key):
             await self._begin(request, _SessionCookie(principal.name, secrets.token_hex(8), key, False))
         return principal
 

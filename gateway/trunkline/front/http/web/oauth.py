@@ -10,7 +10,7 @@ from trunkline.access.signin import enterprise
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.access.signin.grants import token_response
 from trunkline.access.signin.service import SignIn
-from trunkline.core.http import Response
+from trunkline.core.http import Response, Sender
 from trunkline.front.http.web.pages import json_response
 from trunkline.front.http.web.request import WebRequest
 
@@ -46,11 +46,11 @@ class OAuthEndpoints:
     async def register(self, request: WebRequest) -> Response:
         return json_response(201, self._sign_in.clients.register(request.body))
 
-    def sender_of(self, request: WebRequest) -> str:
+    def sender_of(self, request: WebRequest) -> Sender:
         """A genuine code or refresh token is counted by itself, so a flood from its address stops nothing."""
         fields = request.fields()
         token = fields.get("refresh_token") or fields.get("code", "")
-        return token if self._sign_in.grants.is_genuine(token) else request.address
+        return Sender(token, token) if self._sign_in.grants.is_genuine(token) else request.sender
 
     async def token(self, request: WebRequest) -> Response:
         fields, grants = request.fields(), self._sign_in.grants
@@ -77,7 +77,7 @@ class OAuthEndpoints:
                 required("assertion"), client, resource, request.base_url
             )
             self._sign_in.audit(token.user, "signIn", f"{client}, by an enterprise grant", "ok")
-            tokens = token_response(self._sign_in.seals, token) | {"resource": token.resource}
+            tokens = token_response(self._sign_in.realm.seals, token) | {"resource": token.resource}
         else:
             raise OAuthRefusal("unsupported_grant_type", "The gateway's metadata lists its grant types.")
         return json_response(200, tokens)

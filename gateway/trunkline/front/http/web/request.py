@@ -2,23 +2,32 @@
 
 from urllib.parse import parse_qsl
 
-from trunkline.core.http import HTTPError, Request
+from trunkline.core.http import HTTPError, Request, Sender
+from trunkline.front.http.web.throttle import sender_address, sender_of
 
 
 class WebRequest:
     """A request whose body has been read."""
 
-    def __init__(self, request: Request, body: bytes, address: str) -> None:
+    def __init__(self, request: Request, body: bytes, peer: str) -> None:
         self.method, self.path, self.headers = request.method, request.path, request.headers
         self.base_url = request.base_url
         self.query = request.query
         self.body = body
-        # Of the client, as far as that is known.
-        self.address = address
+        self._peer = peer
         self.set_cookies: list[tuple[bytes, bytes]] = []
         self._is_secure = self.base_url.startswith("https:")
         # With this prefix, a neighbouring subdomain cannot set the cookie. It needs HTTPS.
         self._prefix = "__Host-trunkline-" if self._is_secure else "trunkline-"
+
+    @property
+    def address(self) -> str:
+        """The client's, as far as that is known."""
+        return sender_address(self._peer, self.headers)
+
+    @property
+    def sender(self) -> Sender:
+        return sender_of(self._peer, self.headers)
 
     def fields(self) -> dict[str, str]:
         """Return a POST's form, or else the query. An empty field counts as absent, as in OAuth."""

@@ -10,7 +10,7 @@ from trunkline.access.authenticator import Authenticator
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuthConfig
-from trunkline.core.http import HTTPError, Response, gateway_root
+from trunkline.core.http import HTTPError, Response, Sender, gateway_root
 from trunkline.core.provider_tokens import ProviderUnavailable
 from trunkline.core.quotas import UserQuota
 from trunkline.core.store.database import StoreUnavailable
@@ -21,7 +21,7 @@ from trunkline.front.http.web.browser import BrowserSessions
 from trunkline.front.http.web.login import LoginPages
 from trunkline.front.http.web.oauth import OAuthEndpoints
 from trunkline.front.http.web.request import WebRequest
-from trunkline.front.http.web.throttle import RefusalLog, SenderRate, client_address
+from trunkline.front.http.web.throttle import RefusalLog, SenderRate
 from trunkline.gateway import Gateway
 
 # A form holds a few tokens, and all strangers' uploads together get little room.
@@ -36,7 +36,7 @@ class WebRoute(NamedTuple):
     # Whether errors are OAuth's JSON, for a program, and not a page.
     is_api: bool = False
     # Whose rate a request counts against. None for an answer that costs less than its refusal.
-    sender_of: Callable[[WebRequest], str | None] = lambda request: request.address
+    sender_of: Callable[[WebRequest], Sender | None] = lambda request: request.sender
 
 
 class WebRoutes:
@@ -111,10 +111,7 @@ class WebRoutes:
             raise HTTPError(404, "There is nothing at this path. MCP is served at /mcp.")
         if not exchange.is_ready:
             await exchange.receive(self._quota)
-        address = client_address(
-            exchange.connection.peer(), exchange.request.headers.get(b"x-forwarded-for", b"")
-        )
-        request = WebRequest(exchange.request, bytes(exchange.body(self._quota)), address)
+        request = WebRequest(exchange.request, bytes(exchange.body(self._quota)), exchange.connection.peer())
         response = await self._answer(route, request, key)
         response.headers = (*response.headers, *request.set_cookies)
         return response

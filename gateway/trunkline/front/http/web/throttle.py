@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from ipaddress import IPv6Address, ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_network
 
-from trunkline.core.http import HTTPError
+from trunkline.core.http import HTTPError, Sender
 from trunkline.util import clock
 from trunkline.util.bounded import BoundedDict
 from trunkline.util.network import address_of
@@ -15,7 +15,7 @@ from trunkline.util.network import address_of
 log = logging.getLogger("trunkline")
 
 _MAX_BUCKETS = 10_000
-LONGEST_ADDRESS = 64
+_LONGEST_ADDRESS = 64
 # Refusals that are left out are counted for so many seconds, and then their number gets a line.
 _COUNTING_SECONDS = 2
 
@@ -36,33 +36,56 @@ class TokenBuckets:
         return left >= 1
 
 
-@lru_cache(1024)
-def sender_address(peer: str, forwarded_for: bytes) -> str:
+def sender_address(peer: str, headers: Mapping[bytes, bytes]) -> str:
     """Believe a proxy only if it is inside, and only the last address that it names, which it saw itself."""
-    address = address_of(peer)
+    return _believed(peer, headers.get(b"x-forwarded-for", b"")[-_LONGEST_ADDRESS:])
+
+
+@lru_cache(1024)
+def _believed(peer: str, forwarded_for: bytes) -> str:
+    address = _unmapped(peer)
     if address is None or not address.is_global:
-        address = address_of(forwarded_for.decode("latin-1").rpartition(",")[2].strip()) or address
-    return str((isinstance(address, IPv6Address) and address.ipv4_mapped) or address or "")
+        named = forwarded_for.decode("latin-1").rpartition(",")[2].strip()
+        # Some proxies add the port.
+        address = _unmapped(named) or _unmapped(named.rpartition(":")[0]) or address
+    return str(address or "")
 
 
-def client_address(peer: str, forwarded_for: bytes) -> str:
-    """Return what a rate is counted by."""
-    if isinstance(address := address_of(sender_address(peer, forwarded_for[-LONGEST_ADDRESS:])), IPv6Address):
-        # One subscriber has a whole network of this size.
-        return str(ip_network((int(address), 64), strict=False))
-    return str(address)
+def _unmapped(host: str) -> IPv4Address | IPv6Address | None:
+    address = address_of(host)
+    return (isinstance(address, IPv6Address) and address.ipv4_mapped) or address
+
+
+def sender_of(peer: str, headers: Mapping[bytes, bytes]) -> Sender:
+    return Sender(_site_of(sender_address(peer, {})), _site_of(sender_address(peer, headers)))
+
+
+def _site_of(text: str) -> str:
+    if isinstance(address := address_of(text), IPv6Address) and address.is_global:
+        # One subscriber can have a whole network of this size.
+        return str(ip_network((int(address), 48), strict=False))
+    return text
 
 
 class SenderRate:
-    """The rate of requests that need no credential, for each sender and path."""
+    """The rate of requests that need no credential, for each sender and path.
+
+    A peer on a private address may be a proxy, or may make up the addresses that it names. So those are
+    counted apart from every other peer's, and all of them together have a rate too.
+    """
 
     def __init__(self) -> None:
         # An office that signs in on one morning comes from one address.
-        self._buckets = TokenBuckets(200, 5)
+        self._senders = TokenBuckets(200, 5)
+        # A table of their own, from which made-up addresses cannot push them.
+        self._proxies = TokenBuckets(2000, 100)
 
-    def admit(self, sender: str, path: object) -> None:
+    def admit(self, sender: Sender, path: object) -> None:
         """Raises `HTTPError`."""
-        if not self._buckets.take((sender, path)):
+        # In this order, so that one address behind a proxy uses up only its own share of the proxy's rate.
+        if not self._senders.take((sender, path)) or (
+            sender.client != sender.peer and not self._proxies.take((sender.peer, path))
+        ):
             raise HTTPError(429, "Too many requests come from this address. Try again shortly.")
 
 
