@@ -204,3 +204,20 @@ async def test_a_tool_is_still_known_to_ask_after_its_server_is_replaced(naive, 
         (tmp_path / "read").touch()
         await reading
         assert (await asking)["result"] == named("ada")
+
+
+@pytest.mark.parametrize("is_known", [False, True])
+async def test_a_long_abandoned_calls_question_does_not_go_to_a_tool_that_never_asked(
+    naive, tmp_path, is_known
+):
+    async with two_clients(naive, LEGACY) as (ada, bob):
+        await (ada.call("a__ask") if is_known else bob.call("a__read"))
+        (tmp_path / "answered").unlink(missing_ok=True)
+        (await running(ada, tmp_path, "a__ask", "question")).cancel()
+        await eventually((tmp_path / "cancelled").exists)
+        advance(naive, 40)
+        reading = await running(bob, tmp_path, "a__read", "answered")
+        (tmp_path / "question").touch()
+
+        await reading
+        assert bob.questions == []

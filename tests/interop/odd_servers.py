@@ -344,7 +344,7 @@ def forgets(name, status, body, *, is_resent):
 forgets("ForgottenIs404", 404, b"", is_resent=True)
 forgets("ForgottenIs401", 401, b"Unknown session", is_resent=True)
 forgets("ForgottenIsBare401", 401, b"", is_resent=True)
-forgets("ForgottenAsInTheExamples", 400, error("Bad Request: No valid session ID provided"), is_resent=True)
+forgets("ForgottenAsInTheExamples", 400, error("Bad Request: No valid session ID provided"), is_resent=False)
 for status in (400, 403, 409, 410, 422, 500, 503):
     forgets(f"ForgottenIs{status}", status, b"Who are you?", is_resent=False)
 forgets("ForgottenIs200", 200, error("Session not found"), is_resent=False)

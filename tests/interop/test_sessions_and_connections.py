@@ -8,7 +8,7 @@ import pytest
 
 import trunkline
 from tests.robustness.remote import RESULTS, remote
-from tests.robustness.watch import config, failure
+from tests.robustness.watch import config, failure, works
 from tests.support.clients import connect
 from tests.support.polling import eventually
 from tests.support.programs import free_port
@@ -59,6 +59,21 @@ async def test_a_call_that_has_begun_is_not_sent_again_when_its_session_is_lost(
             server.faults.append(begin_and_forget)
             assert "dropped before the reply" in await failure(client, "far__work")
         assert count(server, "tools/call") == 1
+
+
+async def test_a_call_that_ends_its_session_and_gets_400_is_not_sent_again(gateways):
+    def run_and_forget(to):
+        server.outage = 400
+        to.answer(400, b"Bad Request: No valid session ID provided")
+
+    with remote() as server:
+        async with connect(gateways.stdio(config(far={"url": server.url}))) as client:
+            server.faults.append(run_and_forget)
+            assert "HTTP 400 Bad Request: Bad Request: No valid" in await failure(client, "far__work")
+            await eventually(lambda: count(server, "initialize") > 1)
+            server.outage = None
+            await eventually(lambda: works(client, "far__work"))
+        assert count(server, "tools/call") == 2
 
 
 async def test_a_late_reply_on_another_calls_stream_is_not_that_calls(gateways):
@@ -152,8 +167,9 @@ async def test_a_user_whose_stream_rested_misses_no_change(revision):
             await asyncio.sleep(0.6)
             async with gateway.connect(headers={"x-user": "user-259"}) as last:
                 await last.call_tool("far__add", {"name": "unheard"})
-            await eventually(lambda: has(first, "far__unheard"))
             await first.call_tool("far__echo", {})
+            await eventually(lambda: "notifications/tools/list_changed" in heard)
+            await eventually(lambda: has(first, "far__unheard"))
             heard.clear()
             await first.call_tool("far__add", {"name": "heard"})
             await eventually(lambda: "notifications/tools/list_changed" in heard)

@@ -17,6 +17,18 @@ pytestmark = pytest.mark.anyio
 eras = pytest.mark.parametrize("revision", [LEGACY, MODERN])
 
 
+async def test_a_call_does_not_start_over_when_its_server_ends_during_a_question(gateways, record):
+    async def crash_and_answer(*_):
+        if len(client.questions) == 1:
+            await failure(client, "a__crash")
+        return {"action": "decline"}
+
+    gateway = gateways.stdio(config(a=entry(MODERN, record=str(record))))
+    async with connect(gateway, LEGACY, answer=crash_and_answer) as client:
+        assert "exited with code 1" in await failure(client, "a__ask")
+    assert len(calls(record, "ask")) == len(client.questions) == 1
+
+
 @eras
 async def test_a_crash_fails_calls_in_flight_and_the_next_call_waits_for_the_restart(serve, revision, record):
     gateway = serve(config(a=entry(revision, record=str(record), start_delay=0.3), b=entry()))

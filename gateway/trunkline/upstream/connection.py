@@ -1,6 +1,7 @@
 """One live conversation with a server: the gateway's ids, the requests that wait, their deadlines."""
 
 import asyncio
+import math
 import time
 from collections import Counter
 from collections.abc import Hashable
@@ -85,6 +86,9 @@ class MessageHandler(Protocol):
     def hear(self, connection: "Connection", message: Message, origin: Pending | None) -> None:
         """Take a server's request or notification."""
 
+    def check_for_missed_changes(self) -> None:
+        """The gateway had closed the stream for the server's notices, and has opened it again."""
+
 
 class Connection:
     """Matches a server's replies to the requests that were sent, over any transport."""
@@ -119,8 +123,8 @@ class Connection:
         self._failed_method = ""
         # An HTTP transport marks a call as sent itself, once it has a connection to write it to.
         self.is_remote = False
-        # Until when the server's notices may have gone unheard, because its stream was closed.
-        self.unheard_until = 0.0
+        # Until when the server's notices may have gone unheard, because no stream was open for them.
+        self._unheard_until = 0.0
         # Set when a call went unanswered, which is a reason to check on the server.
         self.doubt = asyncio.Event()
         self._loop = asyncio.get_running_loop()
@@ -134,7 +138,7 @@ class Connection:
         )
         # Takes what the transport has read.
         self.receive = self.reader.receive
-        self._listener = listener
+        self.listener = listener
         self._last_id = self._last_handshake_id = 0
         self._sweeping = False
         self._junk = Allowance(5)
@@ -218,6 +222,16 @@ class Connection:
             del self._abandoned[id]
         return {client.identity: client for client, _ in self._abandoned.values()}
 
+    def notices_stopped(self) -> None:
+        self._unheard_until = math.inf
+
+    def notices_resumed(self) -> None:
+        if self._unheard_until == math.inf:
+            self._unheard_until = clock.now()
+
+    def has_listened_since(self, moment: float) -> bool:
+        return moment >= self._unheard_until
+
     def post(self, frame: bytes) -> None:
         """Send a notification or an answer, if the server still takes any."""
         if not self.ended.done():
@@ -249,7 +263,7 @@ class Connection:
         if message.method is not None:
             is_relayed = message.method == "notifications/progress" and self._progress(message.params or {})
             if not is_relayed and self._blank(message):
-                self._listener.hear(self, message, origin)
+                self.listener.hear(self, message, origin)
             return
         self.replies_heard += 1
         if self.failure and self._shows_recovery(self.pending.get(message.id)):

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import math
 from collections.abc import Callable
 from time import monotonic
 from weakref import WeakValueDictionary
@@ -209,15 +210,20 @@ class ListSync:
         """Read a list again if it may have changed unannounced, or if a caller `missed` a name in it."""
         if self._connection is None or self.listing is None or kind in self._reading:
             return
-        now, family = monotonic(), KINDS[kind][1]
-        if family not in self.listing.server_info.capabilities or now - self._read_at.get(kind, 0) < _RECHECK:
+        family, read_at = KINDS[kind][1], self._read_at.get(kind, -math.inf)
+        if family not in self.listing.server_info.capabilities or clock.now() - read_at < _RECHECK:
             return
-        has_listened = self._read_at.get(kind, 0) >= self._connection.unheard_until
+        has_listened = self._connection.has_listened_since(read_at)
         is_announced = has_listened and self.listing.server_info.offers(family, "listChanged")
-        is_current = is_announced or now < self.expires.get(kind, 0)
+        is_current = is_announced or monotonic() < self.expires.get(kind, 0)
         if missed or not is_current or kind in self.problems:
             self._hold(kind, _ON_SPEC)
             self._read_again(kind)
+
+    def read_announced_tools(self) -> None:
+        """A client that relies on announcements never asks again, and guards go by the definitions."""
+        if self.listing and self.listing.server_info.offers("tools", "listChanged"):
+            self._read_again("tools")
 
     def _read_again(self, kind: str) -> None:
         self._outdated.add(kind)
@@ -243,7 +249,7 @@ class ListSync:
             if kind in self._outdated:
                 # A server that announces changes without pause must not be read without pause.
                 await asyncio.sleep(0.02)
-        self._read_at[kind] = monotonic()
+        self._read_at[kind] = clock.now()
         del self._reading[kind]
         self._release(kind)
 

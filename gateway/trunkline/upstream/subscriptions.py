@@ -5,11 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from trunkline.core.listing import ServerInfo
-from trunkline.protocol.errors import INVALID_PARAMS, RpcError, ServerFailure
+from trunkline.protocol.errors import INVALID_PARAMS, METHOD_NOT_FOUND, RpcError, ServerFailure
 from trunkline.protocol.revisions import SUBSCRIPTION_ID, WITH_TASKS
 from trunkline.protocol.wire import Fields, fields_of, items_of, text_of, value_of
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.handshake import modern_meta
+from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks, wait_for_all, wait_for_any
 
 Subscriber = Callable[[str, Fields], None]
@@ -20,6 +21,8 @@ TASKS = "taskIds"
 FAMILIES = ("tools", "prompts", "resources")
 _TIMEOUT = 30.0
 _ACKNOWLEDGEMENT = 1.0
+# The seconds between attempts at a listen request that the server refuses.
+_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 60.0
 
 
 class Subscriptions:
@@ -37,6 +40,8 @@ class Subscriptions:
         self._acknowledgements: dict[int, asyncio.Future[Fields]] = {}
         # The topics that the server left out when it acknowledged the listen request.
         self._declined: set[tuple[str, str]] = set()
+        # The URIs to which a legacy server has confirmed a subscription.
+        self._confirmed: set[str] = set()
 
     def __bool__(self) -> bool:
         return any(self._topics.values())
@@ -45,8 +50,8 @@ class Subscriptions:
         self._connection = connection
         self._families = [family for family in FAMILIES if server_info.offers(family, "listChanged")]
         if connection.modern:
-            with suppress(RpcError, ServerFailure):
-                await self._listen_anew()
+            if not await self._try_to_listen():
+                self._tasks.start(self._restore_listen())
         else:
             restoring = [
                 self._tasks.start(self._try("resources/subscribe", uri)) for uri in self._topics[RESOURCES]
@@ -55,11 +60,11 @@ class Subscriptions:
 
     async def detach(self) -> None:
         self._connection = self._listen = None
+        self._confirmed.clear()
         await self._tasks.close()
 
     async def add(self, kind: str, name: str, subscriber: Subscriber) -> None:
         """Raises the server's own error if it refuses."""
-        is_new = name not in self._topics[kind]
         self._topics[kind].setdefault(name, set()).add(subscriber)
         try:
             if self._connection is None:
@@ -68,7 +73,8 @@ class Subscriptions:
                 await self._listen_anew()
                 if (kind, name) in self._declined:
                     raise RpcError(INVALID_PARAMS, "The server sends no updates for this.")
-            elif is_new and kind == RESOURCES:
+            elif kind == RESOURCES and name not in self._confirmed:
+                # Another subscriber's request may be under way, but that may yet fail or be cancelled.
                 await self._request("resources/subscribe", name)
         except BaseException:
             self.remove(kind, name, subscriber)
@@ -80,13 +86,16 @@ class Subscriptions:
         if subscribers or self._topics[kind].pop(name, None) is None or self._connection is None:
             return
         if self._connection.modern:
-            self._tasks.start(self._listen_when_possible(0))
+            self._tasks.start(self._try_to_listen())
         elif kind == RESOURCES:
+            self._confirmed.discard(name)
             self._tasks.start(self._try("resources/unsubscribe", name))
 
     async def _request(self, method: str, uri: str) -> None:
         if connection := self._connection:
             await connection.wait(connection.send(method, {"uri": uri}, {}, _TIMEOUT))
+            if method == "resources/subscribe" and uri in self._topics[RESOURCES]:
+                self._confirmed.add(uri)
 
     async def _try(self, method: str, uri: str) -> None:
         # Someone may have come or gone since this was decided.
@@ -123,21 +132,33 @@ class Subscriptions:
             del self._acknowledgements[listen.id]
         accepted = acknowledged.result() if acknowledged.done() else wanted
         self._declined = _topics_of(wanted) - _topics_of(accepted)
-        listen.reply.add_done_callback(lambda _: self._ended(listen))
+        connection.notices_resumed()
+        listen.reply.add_done_callback(lambda _: self._ended(connection, listen))
         return listen
 
-    def _ended(self, listen: Pending) -> None:
+    def _ended(self, connection: Connection, listen: Pending) -> None:
         if not listen.reply.cancelled():
             listen.reply.exception()
         if listen is self._listen:
             self._listen = None
-            self._tasks.start(self._listen_when_possible(1))
+            connection.notices_stopped()
+            self._tasks.start(self._restore_listen())
 
-    async def _listen_when_possible(self, pause: float) -> None:
-        await asyncio.sleep(pause)
-        with suppress(RpcError, ServerFailure):
+    async def _try_to_listen(self) -> bool:
+        """Return False after a failure that may pass."""
+        try:
             await self._listen_anew()
-        if pause and self._listen is not None and not self._listen.reply.done():
+        except (RpcError, ServerFailure) as failure:
+            if self._connection and self._listen is None:
+                self._connection.notices_stopped()
+            return isinstance(failure, RpcError) and failure.code == METHOD_NOT_FOUND
+        return True
+
+    async def _restore_listen(self) -> None:
+        await clock.sleep(pause := _FIRST_PAUSE)
+        while not await self._try_to_listen():
+            await clock.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
+        if self._listen is not None and not self._listen.reply.done():
             self._on_gap(self._families)
 
     def acknowledged(self, params: Fields) -> None:

@@ -98,6 +98,9 @@ class Inbox:
             except RpcError as error:
                 connection.post(envelope.refusal(message.id, error))
 
+    def check_for_missed_changes(self) -> None:
+        self._lists.read_announced_tools()
+
     def _notice(self, connection: Connection, method: str, params: Fields, origin: Pending | None) -> None:
         if method in _CHANGES:
             self._runtime.events.results_outdated(self._name)
@@ -247,6 +250,9 @@ class Inbox:
         if is_wary and not (self._calls.only_client or turns.is_known_to_ask(call)):
             # It may be left over from another client's finished call.
             return False
+        if turns.suspects_abandoned_call(call):
+            turns.suspect_all()
+            return False
         turns.asked(call, method)
         return True
 
@@ -331,6 +337,8 @@ class Inbox:
                 _refuse(connection, id, question, _UNANSWERED)
 
     async def detach(self) -> None:
+        if self.turns:
+            self.turns.forget_abandoned_calls()
         if self._calls.forget_writes():
             # The server may have held what was written in memory alone.
             self._runtime.events.results_outdated(self._name)

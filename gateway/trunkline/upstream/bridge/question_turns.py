@@ -7,6 +7,9 @@ is still safe, since a question that could be two clients' is refused.
 
 A tool is expected to ask once it has, and also after a refused question that may have been its own, until it
 finishes alone without asking. Its very first call gets a short head start, as most questions come at once.
+
+An abandoned call counts as running only for a while, or it would keep others from asking for good. After
+that, it still keeps a question from a running call whose tool is less likely to ask than its own.
 """
 
 import asyncio
@@ -29,9 +32,12 @@ _PATIENCE = 10.0
 _BRIEF = 2.0
 # Longer than any one abandoned call is taken to run on, so only a steady series of them lasts this long.
 _OUTWAITED = 45.0
+# How long an abandoned call may still be the source of a question.
+_ABANDONED_MAY_ASK = 600.0
 _HEAD_START = 0.6
 _RECHECK = 0.1
 _TOOLS_REMEMBERED = 10_000
+_ABANDONED_REMEMBERED = 1000
 _LONGEST_URI = 500
 
 
@@ -45,6 +51,7 @@ class _Habit(Enum):
 
 # Looking a member up in its enum is slow, and every call needs this one.
 _QUIET = _Habit.QUIET
+_LIKELIHOOD = {_QUIET: 0, None: 1, _Habit.SUSPECTED: 2, _Habit.ASKS: 2}
 
 
 class QuestionTurns:
@@ -65,6 +72,8 @@ class QuestionTurns:
         self._habits: BoundedDict[str, _Habit] = known.setdefault(server, BoundedDict(_TOOLS_REMEMBERED))
         self._waiting: dict[Call, tuple[CallState, asyncio.Future[None]]] = {}
         self._holders: set[Call] = set()
+        # By client and likelihood of asking, when a call was last abandoned before it had asked.
+        self._abandoned: BoundedDict[tuple[Hashable, int], float] = BoundedDict(_ABANDONED_REMEMBERED)
         # When a turn last began, asked or ended. Waiters are patient for as long as turns move on.
         self._moved_at = 0.0
         self._withdrawn_at = -math.inf
@@ -77,6 +86,17 @@ class QuestionTurns:
 
     def is_known_to_ask(self, call: Call) -> bool:
         return self._habit_of(call) is _Habit.ASKS
+
+    def suspects_abandoned_call(self, call: Call) -> bool:
+        """Tell whether another client's abandoned call is a likelier source of a question than this one."""
+        own, since = _LIKELIHOOD[self._habit_of(call)], clock.now() - _ABANDONED_MAY_ASK
+        return any(
+            likelihood > own and when > since and client != call.client.identity
+            for (client, likelihood), when in self._abandoned.items()
+        )
+
+    def forget_abandoned_calls(self) -> None:
+        self._abandoned.clear()
 
     async def wait(self, call: Call, state: CallState, connection: Connection) -> None:
         self._connection = connection
@@ -128,6 +148,8 @@ class QuestionTurns:
         ):
             self._habits.pop(_subject(call), None)
             self._habits[tool_of(call)] = _Habit.QUIET
+        if not answered and call.record.sent and not state.may_have_asked:
+            self._abandoned[call.client.identity, _LIKELIHOOD[self._habit_of(call)]] = clock.now()
         if call in self._holders:
             self._holders.remove(call)
             self._moved_at = clock.now()

@@ -6,7 +6,7 @@ from typing import Any
 
 from trunkline.core.call import Call, Sink
 from trunkline.protocol.downgrade import downgrade_question
-from trunkline.protocol.errors import MISSING_CAPABILITY, RpcError, ServerFailure, Unsuited
+from trunkline.protocol.errors import MISSING_CAPABILITY, NotDelivered, RpcError, ServerFailure, Unsuited
 from trunkline.protocol.questions import CONTINUATION, check_capability, needs_input, opening_params
 from trunkline.protocol.revisions import MODERN, TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
@@ -57,6 +57,11 @@ async def in_rounds(
             if error.code == MISSING_CAPABILITY and _wants_tasks(error) and not call.client.modern:
                 raise Unsuited(_ONLY_AS_A_TASK) from None
             raise
+        except NotDelivered as failure:
+            if not done:
+                raise
+            # The earlier rounds have run, so the call must not start over.
+            raise ServerFailure(str(failure)) from None
         if text_of(result.get("resultType")) == "task" and not call.client.modern:
             raise Unsuited(_ONLY_AS_A_TASK)
         if not needs_input(result):

@@ -58,6 +58,7 @@ class NoticeStream:
             if self.lost.done():
                 self.lost = asyncio.get_running_loop().create_future()
             response = None
+            self._connection.notices_resumed()
             with suppress(ServerFailure):
                 response = await self._open_stream(self._events.last_id)
             if not opened.done():
@@ -65,7 +66,9 @@ class NoticeStream:
             if response is not None and may_be_event_stream(response):
                 self._has_worked, pause = True, _FIRST_PAUSE
                 await self._read(response)
+                self._connection.notices_stopped()
             else:
+                self._connection.notices_stopped()
                 self.lost.set_result(None)
                 if response is not None and not await self._may_open_later(response):
                     return

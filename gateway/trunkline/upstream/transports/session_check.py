@@ -3,7 +3,7 @@
 The spec has a server answer 404 then, but real ones answer 400, 401, 403, 410, 500, or 200 with an error.
 Each of those may also be about the one call, and the call may have run. So the call fails, and a ping
 decides: if that is refused too, the connection is retired and the next call gets a new handshake. Calls
-that are made meanwhile wait for the verdict.
+that are made meanwhile wait for the verdict. Only a call that got 404 or 401 is ever sent again.
 """
 
 import asyncio
@@ -58,12 +58,7 @@ class SessionCheck:
         if status != 404 and not (status == 401 and names_session):
             is_the_ping = self.running is not None and request.method == "ping"
             self.begin()
-            # The TypeScript SDK's examples turn an unknown session away with 400, and many servers copy them.
-            if (
-                is_the_ping
-                or self.running is None
-                or not (status == 401 or (status == 400 and names_session))
-            ):
+            if is_the_ping or self.running is None or status != 401:
                 return
             await wait_for_all([self.running])
             if not self._connection.ended.done() or self._ping_status != status:

@@ -31,6 +31,7 @@ class SseTransport:
         self._endpoint = http.url
         self._named: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._tasks = BackgroundTasks()
+        self._posts: dict[Pending, asyncio.Task[None]] = {}
         self._notices = Outbox(self._post, connection.account)
         self._check = SessionCheck(connection, self._tasks)
 
@@ -83,7 +84,8 @@ class SseTransport:
             self._notices.send(bytes(frame))
         else:
             request.reply.add_done_callback(lambda _: self._check.after_reply(request))
-            self._tasks.start(self._post(frame, request))
+            post = self._posts[request] = self._tasks.start(self._post(frame, request))
+            post.add_done_callback(lambda _: self._posts.pop(request))
 
     async def _post(self, frame: Frame, request: Pending | None = None) -> None:
         call = request.call if request else None
@@ -108,6 +110,9 @@ class SseTransport:
                 self._connection.fail(request, failure)
 
     def abandon(self, request: Pending) -> bool:
+        # Or else a request that is still held back would be sent after its cancellation.
+        if post := self._posts.get(request):
+            post.cancel()
         return True
 
     async def flush(self) -> None:

@@ -6,9 +6,7 @@ its instance's next call, since the server may ask its questions there.
 """
 
 import asyncio
-import math
 from collections.abc import Callable
-from time import monotonic
 
 from trunkline.protocol.wire import fields_of, text_of
 from trunkline.upstream.connection import Connection, Pending
@@ -74,7 +72,7 @@ class StandingStream:
             return
         self._budget.use(self)
         if self._is_resting:
-            self._is_resting, self._connection.unheard_until = False, monotonic()
+            self._is_resting = False
             if reopen:
                 self._opening = self._tasks.start(self._reopen())
 
@@ -85,7 +83,9 @@ class StandingStream:
             elif self._listen[1].id in self._connection.pending:
                 self._answered = asyncio.get_running_loop().create_future()
                 self._post(*self._listen)
+                self._connection.notices_resumed()
                 await wait_for_all([self._answered], OPENING_SECONDS)
+            self._connection.listener.check_for_missed_changes()
         finally:
             self._opening = None
 
@@ -101,7 +101,8 @@ class StandingStream:
             or any(each is not listen for each in self._connection.pending.values())
         ):
             return False
-        self._is_resting, self._connection.unheard_until = True, math.inf
+        self._is_resting = True
+        self._connection.notices_stopped()
         self._listener.stop()
         if listen is not None:
             self._hang_up(listen)
