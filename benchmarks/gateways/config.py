@@ -9,8 +9,10 @@ from .stage import Stage
 
 _AMPLE = "10000000/minute"
 _TOKEN_RULE = {"properties": {"token": {"type": "string", "pattern": "^t"}}, "required": ["token"]}
+# One with a literal part, and one without.
+_PATTERNS = [r"\bAKIA[0-9A-Z]{16}\b", "[a-f]{32}"]
 GUARDS: dict[str, dict[str, Any]] = {
-    "redact": {"env": {"API_TOKEN": "b7Qm2xKd9RfT4hLw8ZpC3vNy"}, "redact": [r"\bAKIA[0-9A-Z]{16}\b"]},
+    "redact": {"env": {"API_TOKEN": "b7Qm2xKd9RfT4hLw8ZpC3vNy"}, "redact": _PATTERNS},
     "pin": {"pin": True},
     "confirm": {"confirm": ["echo"]},
     "confirm-others": {"confirm": ["find_*"]},

@@ -19,7 +19,7 @@ from trunkline.config.launch.prepare import prepare
 from trunkline.config.load import config_from
 from trunkline.config.redact_patterns import compile_pattern
 from trunkline.core.blanking import Blanker
-from trunkline.core.secret_forms import ZEROED, anchor_of_pattern, shape_of_pattern
+from trunkline.core.prefilter import prefilters_of
 from trunkline.protocol import envelope
 from trunkline.protocol.wire import encode
 from trunkline.util.turns import Turns
@@ -101,42 +101,54 @@ async def test_the_result_is_that_of_blanking_each_decoded_text(value, pattern, 
     assert await blanked(text, (KEY,), (pattern,)) == {"structuredContent": expected(value)}
 
 
-PIECES = [
-    r"\d",
-    "7",
-    "{1,2}",
-    "a",
-    "b",
-    "-",
-    r"\.",
-    ".",
-    "[a-]",
-    r"\x61",
-    "(",
-    ")",
-    "(?:",
-    "|",
-    "?",
-    "*",
-    "+",
-    "{2}",
-    "{0,1}",
-    "(?i)",
+PIECES = r"""\d 7 a b k - \. . [a-] [ab] [^a] \x61 \141 \w \s \S \b ^ $ é / [/+a] \pL [[:alpha:]] \n " \\
+    { ] [$] ( ) ) (?: (?i: (?P<n> | ? * + +? {2} {3} {2,} {1,2} {0,1} {0} {,2} (?i)"""
+ENCODINGS = [
+    str,
+    json.dumps,
+    lambda text: json.dumps(text, ensure_ascii=False).replace("/", "\\/").replace("+", "\\u002B"),
 ]
 
 
-def test_every_match_of_a_pattern_holds_its_anchor():
-    chance, anchored = random.Random(1), 0
-    for _ in range(3000):
-        pattern = "".join(chance.choices(PIECES, k=chance.randint(1, 6)))
+def test_every_match_of_a_pattern_passes_a_prefilter_in_every_encoding():
+    chance, selective = random.Random(1), 0
+    for _ in range(4000):
+        pieces = chance.choices(PIECES.split(), k=chance.randint(1, 6))
+        pattern = chance.choice(["", "", "(?i)"]) + "".join(pieces)
         with suppress(re2.error):
-            expression, anchor = compile_pattern(pattern), anchor_of_pattern(pattern)
-            anchored += bool(anchor)
-            found = expression.finditer("".join(chance.choices("abAB-.17", k=60)).encode())
-            for match in (each.group() for each in found):
-                assert anchor in match and shape_of_pattern(pattern) in match.translate(ZEROED), pattern
-    assert anchored > 300 and anchor_of_pattern(r"\b[\w.]+@\w+\.com") == b".com"
-    assert shape_of_pattern(r"\d{3}-[0-9]{2,}-1") == b"000-00"
+            expression = compile_pattern(pattern)
+            prefilters = prefilters_of(pattern)
+            selective += not any(each.passes(b"~") for each in prefilters)
+            text = "".join(chance.choices('aaabbABk\u212a-.177 é/+\n"\\{]$', k=150)).encode()
+            for match in {each.group().decode(errors="ignore") for each in expression.finditer(text)}:
+                for encoded in (encoding(match).encode() for encoding in ENCODINGS):
+                    assert any(each.passes(encoded) for each in prefilters), (pattern, encoded)
+    assert selective > 1000
+
+
+@pytest.mark.parametrize(
+    ("pattern", "match"),
+    [
+        ("[a-f]{32}", "abcdef" * 5 + "ab"),
+        (r"\b[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "123e4567-e89b-12d3-a456-426614174000"),
+        ("[A-Za-z0-9+/]{40}", "Ab1/+" * 8),
+        (r"(?:\d[ -]?){13,16}", "4111 1111 1111 1111"),
+        (r"(?i)password=\S+", "PassWord=a"),
+        (r"ghp_\w+|\d{3}-\d{2}-\d{4}", "078-05-1120"),
+    ],
+)
+def test_a_pattern_is_not_run_over_ordinary_text(pattern, match):
+    ordinary = json.dumps(saying('On 2026-01-02, "Ada" added 1,024 faded beads/decals.\n' * 3)).encode()
+    prefilters = prefilters_of(pattern)
+    assert not any(each.passes(ordinary) for each in prefilters)
+    for place in range(20, 40):
+        assert any(each.passes(ordinary[:place] + match.encode() + ordinary) for each in prefilters)
+
+
+@pytest.mark.anyio
+async def test_a_pattern_does_not_meet_what_stands_in_for_nan_or_a_lone_surrogate():
+    after = await blanked('{"x": [Infinity, "ab \\ud800 cd"]}', (), ("[0-9a-f]{2}",))
+    assert after == {"x": [float("inf"), "*** \ud800 ***"]}
 
 
 @pytest.mark.anyio

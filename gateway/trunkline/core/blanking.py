@@ -1,10 +1,9 @@
 """Blanks credentials and patterns in a message, and leaves every other byte as it came.
 
-Nearly every message has nothing to blank, so the first look is cheap. A credential, and most patterns, have
-an anchor: a run of bytes that is the same in every encoding. A value without any anchor is
-clean. Any other is cut into pieces between its strings, and only the strings of a suspect piece are decoded
-and searched. The levels of a message that the protocol defines are opened first, so that base64 content and
-the members that steer the protocol are passed over.
+Nearly every message has nothing to blank, so the first look is cheap. A value that passes no `Prefilter`
+is clean. Any other is cut into pieces between its strings, and only the strings of a suspect piece are
+decoded and searched. The levels of a message that the protocol defines are opened first, so that base64
+content and the members that steer the protocol are passed over.
 
 RE2 finds one match in linear time, but may need that for each of many. So a text has a budget of CPU, in
 proportion to its length and its matches, past which all the rest of it is blanked. RE2 also lets other
@@ -23,17 +22,10 @@ import msgspec
 from msgspec import Raw
 
 from trunkline.config.redact_patterns import compile_pattern
-from trunkline.core.secret_forms import (
-    LONGEST_ANCHOR,
-    NEEDLESS_ESCAPE,
-    ZEROED,
-    anchor_of_credential,
-    anchor_of_pattern,
-    shape_of_pattern,
-    spellings,
-)
+from trunkline.core.prefilter import LONGEST_RUN, NEEDLESS_ESCAPE, Prefilter, prefilters_of
+from trunkline.core.secret_forms import anchor_of_credential, spellings
 from trunkline.protocol.counting import STEP, TooManyValues, blank_escapes
-from trunkline.protocol.wire import Fields, fields_of, freeze, is_object, items_of
+from trunkline.protocol.wire import Fields, fields_of, freeze, is_object, items_of, split_at_markers
 from trunkline.util.turns import Turns
 
 BLANK = b"***"
@@ -68,11 +60,10 @@ class Blanker:
 
     def __init__(self, credentials: tuple[str, ...], patterns: tuple[str, ...]) -> None:
         self._credentials, self._patterns = credentials, patterns
-        # An empty one is in every text.
-        self._anchors = [(anchor_of_credential(each), b"") for each in credentials]
-        for pattern in patterns:
-            anchor, shape = anchor_of_pattern(pattern), shape_of_pattern(pattern)
-            self._anchors.append((anchor, shape if len(shape) > len(anchor) else b""))
+        # Each has the number of its expression.
+        self._prefilters = [(n, Prefilter(anchor_of_credential(each))) for n, each in enumerate(credentials)]
+        for number, pattern in enumerate(patterns, len(credentials)):
+            self._prefilters += [(number, each) for each in prefilters_of(pattern)]
         # These hold in a text of its own, and not among others.
         self._needs_each_text = any(re.search(r"\\[Az]|\(\?\w*-", pattern) for pattern in patterns)
         self._needs_lines = self._needs_each_text or any(
@@ -133,11 +124,17 @@ class Blanker:
     # The first look
 
     def _is_suspect(self, data: bytes) -> bool:
-        # For a short needle, CPython searches backwards three times as fast.
-        for anchor, shape in self._anchors:
-            if data.rfind(anchor) >= 0 and (not shape or data.translate(ZEROED).rfind(shape) >= 0):
+        for _, prefilter in self._prefilters:
+            if prefilter.passes(data):
                 return True
-        return _BACKSLASH in data and data.rfind(b"\\u00") >= 0 and bool(NEEDLESS_ESCAPE.search(data))
+        return _has_needless_escape(data)
+
+    def _suspects(self, data: bytes) -> list[Any]:
+        """Return the expressions that may match. Each takes as long as relaying the data does."""
+        if _has_needless_escape(data):
+            return self._expressions
+        numbers = {number for number, prefilter in self._prefilters if prefilter.passes(data)}
+        return [self._expressions[number] for number in numbers]
 
     def _scan_in_steps(self, values: list[Raw]) -> Generator[None, None, bool]:
         for value in values:
@@ -200,7 +197,7 @@ class Blanker:
         """Where nothing is escaped, each text stands in the piece as it is."""
         if _BACKSLASH in piece or self._needs_lines:
             return False
-        return piece.isascii() and not any(expression.search(piece) for expression in self._expressions)
+        return piece.isascii() and not any(each.search(piece) for each in self._suspects(piece))
 
     def _strings(self, parts: list[bytes]) -> bytes | None:
         """Every second part is a string. Return them all joined, or None if none has changed."""
@@ -211,7 +208,7 @@ class Blanker:
             decoded = _texts.decode(array.decode(errors="replace"))
         if len(decoded) > 1 and not self._needs_each_text:
             together = "\n".join(decoded).encode()
-            if not any(expression.search(together) for expression in self._expressions):
+            if not any(each.search(together) for each in self._suspects(together)):
                 return None
         is_changed = False
         for number, text in enumerate(map(str.encode, decoded)):
@@ -220,9 +217,12 @@ class Blanker:
         return b"".join(parts) if is_changed else None
 
     def _text(self, text: bytes) -> bytes:
-        if len(text) < STEP and not self._is_suspect(text):
-            return text
-        spans = [span for expression in self._expressions for span in self._spans(expression, text)]
+        parts = split_at_markers(text)
+        blanked = [part if number % 2 else self._plain_text(part) for number, part in enumerate(parts)]
+        return text if blanked == parts else b"".join(blanked)
+
+    def _plain_text(self, text: bytes) -> bytes:
+        spans = [span for expression in self._suspects(text) for span in self._spans(expression, text)]
         if not spans:
             return text
         # Matches may overlap, and none may leave a piece of another behind.
@@ -258,6 +258,10 @@ class _TimeLimitedBlanker(Blanker):
         self._check_time()
         return super()._is_suspect(data)
 
+    def _suspects(self, data: bytes) -> list[Any]:
+        self._check_time()
+        return super()._suspects(data)
+
     def _spans(self, expression: Any, text: bytes) -> Iterator[tuple[int, int]]:
         for span in super()._spans(expression, text):
             self._check_time()
@@ -268,13 +272,17 @@ class _TimeLimitedBlanker(Blanker):
             raise TimeoutError
 
 
+def _has_needless_escape(data: bytes) -> bool:
+    return _BACKSLASH in data and data.rfind(b"\\u00") >= 0 and bool(NEEDLESS_ESCAPE.search(data))
+
+
 def _raw(value: Any) -> Raw:
     return value if type(value) is Raw else freeze(value)
 
 
 def _overlapping(data: Raw | bytes) -> Iterator[bytes]:
     view = memoryview(data)
-    return (bytes(view[start : start + STEP + LONGEST_ANCHOR]) for start in range(0, len(view), STEP))
+    return (bytes(view[start : start + STEP + LONGEST_RUN]) for start in range(0, len(view), STEP))
 
 
 def _pieces(value: Raw) -> Iterator[tuple[bytes, bool]]:

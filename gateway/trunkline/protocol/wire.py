@@ -217,6 +217,11 @@ def text_of(value: Any) -> str | None:
         return None
 
 
+def split_at_markers(text: bytes) -> list[bytes]:
+    """Return the parts of a decoded text. Every second one is a marker, which must stay whole."""
+    return re.split(rb"(%b(?:=NaN|=-?Infinity|\w{4}))" % _MARK, text) if _RARE in text else [text]
+
+
 def readable(text: str, most: int | None = None) -> str:
     """Return at most `most` characters to search, show, log or run, with U+FFFD for each lone surrogate.
 
