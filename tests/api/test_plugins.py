@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from http import HTTPMethod
 from pathlib import Path
 
 import pytest
@@ -106,6 +107,13 @@ def test_what_is_left_alone_keeps_its_bytes_and_what_is_ambiguous_goes_as_it_was
     opened["c"]["n"] = True
     expected = rb'{"a":[0.12345678901234567890123, NaN,"\ud83d"],"b":{"k":2},"c":{"n":true}}'
     assert wire.encode(close_fields(opened)) == expected
+
+
+@pytest.mark.parametrize(("old", "new"), [("1", 1.0), ("0", False), ("0.0", -0.0), ('"a"', HTTPMethod.GET)])
+def test_a_change_is_noticed_where_python_takes_two_values_for_equal_or_knows_no_type(old, new):
+    opened = OpenedFields(params_of(b'{"a": [%b]}' % old.encode()))
+    opened["a"][0] = new
+    assert wire.encode(close_fields(opened)) == b'{"a":[%b]}' % json.dumps(new).encode()
 
 
 SCALARS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(st.characters())
