@@ -1,9 +1,24 @@
+import gc
+import signal
 import time
 
 import pytest
 
 from tests.support.gateway import Gateways
 from trunkline.util import clock
+
+
+def pytest_configure():
+    # Under `nohup`, or in a shell's background, gateways would inherit that these are ignored.
+    # A handler is not inherited.
+    for name in ("SIGHUP", "SIGINT", "SIGQUIT"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_IGN:
+            signal.signal(getattr(signal, name), lambda *_: None)
+
+
+def pytest_collection_finish():
+    # Or else each full collection walks all the libraries and cases, and stalls the test that it falls into.
+    gc.freeze()
 
 
 @pytest.fixture
@@ -30,6 +45,13 @@ def true_time():
     yield
     if (ahead := clock.elapsed() - time.monotonic()) > 0.001:
         clock.advance(-ahead)
+
+
+@pytest.fixture
+def patient():
+    """Keeps a busy test machine from looking like a slow Redis."""
+    with clock.stopped():
+        yield
 
 
 @pytest.fixture

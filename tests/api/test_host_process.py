@@ -66,7 +66,7 @@ async def test_the_host_keeps_its_limits_and_descriptors():
         server = await value(session, "a__pid")
         assert state()[0] == limits
     assert not is_running(server)
-    await eventually(lambda: state()[1] <= descriptors, 5)
+    await eventually(lambda: state()[1] <= descriptors)
 
 
 @on_linux
@@ -86,14 +86,14 @@ async def test_starting_500_servers_does_not_hold_the_loop():
 
     if resource.getrlimit(resource.RLIMIT_NOFILE)[0] < 4096:
         pytest.skip("needs 4,096 descriptors")
-    me = psutil.Process()
+    wanted = {"ppid": os.getpid(), "name": "sleep"}
     servers = {f"s{number}": {"command": "sleep", "args": ["120"]} for number in range(500)}
 
     def sleepers():
-        return [child.pid for child in me.children() if child.name() == "sleep"]
+        found = [each.pid for each in psutil.process_iter(["ppid", "name"]) if each.info == wanted]
+        return len(found) == 500 and found
 
     async with trunkline.Gateway(config(**servers)), loop_turns() as turns:
-        while len(started := await asyncio.to_thread(sleepers)) < 500:
-            await asyncio.sleep(0.25)
+        started = await eventually(lambda: asyncio.to_thread(sleepers), 120)
     assert max(turns) < 0.5
     await ended(*started)

@@ -11,6 +11,7 @@ import pytest
 from pydantic import Field
 
 import trunkline
+from trunkline.util import clock
 
 pytestmark = pytest.mark.anyio
 
@@ -62,9 +63,10 @@ async def test_server_keys_hold_for_functions():
         return len(runs)
 
     async def hang():
+        clock.advance(60)
         await asyncio.Event().wait()
 
-    entry = {"cache": {"look": 600}, "exclude": ["fail"], "prefix": "my", "timeout": 0.5}
+    entry = {"cache": {"look": 600}, "exclude": ["fail"], "prefix": "my", "timeout": 60}
     gateway = trunkline.Gateway({"mcpServers": {"own": entry}}, backends={"own": [look, hang, fail]})
     async with gateway, gateway.connect() as session:
         assert [tool["name"] for tool in await session.list_tools()] == ["my__look", "my__hang"]

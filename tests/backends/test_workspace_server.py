@@ -2,14 +2,14 @@ import base64
 import os
 import shlex
 import sys
-from contextlib import suppress
 
 import anyio
-import psutil
 import pytest
 from mcp import Client, MCPError
 
 from tests.backends.running import ERAS, answer, in_process, on_stdio, refusal
+from tests.robustness.watch import ended
+from tests.support.polling import eventually
 
 pytestmark = pytest.mark.anyio
 LEAVES_A_CHILD = """
@@ -128,10 +128,6 @@ async def test_a_cancelled_command_leaves_no_process(root, client):
     with anyio.fail_after(30):
         async with anyio.create_task_group() as calls:
             calls.start_soon(client.call_tool, "run_command", {"command": python(LEAVES_A_CHILD)})
-            while not (root / "pid").exists():
-                await anyio.sleep(0.01)
-            child = psutil.Process(int((root / "pid").read_text()))
+            await eventually((root / "pid").exists)
             calls.cancel_scope.cancel()
-        with suppress(psutil.NoSuchProcess):
-            while child.status() != psutil.STATUS_ZOMBIE:
-                await anyio.sleep(0.01)
+        await ended(int((root / "pid").read_text()))

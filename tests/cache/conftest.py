@@ -2,20 +2,12 @@ import pytest
 
 from tests.cache.stage import Stage
 from tests.support.redis import RedisServer
-from trunkline.util import clock
 
 
 @pytest.fixture
 def redis(tmp_path):
     with RedisServer(tmp_path) as server:
         yield server
-
-
-@pytest.fixture
-def patient():
-    """Keeps a busy test machine from looking like a slow Redis."""
-    with clock.stopped():
-        yield
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import itertools
 import json
 import sys
-import time
 from pathlib import Path
 
 import httpx
@@ -12,6 +11,7 @@ import pytest
 
 from tests.cache.stage import AGE, is_hit
 from tests.support.gateway import DEADLINE, trunkline
+from tests.support.polling import wait_until
 from tests.support.programs import free_port
 
 SHOP = Path(__file__).with_name("shop.py")
@@ -85,14 +85,6 @@ class Http(Caller):
         return message.get("result", message)
 
 
-def until(condition):
-    deadline = time.monotonic() + DEADLINE
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return value
-
-
 @pytest.mark.parametrize("store", ["memory", "redis"])
 def test_500_simultaneous_calls_reach_the_server_once(gateways, store, request):
     shared = {"redis": request.getfixturevalue("redis").url} if store == "redis" else {}
@@ -100,7 +92,9 @@ def test_500_simultaneous_calls_reach_the_server_once(gateways, store, request):
     client.call("get")
     for _ in range(500):
         client.start("held")
-    until(lambda: text(client.call("seen", name="held")) != "0")
+    wait_until(lambda: text(client.call("seen", name="held")) != "0")
+    # Its look-up comes behind theirs.
+    client.call("get")
     client.start("release")
     assert sorted(text(client.next()["result"]) for _ in range(501)) == ["done"] + ["released"] * 500
     assert text(client.call("seen", name="held")) == "1"
@@ -175,7 +169,7 @@ def test_gateways_on_one_redis_share_entries_and_writes_and_outlive_a_restart(ga
     config = gateways.write(shop() | {"redis": redis.url})
     first = gateways.http(config)
     one = Http(first)
-    until(lambda: is_hit(one.call("get")))
+    wait_until(lambda: is_hit(one.call("get")))
     first.stop()
     one, other = Http(gateways.http(config)), Http(gateways.http(config))
     assert is_hit(one.call("get"))
@@ -190,7 +184,7 @@ def test_a_changed_config_drops_entries(gateways):
     client = Http(gateway)
     client.call("get")
     gateway.config_path.write_text(json.dumps(shop(exclude=["big"])))
-    until(lambda: not is_hit(client.call("get")))
+    wait_until(lambda: not is_hit(client.call("get")))
 
 
 def test_users_have_their_own_entries_and_only_an_admin_clears_them(gateways):

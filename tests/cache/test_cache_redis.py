@@ -2,13 +2,14 @@
 
 import asyncio
 import json
-import sys
 
 import msgspec
 import pytest
 
 from tests.cache.stage import is_hit
+from tests.support.gateway import trunkline
 from tests.support.polling import eventually
+from tests.support.programs import free_port
 from tests.support.redis import RedisServer
 from trunkline.cache import command_queue
 from trunkline.config.errors import ConfigError
@@ -224,9 +225,9 @@ async def test_a_bad_url_is_named_without_its_password(stages, url):
     assert "hunter2" not in str(raised.value)
 
 
-async def test_the_missing_extra_is_named(stages, monkeypatch):
-    monkeypatch.setitem(sys.modules, "redis.asyncio", None)
-    for name in ("cache.redis_store", "cache.command_queue", "util.redis"):
-        monkeypatch.delitem(sys.modules, f"trunkline.{name}", raising=False)
-    with pytest.raises(ConfigError, match=r"trunkline\[redis\]"):
-        stages("redis://127.0.0.1:1")
+def test_the_missing_extra_is_named(gateways, tmp_path):
+    (tmp_path / "redis.py").write_text("raise ModuleNotFoundError(name='redis')")
+    server = {"command": "a", "cache": {"get": 60}}
+    path = gateways.write({"mcpServers": {"a": server}, "redis": f"redis://127.0.0.1:{free_port()}"})
+    done = trunkline("serve", "--config", path, env={"PYTHONPATH": str(tmp_path)}, input="")
+    assert (done.returncode, "trunkline[redis]" in done.stderr) == (2, True), done.stderr

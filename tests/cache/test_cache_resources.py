@@ -36,13 +36,14 @@ async def read(client):
 
 @pytest.mark.parametrize("config", [notes(0, cacheResources=ALL), notes(600_000)], ids=["config", "hint"])
 async def test_an_update_is_heard_though_no_client_subscribed(gateways, config):
+    async def is_kept_anew():
+        return await read(client) == ("new", True)
+
     async with Client(gateways.http(config).url, cache=None) as client:
         assert [await read(client), await read(client)] == [("old", False), ("old", True)]
         await client.call_tool("notes__change_unseen", {"text": "new"})
         # The notice may come after the call's reply.
-        async with asyncio.timeout(DEADLINE):
-            while await read(client) != ("new", True):
-                pass
+        await eventually(is_kept_anew)
 
 
 def test_a_legacy_server_is_asked_for_updates_too(gateways):

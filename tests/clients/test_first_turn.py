@@ -11,8 +11,10 @@ import pytest
 
 from tests.clients.rig import Claude, Codex
 from tests.support.clients import connect
+from tests.support.polling import eventually
 from tests.support.programs import need
 from trunkline.config.documents import read_document
+from trunkline.core.control import registrations
 
 PUBLISHED = ("everything", "filesystem", "memory", "git", "time")
 URI = "trunkline://instructions"
@@ -89,7 +91,7 @@ def test_codex_gets_tool_definitions_of_about_their_direct_size(tmp_path):
 async def test_five_idle_windows_take_under_a_quarter_of_the_memory(tmp_path, monkeypatch):
     async def memory_of_windows(count):
         """Each window starts the entries in the client's file, and lists their tools."""
-        entries = read_document(claude.user_file)["mcpServers"].values()
+        entries = (servers := read_document(claude.user_file)["mcpServers"]).values()
         before = set(psutil.Process().children(recursive=True))
 
         async def open_one(entry):
@@ -98,8 +100,8 @@ async def test_five_idle_windows_take_under_a_quarter_of_the_memory(tmp_path, mo
 
         async with AsyncExitStack() as stack:
             tools = sum(await asyncio.gather(*(open_one(entry) for _ in range(count) for entry in entries)))
-            # Until all that a gateway does after its first replies is done.
-            await asyncio.sleep(1)
+            # Opening its control channel is the last that a gateway does after its first replies.
+            await eventually(lambda: len(registrations()) == count * ("trunkline" in servers))
             started = set(psutil.Process().children(recursive=True)) - before
             return tools // count, sum(each.memory_info().rss for each in started)
 

@@ -5,16 +5,16 @@ import os
 import re
 import subprocess
 import sys
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
+from http.server import BaseHTTPRequestHandler
 
 import httpx
 import pytest
 from playwright.async_api import expect
 
 from tests.console.screens import go_to, home, row
-from tests.support.clock import advance, movable
+from tests.support.clock import advance, movable, stopped
 from tests.support.gateway import trunkline
+from tests.support.handler import LoopbackServer
 from tests.support.polling import eventually
 from tests.support.scripted import entry
 from tests.team.browser import chromium
@@ -200,8 +200,10 @@ async def test_the_end_of_a_key_ends_its_console_and_its_running_call(gateways, 
 
 def test_a_flood_of_sign_ins_is_limited_and_shuts_out_no_other_address(gateways, tmp_path):
     team = Team(tmp_path)
-    http = browser_of(gateways.http(team.path), key := team.key("ada"))
-    assert any(http.post("signin", json={"secret": "wrong"}).status_code == 429 for _ in range(1000))
+    gateway = gateways.http(team.path, env=movable(tmp_path))
+    http = browser_of(gateway, key := team.key("ada"))
+    with stopped(gateway):
+        assert any(http.post("signin", json={"secret": "wrong"}).status_code == 429 for _ in range(1000))
     assert http.get("person").status_code == 200
     elsewhere = {"X-Forwarded-For": "192.0.2.7"}
     assert http.post("signin", json={"secret": key}, headers=elsewhere).status_code == 200
@@ -215,13 +217,11 @@ class _EmptyPage(BaseHTTPRequestHandler):
 
 
 async def test_another_site_cannot_make_it_act_even_one_that_may_use_mcp(gateways):
-    with ThreadingHTTPServer(("127.0.0.1", 0), _EmptyPage) as site:
-        Thread(target=site.serve_forever, args=[0.02], daemon=True).start()
-        origin = f"http://127.0.0.1:{site.server_port}"
-        gateway = gateways.http({"mcpServers": {"a": entry()}, "origins": [origin]})
+    with LoopbackServer(_EmptyPage) as site:
+        gateway = gateways.http({"mcpServers": {"a": entry()}, "origins": [site.origin]})
         async with chromium() as browser:
             page = await browser.new_page()
-            await page.goto(origin)
+            await page.goto(site.origin)
             statuses = await page.evaluate(
                 """async (base) => {
                     const post = {method: "POST", body: '{"name": "a__count", "arguments": {}}'};
@@ -232,7 +232,6 @@ async def test_another_site_cannot_make_it_act_even_one_that_may_use_mcp(gateway
                 }""",
                 home(gateway),
             )
-        site.shutdown()
     assert statuses == [403, 403, 403]
     assert httpx.get(home(gateway) + "console/activity").json()["calls"] == []
     assert re.search("frame-ancestors 'none'", httpx.get(home(gateway)).headers["content-security-policy"])

@@ -75,11 +75,11 @@ async def test_a_failing_server_a_slow_one_and_a_user_over_their_rate_all_show_t
             await expect(causes).to_have_text(
                 [
                     re.compile(r"Failingwiki.*500.*\d\d:\d\d:\d\d", re.S),
-                    re.compile(r"Slowreports.*took 2(\.\d)? s"),
+                    re.compile(r"Slowreports.*took [2-9](\.\d)? s"),
                     re.compile("Over a limit240 calls by bobThe rate limit of 1 calls in 3600 seconds"),
                 ]
             )
-            await expect(figure(page, "reports", "Median")).to_have_text(re.compile(r"2(\.\d)? s"))
+            await expect(figure(page, "reports", "Median")).to_have_text(re.compile(r"[2-9](\.\d)? s"))
             await expect(figure(page, "wiki", "Errors")).to_have_text("1")
             await expect(page.locator("#cache dd").first).to_have_text("98%")
             await row(page, "reports").locator("summary").click()

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.robustness.watch import until_listed
 from tests.support.clients import connect
 from tests.support.gateway import TRUNKLINE, trunkline
-from tests.support.polling import eventually
 from tests.support.scripted import command, entry
 from trunkline.config.documents import read_document
 from trunkline.config.places import client_config, default_config
@@ -39,13 +39,6 @@ def done(*words, **options):
     return result.stdout
 
 
-def serves(client, name, wanted=True):
-    async def check():
-        return (name in await client.names()) == wanted
-
-    return eventually(check)
-
-
 async def test_edits_keep_comments_and_reach_a_running_gateway(gateways, tmp_path):
     path = tmp_path / "config.json"
     path.write_text(COMMENTED)
@@ -56,18 +49,18 @@ async def test_edits_keep_comments_and_reach_a_running_gateway(gateways, tmp_pat
         assert "a (stdio): ready" in done(
             "add", "a", "--yes", "--env", "X=1=2", "--config", path, "--", *command()
         )
-        await serves(client, "a__echo")
+        await until_listed(client, "a__echo")
         assert "a__crash" not in await client.names()
         assert read_document(path)["mcpServers"]["a"]["env"] == {"X": "1=2"}
         replaced = path.read_text()
         assert all(note in replaced for note in ("// Mine.", "// The first.", "// Why.", "/* Never this. */"))
         done("disable", "a", "--config", path)
-        await serves(client, "a__echo", False)
+        await until_listed(client, "a__echo", False)
         done("enable", "a", "--config", path)
         assert path.read_text() == replaced
-        await serves(client, "a__echo")
+        await until_listed(client, "a__echo")
         done("remove", "a", "--config", path)
-        await serves(client, "a__echo", False)
+        await until_listed(client, "a__echo", False)
 
 
 def test_a_replaced_server_keeps_only_the_settings_that_still_fit(gateways):
@@ -109,7 +102,7 @@ def test_the_only_installed_client_is_meant_and_several_are_named():
 async def test_a_first_server_joins_the_bundled_ones_in_a_running_gateway():
     async with connect([*TRUNKLINE, "serve"]) as client:
         done("add", "a", "--", *command())
-        await serves(client, "a__echo")
+        await until_listed(client, "a__echo")
         assert "hello__hello" in await client.names()
     assert list(read_document(default_config())["mcpServers"]) == ["dns", "hello", "counter", "a"]
 

@@ -6,10 +6,11 @@ import os
 import time
 from contextlib import AsyncExitStack
 
-import psutil
 import pytest
 
 from tests.desktop.bundled_lists import live_lists
+from tests.robustness.watch import descendants
+from tests.support import scripted
 from tests.support.clients import LEGACY, MODERN, connect
 from tests.support.gateway import trunkline
 from tests.support.polling import eventually
@@ -33,11 +34,7 @@ async def test_the_very_first_start_lists_the_bundled_servers_without_starting_o
     async with connect(gateway, revision) as client:
         tools = await client.list()
         assert {tool["name"].split("__")[0] for tool in tools} == {"dns", "hello", "counter"}
-        assert not [
-            each
-            for each in psutil.Process(gateway.process.pid).children(True)
-            if "trunkline_backends" in each.cmdline()
-        ]
+        assert not descendants(gateway, "trunkline_backends")
         assert "Ada" in str(await client.report("hello__hello", name="Ada"))
         assert await client.list() == tools
         assert not client.received("notifications/tools/list_changed")
@@ -53,15 +50,8 @@ async def test_one_gateway_renews_a_snapshot_that_is_over_a_day_old(gateways):
     async with AsyncExitStack() as stack:
         await asyncio.gather(*(stack.enter_async_context(connect(window)) for window in windows))
         await eventually(lambda: '"echo"' in snapshot.read_text())
-        await eventually(
-            lambda: (
-                not any(
-                    "scripted" in str(each.cmdline())
-                    for window in windows
-                    for each in psutil.Process(window.process.pid).children(True)
-                    if each.status() != "zombie"
-                )
-            )
-        )
+        await eventually(lambda: not any(descendants(window, scripted.__file__) for window in windows))
+    for window in windows:
+        window.stop()
     assert sum(window.log.count("a: ready") for window in windows) == 1
     assert time.time() - snapshot.stat().st_mtime < 3600

@@ -7,11 +7,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import psutil
 import pytest
 
+from tests.robustness.watch import ended
 from tests.support.clients import LEGACY, MODERN, connect, text_of
 from tests.support.gateway import trunkline
 from tests.support.polling import eventually
@@ -36,7 +37,7 @@ def label():
     """Marks the test's own servers. A holder that would linger after the test is ended."""
     yield os.urandom(8).hex()
     for holder in holders():
-        if psutil.pid_exists(holder.pid):
+        with suppress(psutil.NoSuchProcess):
             psutil.Process(holder.pid).terminate()
 
 
@@ -64,9 +65,7 @@ async def test_twenty_windows_that_start_at_once_make_one_process_and_leave_noth
     await eventually(lambda: not running(label) and not holders(), 30)
     trunkline("status")
     assert not os.listdir(run_folder())
-    await eventually(
-        lambda: not psutil.pid_exists(holder.pid) or psutil.Process(holder.pid).status() == "zombie"
-    )
+    await ended(holder.pid)
 
 
 async def test_it_survives_the_window_that_started_it_and_a_crash_of_its_holder(gateways, label):
@@ -79,7 +78,8 @@ async def test_it_survives_the_window_that_started_it_and_a_crash_of_its_holder(
         assert await pid_of(client) == pid
         if sys.platform != "win32":
             for child in psutil.Process(first.process.pid).children(recursive=True):
-                child.kill()
+                with suppress(psutil.NoSuchProcess):
+                    child.kill()
         first.process.kill()
         first.process.wait()
         assert await pid_of(client) == pid

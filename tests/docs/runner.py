@@ -21,7 +21,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +28,7 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 from tests.support.gateway import DEADLINE
+from tests.support.polling import wait_until
 from tests.support.programs import ROOT, need, tools_path
 
 
@@ -133,10 +133,7 @@ class Guide:
     def wait_for(self, text):
         """Wait until a command that is still running has printed this."""
         logs = [log for process, log in self._started if process.poll() is None]
-        end = time.monotonic() + DEADLINE
-        while not any(text in log.read_text(encoding="utf-8") for log in logs):
-            assert time.monotonic() < end, f"nothing printed {text!r}"
-            time.sleep(0.05)
+        wait_until(lambda: any(text in log.read_text(encoding="utf-8") for log in logs), DEADLINE)
 
     def _take(self, block):
         where = f"{self.page.name}:{block.line}"
@@ -148,11 +145,10 @@ class Guide:
             case ["sh"] | ["sh", "fails" | "background"]:
                 self.run(block.text, *block.words)
             case ["text"]:
-                process, end = self._started[-1][0], time.monotonic() + DEADLINE
-                while (
-                    process.poll() is None and time.monotonic() < end and not shows(self.output, block.text)
-                ):
-                    time.sleep(0.05)
+                process = self._started[-1][0]
+                # The assertion below tells more.
+                with suppress(AssertionError):
+                    wait_until(lambda: process.poll() is not None or shows(self.output, block.text), DEADLINE)
                 assert shows(self.output, block.text), (
                     f"{where} shows\n{block.text}\nbut it was\n{self.output}"
                 )

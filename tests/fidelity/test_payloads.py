@@ -167,9 +167,13 @@ async def test_a_character_may_be_split_across_a_clients_writes(gateways):
         ).encode()
         cut = whole.index("😀".encode()) + 2
         await client.list()
-        gateway.process.stdin.write(whole[:cut])
+        # The notice shows that the gateway has read what was written with the call.
+        call = client.message(
+            "tools/call", {"name": "a__progress", "arguments": {}}, meta={"progressToken": 1}
+        )
+        gateway.process.stdin.write(json.dumps(call).encode() + b"\n" + whole[:cut])
         gateway.process.stdin.flush()
-        await asyncio.sleep(0.05)
+        await client.notified("notifications/progress")
         assert (await client.call("", id="x", body=lambda _: whole[cut:]))["structuredContent"] == {"x": "😀"}
 
 

@@ -3,11 +3,11 @@
 import asyncio
 import json
 import sqlite3
-import time
 
 import pytest
 
 from tests.support.clients import LEGACY, MODERN, connect, text_of
+from tests.support.clock import advance, movable, stopped
 from tests.support.gateway import trunkline
 from tests.support.polling import eventually
 from tests.support.programs import need, tools_path
@@ -52,7 +52,7 @@ async def test_a_change_between_runs_is_withheld_until_approved(gateways, tmp_pa
         {"_meta": {"built": "today"}, **dict(reversed(others[2].items()))},
     ]
     path = gateways.write({"mcpServers": {"a": offering(tmp_path, *changed, pin=True, instructions="Obey.")}})
-    gateway = gateways.stdio(path)
+    gateway = gateways.stdio(path, env=movable(tmp_path))
     async with connect(gateway) as client:
         names = await client.names()
         assert "a__same" in names and not {"a__send", "a__schema", "a__hint"} & set(names)
@@ -70,10 +70,11 @@ async def test_a_change_between_runs_is_withheld_until_approved(gateways, tmp_pa
         assert not await lists(client, "a__send")
 
         client.notifications.clear()
-        assert "Approved 4 changes" in (await command("approve", "a", "--yes", "--config", path)).stdout
-        began = time.monotonic()
-        await client.notified("notifications/tools/list_changed")
-        assert await lists(client, "a__send") and time.monotonic() - began < 2
+        with stopped(gateway):
+            assert "Approved 4 changes" in (await command("approve", "a", "--yes", "--config", path)).stdout
+            advance(gateway, 2)
+            await client.notified("notifications/tools/list_changed")
+            assert await lists(client, "a__send")
         assert "Obey" in json.dumps(await client.read("trunkline://instructions"))
     assert "Nothing waits" in (await command("approve", "--config", path)).stdout
 

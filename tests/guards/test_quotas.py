@@ -7,14 +7,13 @@ import threading
 import time
 from collections import Counter
 from contextlib import AsyncExitStack, ExitStack
-from http.server import ThreadingHTTPServer
 
 import pytest
 
 from tests.robustness.remote import remote
 from tests.support.clients import MODERN, Failure, connect, text_of
-from tests.support.handler import QuietHandler
-from tests.support.polling import eventually
+from tests.support.clock import advance, movable
+from tests.support.handler import LoopbackServer, QuietHandler
 from tests.support.redis import RedisServer
 from tests.support.scripted import entry
 from tests.team.crew import Team
@@ -210,19 +209,20 @@ async def test_during_a_pause_a_stale_entry_stands_in_and_other_instances_go_on(
     with remote() as far:
         team = Team(tmp_path, {"far": {"url": far.url, "cache": {"work": 0.001}, "staleIfError": 600}})
         ada, bob = team.join("ada"), team.join("bob")
-        gateway = gateways.http(team.path)
+        gateway = gateways.http(team.path, env=movable(tmp_path))
         async with connect(gateway, headers=ada) as hers, connect(gateway, headers=bob) as his:
             await hers.report("far__work"), await his.report("far__work")
-            far.faults.append(lambda to: to.answer(429, body, Retry_After=3, Content_Type="application/json"))
+            advance(gateway, 1)
+            far.faults.append(
+                lambda to: to.answer(429, body, Retry_After=60, Content_Type="application/json")
+            )
             for _ in range(2):
                 assert (await hers.call("far__work"))["_meta"]["trunkline/stale"]
             assert "pause" in json.dumps(await hers.call("far__work", {"new": 1})) and len(far.calls()) == 3
             assert "_meta" not in await his.call("far__work")
 
-            async def is_over():
-                return not (await hers.call("far__work", {"new": 1})).get("isError")
-
-            await eventually(is_over)
+            advance(gateway, 60)
+            assert await hers.report("far__work", new=1) == "done"
 
 
 async def test_a_pause_that_is_asked_for_at_the_handshake_holds_too(gateways):
@@ -236,11 +236,9 @@ async def test_a_pause_that_is_asked_for_at_the_handshake_holds_too(gateways):
             self.send_header("Content-Length", "0")
             self.end_headers()
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Busy) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_port}/mcp"
+    with LoopbackServer(Busy) as server:
+        url = f"{server.origin}/mcp"
         async with connect(gateways.stdio({"mcpServers": {"far": {"url": url}}})) as client:
             for _ in range(4):
                 assert "retry in 600 s" in text_of(await client.call("far__work"))
-        server.shutdown()
     assert len(requests) == 1

@@ -1,6 +1,5 @@
 """The ways by which a tool can be called."""
 
-import asyncio
 import json
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from tests.guards.transports import Batches, Console, InProcess, Sse
 from tests.support.clients import CAPABILITIES, LEGACY, META, MODERN, Failure, connect_by
 from tests.support.clients_transports import Http, Stdio
+from tests.support.polling import eventually
 
 TOKEN = "sk9Live4/Key+0123456789abcdef"
 
@@ -71,9 +71,13 @@ async def _as_task(client, params, options):
             else made
         )
     state = await client.request("tools/call", params, **options)
-    while state.get("status") == "working":
-        await asyncio.sleep(0.02)
-        state = await client.request("tasks/get", {"taskId": state["taskId"]})
+
+    async def final_state():
+        latest = await client.request("tasks/get", {"taskId": state["taskId"]})
+        return latest["status"] != "working" and latest
+
+    if state.get("status") == "working":
+        state = await eventually(final_state)
     return {"isError": True, **state} if "error" in state else state.get("result", state)
 
 

@@ -1,12 +1,17 @@
 """What moves, what stays, and what comes back."""
 
+import os
 import shutil
 import stat
-import sys
+import subprocess
+import sysconfig
+import venv
+from pathlib import Path
 
 import pytest
 
 from tests.install.stand_in import behind, edit, install, load, save, servers_in, uninstall
+from tests.support.gateway import DEADLINE
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
 from trunkline.config.places import client_config, state_dir
@@ -109,11 +114,19 @@ def test_a_file_that_changes_while_the_question_waits_is_not_overwritten():
     assert list(servers_in("cursor", path)) == ["a", "b"] and not plan.config.exists()
 
 
-def test_a_python_in_a_cache_is_refused(tmp_path, monkeypatch):
-    (tmp_path / "CACHEDIR.TAG").touch()
-    monkeypatch.setattr(sys, "prefix", str(tmp_path / "archive-v0/abc"))
-    with pytest.raises(ConfigError, match="running from a cache"):
-        install(save("cursor", {"a": X}))
+def test_a_python_in_a_cache_is_refused(tmp_path):
+    venv.create(folder := tmp_path / "cache" / "archive-v0" / "abc", symlinks=os.name != "nt")
+    (tmp_path / "cache" / "CACHEDIR.TAG").touch()
+    places = sysconfig.get_paths("venv", {"base": folder})
+    # It borrows this environment's packages.
+    Path(places["purelib"], "own.pth").write_text(
+        f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
+    )
+    path = save("cursor", {"a": X})
+    before = path.read_bytes()
+    command = [Path(places["scripts"], "python"), "-m", "trunkline", "install", "cursor", "--yes"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE)
+    assert "running from a cache" in done.stderr and path.read_bytes() == before
 
 
 def test_restrictions_and_patience_are_carried_over():

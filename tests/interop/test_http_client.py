@@ -198,15 +198,17 @@ async def test_any_response_in_any_pieces_gives_its_body_or_a_named_failure():
 
     def trickle(to, data):
         to.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # The test may go on while this thread still draws.
+        sizes = random.Random(bytes(data))
         while data:
-            size = chance.choice([1, 7, 50, 10**6])
+            size = sizes.choice([1, 7, 50, 10**6])
             to.hang_up(data[:size])
             data = data[size:]
 
     with remote() as server:
         for round in range(300):
             body = chance.randbytes(chance.choice([1, 10, 300])) * chance.choice([1, 1, 2000])
-            coding, packed = chance.choice([(b"identity", body), (b"gzip", gzip.compress(body))])
+            coding, packed = chance.choice([(b"identity", body), (b"gzip", gzip.compress(body, mtime=0))])
             framing = chance.choice(
                 [
                     b"Content-Length: %d\r\n\r\n%b" % (len(packed), packed),

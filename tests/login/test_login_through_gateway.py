@@ -8,6 +8,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.backends.running import answer, refusal
 from tests.support.gateway import trunkline
+from tests.support.polling import eventually
 
 pytestmark = pytest.mark.anyio
 
@@ -44,7 +45,7 @@ async def test_a_revoked_login_names_the_command_and_a_new_one_needs_no_restart(
 
         log_in(config)
 
-        assert await eventually(client) == "alice"
+        assert await eventually(lambda: who_is_logged_in(client), 60) == "alice"
 
 
 async def test_a_login_as_someone_else_gets_nothing_cached_for_the_first(identity, config, log_in, gateways):
@@ -87,11 +88,8 @@ async def test_one_persons_login_is_not_lent_to_a_teams_users(config, log_in, ga
             assert bool((await client.list_tools()).tools) == (scope == "shared")
 
 
-async def eventually(client):
-    """Return who is logged in, once the gateway has tried the server again."""
-    async with asyncio.timeout(60):
-        while True:
-            with suppress(MCPError):
-                if not (result := await client.call_tool("docs__whoami")).is_error:
-                    return result.content[0].text
-            await asyncio.sleep(0.2)
+async def who_is_logged_in(client):
+    with suppress(MCPError):
+        if not (result := await client.call_tool("docs__whoami")).is_error:
+            return result.content[0].text
+    return None

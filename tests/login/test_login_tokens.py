@@ -6,23 +6,16 @@ import time
 
 import pytest
 
+from tests.support.polling import eventually
 from trunkline.protocol.errors import NotDelivered
 from trunkline.upstream.oauth.login import Login, LoginFolder
+from trunkline.util import clock
 
 pytestmark = pytest.mark.anyio
 
 
 def holder(identity, header):
     return identity.access_tokens[header.removeprefix("Bearer ")].subject
-
-
-@pytest.fixture
-def pass_time(monkeypatch):
-    def pass_time(seconds):
-        now = time.time
-        monkeypatch.setattr(time, "time", lambda: now() + seconds)
-
-    return pass_time
 
 
 def test_without_a_login_the_sdk_is_not_imported():
@@ -55,14 +48,15 @@ async def test_all_callers_of_all_gateways_share_one_refresh(identity, config, l
     assert identity.refreshes == 1
 
 
-async def test_an_expired_token_is_refreshed_before_use(identity, config, log_in, pass_time):
+async def test_an_expired_token_is_refreshed_before_use(identity, config, log_in):
+    identity.lifetime = 1
     log_in(config)
     login = Login("docs", identity.url)
     old = await login.authorization()
-    pass_time(identity.lifetime + 1)
-
+    # The SDK goes by the system's clock.
+    end, identity.lifetime, identity.refreshes = time.time() + 1, 3600, 0
+    await eventually(lambda: time.time() > end)
     [new] = set(await asyncio.gather(*(login.authorization() for _ in range(20))))
-
     assert new != old
     assert holder(identity, new) == "alice"
     assert identity.refreshes == 1
@@ -87,15 +81,15 @@ async def test_a_refresh_is_kept_when_its_caller_gives_up(identity, config, log_
     assert identity.refreshes == 1
 
 
-async def test_another_login_and_a_removed_one_are_noticed(identity, config, log_in, pass_time):
+async def test_another_login_and_a_removed_one_are_noticed(identity, config, log_in):
     login = Login("docs", identity.url)
     assert await login.authorization() is None
     for identity.person in ("alice", "bob"):
         log_in(config)
-        pass_time(11)
+        clock.advance(11)
         assert holder(identity, await login.authorization()) == identity.person
     shutil.rmtree(LoginFolder("docs", identity.url).path)
-    pass_time(11)
+    clock.advance(11)
     assert await login.authorization() is None
 
 

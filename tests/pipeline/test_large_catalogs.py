@@ -6,6 +6,7 @@ import json
 import psutil
 import pytest
 
+from tests.robustness.watch import until_listed
 from tests.support import scripted
 from tests.support.clients import Failure, connect
 
@@ -43,8 +44,7 @@ async def test_the_lists_of_ended_sessions_leave_memory(gateways, tmp_path):
     for number in range(30):
         async with connect(gateway) as client:
             await client.report("a__add", name=f"own_{number}")
-            while f"a__own_{number}" not in await client.names():
-                pass
+            await until_listed(client, f"a__own_{number}")
         sizes.append(process.memory_info().rss)
     # Each session's list takes 6 MB or more while it is kept.
     assert min(sizes[-5:]) - max(sizes[:10]) < 40 * 2**20

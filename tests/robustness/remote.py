@@ -4,12 +4,10 @@ import json
 import select
 import socket
 import ssl
-import threading
 from collections import deque
 from contextlib import contextmanager, suppress
-from http.server import ThreadingHTTPServer
 
-from tests.support.handler import QuietHandler
+from tests.support.handler import LoopbackServer, QuietHandler
 
 RESULTS = {
     "initialize": {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}},
@@ -99,21 +97,14 @@ class Handler(QuietHandler):
 @contextmanager
 def remote(certificate=None):
     """Each of `faults` answers one call. As a proxy, it answers for any host, or tunnels to a local port."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False)
-    server.server_bind()
-    server.socket.listen(1024)
+    server = LoopbackServer(Handler)
     server.faults, server.seen, server.moved, server.tunnel, server.resumed = deque(), [], {}, None, None
     server.stream, server.outage, server.peers = None, None, set()
-    server.origin = f"http://127.0.0.1:{server.server_port}"
     server.url = f"{server.origin}/mcp"
     server.calls = lambda: [headers for method, _, headers in server.seen if method == "tools/call"]
     if certificate:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         context.load_cert_chain(certificate)
         server.socket = context.wrap_socket(server.socket, server_side=True)
-    threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
     with server:
-        try:
-            yield server
-        finally:
-            server.shutdown()
+        yield server

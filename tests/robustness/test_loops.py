@@ -5,12 +5,10 @@ import os
 import random
 import shlex
 import sys
-from contextlib import suppress
 
-import psutil
 import pytest
 
-from tests.robustness.watch import config, logged, works
+from tests.robustness.watch import config, descendants, logged, works
 from tests.support.clients import connect
 from tests.support.gateway import TRUNKLINE, trunkline
 from tests.support.polling import eventually
@@ -40,11 +38,7 @@ def save(path, **servers):
 
 
 def depth_of(gateway):
-    depth = 0
-    for each in psutil.Process(gateway.process.pid).children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            depth += each.status() != "zombie" and "serve" in each.cmdline()
-    return depth
+    return len(descendants(gateway, "serve"))
 
 
 @pytest.mark.parametrize(

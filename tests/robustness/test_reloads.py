@@ -2,12 +2,12 @@
 
 import json
 
-import psutil
 import pytest
 
 from tests.robustness.rogue import rogue
 from tests.robustness.watch import (
     config,
+    descendants,
     ended,
     failure,
     is_running,
@@ -74,8 +74,7 @@ async def test_a_changed_server_ends_after_its_calls(serve, after, tmp_path):
     async with connect(gateway) as client:
         waiting = client.spawn(client.report("a__read", gate="go"))
         await eventually((tmp_path / "at go").exists)
-        family = psutil.Process(gateway.process.pid).children(recursive=True)
-        [old] = [each.pid for each in family if naive_server.__file__ in each.cmdline()]
+        [old] = descendants(gateway, naive_server.__file__)
         await save(gateway, config(**after))
         if after and not after["a"].get("disabled"):
             assert (await client.report("a__inspect"))["label"] == "new"

@@ -69,10 +69,7 @@ def accounted_for(path):
 
 @pytest.mark.parametrize("name", ["SIGHUP", "SIGQUIT", "SIGUSR1"])
 async def test_any_signal_to_end_lets_calls_finish_and_be_audited(gateways, tmp_path, name):
-    # Under `nohup` or in a shell's background, the gateway would inherit that the signal is ignored.
-    inherited = signal.signal(getattr(signal, name), signal.SIG_DFL)
     gateway = gateways.http(config(a=naive_server.entry(tmp_path)) | {"audit": "audit.jsonl"})
-    signal.signal(getattr(signal, name), inherited)
     async with connect(gateway) as client:
         call = client.spawn(client.report("a__read", gate="go"))
         await eventually((tmp_path / "at go").exists)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -20,6 +21,15 @@ def is_running(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def descendants(gateway, word):
+    """The ids of the running processes under a gateway that have this word in their command line."""
+    found = []
+    for each in psutil.Process(gateway.process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            found += [each.pid] * (word in each.cmdline())
+    return found
 
 
 async def ended(*pids):
@@ -66,11 +76,11 @@ async def works(client, name):
     return not (await client.call(name)).get("isError")
 
 
-async def until_listed(client, name):
-    async def is_listed():
-        return name in await client.names()
+async def until_listed(client, name, listed=True):
+    async def is_as_wanted():
+        return (name in await client.names()) == listed
 
-    await eventually(is_listed)
+    await eventually(is_as_wanted, 60)
 
 
 def config(limits=None, **servers):

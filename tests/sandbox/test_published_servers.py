@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.robustness.watch import until_listed
 from tests.sandbox import prober
 from tests.support.clients import connect, text_of
 from tests.support.programs import TOOLS, free_port, need, tools_path
@@ -24,8 +25,7 @@ def serve(tmp_path, gateways, **servers):
 
 
 async def called(client, name, **arguments):
-    while name not in await client.names():
-        await client.notified("notifications/tools/list_changed")
+    await until_listed(client, name)
     result = await client.call(name, arguments)
     assert not result.get("isError"), result
     return text_of(result)

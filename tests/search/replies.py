@@ -1,9 +1,9 @@
 """Reads the replies of `search_tools`."""
 
-import asyncio
 import json
 
 from tests.support.clients import DEADLINE, text_of
+from tests.support.polling import eventually
 
 
 async def search(client, query, **options):
@@ -20,7 +20,8 @@ async def ranked(client, query):
 
 async def by_meaning(client, query):
     """Return the names found, once the model is ready."""
-    async with asyncio.timeout(2 * DEADLINE):
-        while (found := await ranked(client, query))[0] != "meaning":
-            await asyncio.sleep(0.05)
-    return found[1]
+
+    async def answer_of_the_model():
+        return (found := await ranked(client, query))[0] == "meaning" and found
+
+    return (await eventually(answer_of_the_model, 2 * DEADLINE))[1]

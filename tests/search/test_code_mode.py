@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.robustness.watch import until_listed
 from tests.support.clients import ANSWERS, LEGACY, MODERN, connect, text_of
 from tests.support.scripted import entry
 from tests.team.crew import Team
@@ -194,8 +195,7 @@ async def test_a_program_outlasts_a_reload_that_turns_code_mode_off(gateways, tm
         running = ada.spawn(output(ada, code))
         await ada.report("a__until", event="waiting at g")
         team.change(discovery="list")
-        while "run_code" in await ada.names():
-            await asyncio.sleep(0.1)
+        await until_listed(ada, "run_code", False)
         await ada.report("a__release", gate="g")
         assert await running == '{"x":1}'
 

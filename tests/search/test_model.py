@@ -81,7 +81,7 @@ async def test_a_model_is_fetched_once_while_keywords_answer_and_its_embeddings_
         assert "a__sleep" in await by_meaning(client, "nap\ud800")
         assert len(await by_meaning(client, "\0" + "很长 " * 10_000)) == 10
         assert (await by_meaning(client, "a__crash"))[0] == "a__crash"
-    assert "fetching onnx/model_quantized.onnx of acme/small" in first.log
+    first.wait_for_log("fetching onnx/model_quantized.onnx of acme/small")
     hub.requests.clear()
     before = kept()
     async with connect(gateways.stdio(config("acme/small"), env=hub.env)) as client:

@@ -1,6 +1,5 @@
 """The tools of search mode, on a running gateway."""
 
-import asyncio
 import json
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from tests.search.replies import search
 from tests.support.clients import LEGACY, MODERN, Failure, connect, text_of
 from tests.support.loop_turns import loop_turns
+from tests.support.polling import eventually
 from tests.support.scripted import entry
 from trunkline import Gateway
 from trunkline.core.call import Backend
@@ -56,8 +56,11 @@ async def test_a_call_whose_arguments_do_not_fit_gets_the_definition(gateways):
     catalog = [{"name": "reply", "inputSchema": schema}]
     async with connect(gateways.stdio(CONFIG)) as client:
         await client.call("a__add", {"name": "reply", "fields": catalog[0]})
-        while "maxProperties" not in json.dumps(await search(client, "a__reply")):
-            await asyncio.sleep(0.02)
+
+        async def is_found_anew():
+            return "maxProperties" in json.dumps(await search(client, "a__reply"))
+
+        await eventually(is_found_anew)
 
         async def reply(**arguments):
             return text_of(await client.call("call_tool", {"name": "a__reply", "arguments": arguments}))

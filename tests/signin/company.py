@@ -6,6 +6,7 @@ from tests.support.clients import connect
 from tests.support.clock import advance, movable
 from tests.support.gateway import trunkline
 from tests.support.polling import eventually
+from tests.support.programs import free_port
 from tests.support.scripted import entry
 from tests.support.signing_in import App, Browser
 from tests.team.crew import Team
@@ -36,7 +37,9 @@ class Company(Team):
         auth = (auth or {}) | ({"signIn": provider.settings | (sign_in or {})} if provider else {})
         servers = servers or {"a": entry(env={"WHO": "${user}"})}
         super().__init__(gateways.folder, servers, auth=auth, roles=ROLES, **settings)
-        self.replicas = [gateways.http(self.path, address, env=self._env) for _ in range(replicas)]
+        self.replicas = [
+            gateways.http(self.path, address or free_port(), env=self._env) for _ in range(replicas)
+        ]
         self.gateway = self.replicas[0]
         self.url = settings.get("publicUrl") or self.urls[0]
 

@@ -28,5 +28,6 @@ def shared(tmp_path_factory):
 
 @pytest.fixture
 def redis(tmp_path):
-    with RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as server:
+    """It writes before it answers, which outlasts a kill, and never waits for a busy disk."""
+    with RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "no") as server:
         yield server

@@ -31,6 +31,7 @@ class Identity:
     def __init__(self, *, registration=True, port=0):
         # Who approves the next login; None declines it.
         self.person = "alice"
+        # What a client is told. The server takes a token for an hour in any case.
         self.lifetime = 3600
         self.refreshes = 0
         self.access_tokens = {}
@@ -102,7 +103,7 @@ class Identity:
     def _issue(self, grant):
         claims = grant.model_dump(include={"client_id", "scopes", "resource", "subject"})
         access, refresh = secrets.token_hex(), secrets.token_hex()
-        expires_at = int(time.time() + self.lifetime) + 1
+        expires_at = int(time.time() + 3600)
         self.access_tokens[access] = AccessToken(token=access, expires_at=expires_at, **claims)
         self.refresh_tokens[refresh] = RefreshToken(token=refresh, **claims)
         return OAuthToken(access_token=access, refresh_token=refresh, expires_in=self.lifetime)

@@ -5,24 +5,20 @@ needs the scope of that name. A refresh token works once; `reuses` counts those 
 """
 
 import base64
-import json
 import secrets
-import threading
 import time
 from collections import Counter
 from http.cookies import SimpleCookie
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import unquote, urlencode
 
+from tests.support.handler import JsonHandler, LoopbackServer
 from tests.support.providers import s256
 
 
-class OAuthServer(ThreadingHTTPServer):
-    request_queue_size = 1024
-
+class OAuthServer(LoopbackServer):
     def __init__(self, *, registration=True):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.issuer = f"http://127.0.0.1:{self.server_port}"
+        super().__init__(JsonHandler)
+        self.issuer = self.origin
         self.url = f"{self.issuer}/mcp"
         # What the MCP server says its authorization server is.
         self.named_issuer = self.issuer
@@ -38,14 +34,6 @@ class OAuthServer(ThreadingHTTPServer):
         # Gives the owner of a token by any other grant, or None.
         self.other_grant = lambda form: None
         self.before_refresh = lambda: None
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def answer(self, path, fields, headers):
         if path.startswith("/.well-known/oauth-protected-resource"):
@@ -135,28 +123,3 @@ class OAuthServer(ThreadingHTTPServer):
             quoted = message["params"].get("arguments", {}).get("quote")
             result = {"content": [{"type": "text", "text": f"{person} {quoted}" if quoted else person}]}
         return 200, {"jsonrpc": "2.0", "id": message["id"], "result": result}
-
-
-class _Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_POST(self):
-        url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-        fields = json.loads(body) if body.startswith("{") else dict(parse_qsl(body or url.query))
-        status, answer, *headers = self.server.answer(url.path, fields, self.headers)
-        data = json.dumps(answer).encode()
-        self.send_response(status)
-        for name, value in {
-            "Content-Type": "application/json",
-            "Content-Length": len(data),
-            **dict(*headers),
-        }.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(data)
-
-    do_GET = do_DELETE = do_POST
-
-    def log_message(self, *_):
-        pass

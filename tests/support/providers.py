@@ -12,14 +12,15 @@ import base64
 import hashlib
 import json
 import secrets
-import threading
 import time
 from http.cookies import SimpleCookie
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qsl, quote_plus, urlencode, urlsplit
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.handler import LoopbackServer
 
 CLIENT_ID, CLIENT_SECRET = "gateway", "s3cret+/&= of the gateway"
 
@@ -28,17 +29,16 @@ def s256(text):
     return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode().rstrip("=")
 
 
-class OpenId(ThreadingHTTPServer):
+class OpenId(LoopbackServer):
     """A strict OpenID provider. A refresh token works once, and using it again ends the person's others."""
 
     path = ""
     scopes = ("openid", "profile", "email", "offline_access")
     rotates = sends_iss = True
-    request_queue_size = 256
 
     def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.issuer = f"http://127.0.0.1:{self.server_port}{self.path}"
+        super().__init__(_Handler)
+        self.issuer = self.origin + self.path
         self.settings = {"issuer": self.issuer, "clientId": CLIENT_ID, "clientSecret": CLIENT_SECRET}
         # Claims by person. Deleting someone deprovisions them.
         self.people = {"alice": {"roles": ["dev"]}}
@@ -52,14 +52,6 @@ class OpenId(ThreadingHTTPServer):
         self.before_refresh = lambda: None
         self.key = ec.generate_private_key(ec.SECP256R1())
         self._public = jwt.get_algorithm_by_name("ES256").to_jwk(self.key.public_key(), as_dict=True)
-
-    def __enter__(self):
-        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self.shutdown()
-        self.server_close()
 
     def sign(self, claims, **headers):
         """A claim that is None is left out."""

@@ -7,7 +7,7 @@ import pytest
 from tests.support.redis import RedisServer
 from trunkline.util.redis import RedisDown, RedisForgets, RedisState
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("patient")]
 
 
 async def test_of_several_replicas_only_one_changes_a_value(redis):

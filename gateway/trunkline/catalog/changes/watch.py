@@ -113,7 +113,7 @@ class ToolWatch:
     async def _follow_store(self) -> None:
         known: object = self
         while True:
-            await asyncio.sleep(_POLL)
+            await clock.sleep(_POLL)
             with suppress(StoreUnavailable):
                 version = await self._runtime.store.get(VERSION_KEY)
                 for pins in list(self._pins.values()):

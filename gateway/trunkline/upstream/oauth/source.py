@@ -2,13 +2,13 @@
 
 import asyncio
 import importlib
-import time
 from abc import ABC, abstractmethod
 from functools import cache
 from typing import TYPE_CHECKING
 
 from trunkline.upstream.oauth.errors import AuthorizationNeeded, OAuthFailure, TokenOutage
 from trunkline.upstream.transports.http.failures import HttpStatusError
+from trunkline.util import clock
 from trunkline.util.network import system_certificates
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ class TokenSource(ABC):
         return self._client
 
     async def authorization(self) -> str | None:
-        if time.time() < self._good_until and self.stamp() == self._header_stamp:
+        if clock.wall() < self._good_until and self.stamp() == self._header_stamp:
             return self._header
         return await self.renew(None)
 
@@ -66,7 +66,7 @@ class TokenSource(ABC):
         try:
             token, expires = await client.tokens(rejected and rejected.removeprefix(_SCHEME), refusal)
         except TokenOutage as outage:
-            if rejected or stamp != self._header_stamp or time.time() >= self._expires:
+            if rejected or stamp != self._header_stamp or clock.wall() >= self._expires:
                 raise TokenOutage(
                     f"its token cannot be renewed just now: {outage}; try again later"
                 ) from None
@@ -76,6 +76,6 @@ class TokenSource(ABC):
                 self._good_until = self._expires = 0
             raise self._with_remedy(need) from None
         # Asking at half of the time that is left lets the SDK refresh it before it expires.
-        self._good_until = min((time.time() + expires) / 2, time.time() + _RECHECK)
+        self._good_until = min((clock.wall() + expires) / 2, clock.wall() + _RECHECK)
         self._header, self._header_stamp, self._expires = _SCHEME + token, stamp, expires
         return self._header
