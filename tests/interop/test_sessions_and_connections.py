@@ -7,9 +7,10 @@ import threading
 import pytest
 
 import trunkline
-from tests.robustness.remote import RESULTS, remote
+from tests.robustness.remote import RESULTS, Handler, remote
 from tests.robustness.watch import config, failure, works
 from tests.support.clients import connect
+from tests.support.clock import advance, movable
 from tests.support.polling import eventually
 from tests.support.programs import free_port
 from tests.support.scripted import LEGACY, MODERN, listening
@@ -74,6 +75,29 @@ async def test_a_call_that_ends_its_session_and_gets_400_is_not_sent_again(gatew
             server.outage = None
             await eventually(lambda: works(client, "far__work"))
         assert count(server, "tools/call") == 2
+
+
+async def test_a_server_that_ignores_pings_is_not_taken_for_hung(gateways, tmp_path):
+    class IgnoresPings(Handler):
+        def reply(self):
+            if self.message["method"] == "ping":
+                self.rfile.read()
+            return super().reply()
+
+    with remote() as server:
+        server.RequestHandlerClass = IgnoresPings
+        server.faults.append(lambda to: to.rfile.read())
+        gateway = gateways.http(config({"hungAfter": 600}, far={"url": server.url}), env=movable(tmp_path))
+        async with connect(gateway) as client:
+            unanswered = client.spawn(client.call("far__work"))
+            await eventually(server.calls)
+            unanswered.cancel()
+            await eventually(lambda: count(server, "ping"))
+            advance(gateway, 61)
+            # The call's cancellation, and then the ping's.
+            await eventually(lambda: count(server, "notifications/cancelled") == 2)
+            assert await client.report("far__work") == "done"
+        assert count(server, "initialize") == 1
 
 
 async def test_a_late_reply_on_another_calls_stream_is_not_that_calls(gateways):

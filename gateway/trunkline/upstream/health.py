@@ -1,13 +1,14 @@
 """Tells a hung server from a busy one."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
-from trunkline.protocol.errors import RpcError, ServerFailure
+from trunkline.protocol.errors import ServerFailure
 from trunkline.upstream.connection import Connection, Pending
 from trunkline.upstream.handshake import own_meta
 from trunkline.upstream.runtime import Runtime
 from trunkline.util import clock
-from trunkline.util.tasks import wait_for_all
+from trunkline.util.tasks import wait_for_all, wait_for_any
 
 # A blocking call that is made within this share of a ping's time may have got ahead of its answer.
 _OVERTAKING = 0.1
@@ -35,34 +36,36 @@ def send_ping(connection: Connection) -> Pending:
     return connection.send("server/discover" if connection.modern else "ping", {}, own_meta(connection), None)
 
 
+def _send_list(connection: Connection) -> Pending:
+    return connection.send("tools/list", {}, own_meta(connection), None)
+
+
 async def _is_hung(connection: Connection, hung_after: float) -> bool:
     heard = connection.replies_heard
+    probes: list[Pending] = []
+
+    async def is_answered(send: Callable[[Connection], Pending], seconds: float) -> bool:
+        with suppress(ServerFailure):
+            probes.append(send(connection))
+        replies = [probe.reply for probe in probes]
+        await (wait_for_any(replies, seconds) if replies else clock.sleep(seconds))
+        return any(reply.done() for reply in replies)
+
     try:
-        ping = send_ping(connection)
-    except ServerFailure:
-        ping = None
-    try:
-        if await _is_answered(ping, hung_after * _OVERTAKING):
+        if await is_answered(send_ping, hung_after * _OVERTAKING):
             return False
-        # A server that does one thing at a time may be busy with any of these. Later calls are no
-        # excuse, or steady traffic would keep a frozen server in place for ever.
-        excuses = [request.reply for request in connection.pending.values() if request.call]
-        if await _is_answered(ping, hung_after * (1 - _OVERTAKING)):
+        # A server that does one thing at a time may be busy with any of these. Later calls do not
+        # count, or steady traffic would keep a frozen server in place for ever.
+        earlier = [request.reply for request in connection.pending.values() if request.call]
+        # Some hand-written servers ignore every method that they do not know, pings included.
+        if await is_answered(_send_list, hung_after * (1 - _OVERTAKING)):
             return False
-        while connection.replies_heard == heard and not all(reply.done() for reply in excuses):
-            await wait_for_all(excuses, 1)
+        while connection.replies_heard == heard and not all(reply.done() for reply in earlier):
+            await wait_for_all(earlier, 1)
         return connection.replies_heard == heard
     finally:
-        if ping is not None:
-            connection.forget(ping, "No longer needed.")
-
-
-async def _is_answered(ping: Pending | None, seconds: float) -> bool:
-    if ping is None:
-        await clock.sleep(seconds)
-        return False
-    await wait_for_all([ping.reply], seconds)
-    if ping.reply.done():
-        with suppress(RpcError, ServerFailure):
-            ping.reply.result()
-    return ping.reply.done()
+        for probe in probes:
+            connection.forget(probe, "No longer needed.")
+            if probe.reply.done():
+                # An error is a sign of life too. Taking it keeps asyncio from logging it.
+                probe.reply.exception()
