@@ -11,7 +11,7 @@ import secrets
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from trunkline.cache.keys import key_of
 from trunkline.config.models import Limits
@@ -157,21 +157,24 @@ class _SuspendedCall:
                 answer.set_exception(RpcError(INTERNAL_ERROR, "The client did not answer."))
 
 
-class _StateSeal:
+class _StateSeal(Struct, gc=False):
     """Seals and opens the `requestState` of one call."""
 
-    def __init__(self, sealer: Sealer, call: Call) -> None:
-        self._sealer = sealer
-        # Taken now, since later steps change the params.
-        self._subject = "state", call.client.user, call.method, call.record.name
-        self._arguments = call.params.get("arguments", {})
+    sealer: Sealer
+    call: Call
+    # As they came, since later steps change them.
+    name: str
+    arguments: Any
+
+    def _subject(self) -> tuple[str, ...]:
+        return "state", self.call.client.user, self.call.method, self.name, key_of(self.arguments)
 
     def seal(self, kind: str, state: Any, life: float) -> str:
         contents = [kind, state, int(clock.wall() + life) + 1]
-        return self._sealer.seal(contents, *self._subject, key_of(self._arguments))
+        return self.sealer.seal(contents, *self._subject())
 
     def open(self, token: Any) -> tuple[str, Any]:
-        contents = self._sealer.unseal(text_of(token), *self._subject, key_of(self._arguments))
+        contents = self.sealer.unseal(text_of(token), *self._subject())
         if contents is None or contents[2] < clock.wall():
             raise _invalid_state()
         return contents[0], contents[1]
@@ -200,11 +203,14 @@ class SuspendedCalls:
 
         return handle
 
+    def _seal_of(self, call: Call) -> _StateSeal:
+        return _StateSeal(self._sealer, call, call.record.name, call.params.get("arguments", {}))
+
     def route_of(self, call: Call) -> Route | None:
         """Return the route of the call that this one resumes, which a reload may have taken away."""
         if not call.client.modern or "requestState" not in call.params:
             return None
-        kind, handle = _StateSeal(self._sealer, call).open(call.params["requestState"])
+        kind, handle = self._seal_of(call).open(call.params["requestState"])
         waiting = self._waiting.get(call.client.user, {}).get(handle) if kind == "suspended" else None
         if waiting is None:
             return None
@@ -213,11 +219,11 @@ class SuspendedCalls:
 
     def server_state_of(self, call: Call) -> str | None:
         """Return the server's own `requestState`, if that is what the call carries."""
-        kind, state = _StateSeal(self._sealer, call).open(call.params["requestState"])
+        kind, state = self._seal_of(call).open(call.params["requestState"])
         return state[0] if kind == "server" else None
 
     async def _round(self, route: Route, forward: Handler, call: Call) -> Fields:
-        seal, suspended = _StateSeal(self._sealer, call), None
+        seal, suspended = self._seal_of(call), None
         if "requestState" in call.params:
             kind, state = seal.open(call.params["requestState"])
             if kind == "suspended":

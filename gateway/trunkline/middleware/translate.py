@@ -1,6 +1,7 @@
 """Puts a call in its server's terms, and the result or error in the caller's: names, URIs and revision."""
 
 from collections.abc import Callable
+from types import MethodType
 
 from trunkline.catalog.skills import expose_skills
 from trunkline.catalog.uris import Uris
@@ -47,12 +48,14 @@ def translate(uris: Uris, route: Route, forward: Handler) -> Handler:
         **dict.fromkeys(("tasks/get", "tasks/update", "tasks/cancel"), task),
     }.get(method)
 
-    async def handle(call: Call) -> Fields:
-        def expose(uri: str) -> str:
-            if method == "resources/read" and uri == call.target:
-                return call.record.name
-            return uris.expose(call.caller, backend, uri)
+    def exposed(call: Call, uri: str) -> str:
+        if method == "resources/read" and uri == call.target:
+            return call.record.name
+        return uris.expose(call.caller, backend, uri)
 
+    async def handle(call: Call) -> Fields:
+        # The cheapest way to bind an argument, for a function that few calls need.
+        expose = MethodType(exposed, call)
         if key is not None:
             call.params[key] = call.target
         try:

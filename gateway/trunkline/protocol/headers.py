@@ -4,6 +4,7 @@ import base64
 import re
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 
 from trunkline.protocol.errors import HEADER_MISMATCH, RpcError
@@ -46,6 +47,10 @@ def unwrap(header: bytes) -> str | None:
         return None
 
 
+# A client sends the same few revisions, methods and names over and over.
+_unwrap_familiar = lru_cache(64)(unwrap)
+
+
 def describe(method: str, params: Fields) -> dict[str, str]:
     """Return the headers that name a request."""
     is_named = method in NAMED_BY
@@ -63,7 +68,9 @@ def check_description(headers: Mapping[bytes, bytes], revision: str, method: str
 
 
 def _require(headers: Mapping[bytes, bytes], header: bytes, value: str) -> None:
-    if header not in headers or ((text := unwrap(headers[header])) != value and text != readable(value)):
+    if header not in headers or (
+        (text := _unwrap_familiar(headers[header])) != value and text != readable(value)
+    ):
         raise _mismatch(header.decode())
 
 

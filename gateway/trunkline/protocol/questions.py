@@ -3,7 +3,9 @@
 from typing import Any
 
 from trunkline.protocol.errors import METHOD_NOT_FOUND, MISSING_CAPABILITY, RpcError
-from trunkline.protocol.wire import Fields, fields_of, text_of
+from trunkline.protocol.wire import Fields, fields_of, freeze, text_of
+
+_COMPLETE = freeze("complete")
 
 CAPABILITY_FOR = {
     "elicitation/create": "elicitation",
@@ -20,7 +22,7 @@ CONTINUATION = ("requestState", "inputResponses")
 
 
 def needs_input(result: Fields) -> bool:
-    return text_of(result.get("resultType")) == "input_required"
+    return (kind := result.get("resultType")) != _COMPLETE and text_of(kind) == "input_required"
 
 
 def opening_params(params: Fields) -> Fields:

@@ -9,7 +9,6 @@ goes through `readable` instead.
 import os
 import re
 from collections.abc import Generator, Iterator
-from operator import length_hint
 from typing import Any, TypeVar
 
 import msgspec
@@ -119,14 +118,15 @@ def encode(value: Any) -> bytes:
 
 def encode_frame(message: Fields, body: Fields) -> Frame:
     """Encode a message whose last member is `body`, without copying the large values in that."""
-    if sum(map(length_hint, body.values())) <= _NOT_COPIED or not _is_worth_pieces(body):
-        return encode(message)
+    for value in body.values():
+        if type(value) is Raw and len(value) > _NOT_COPIED and len(body) <= 64:
+            return _in_pieces(message, body)
+    return encode(message)
+
+
+def _in_pieces(message: Fields, body: Fields) -> Pieces:
     head = encode({key: {} if value is body else value for key, value in message.items()})
     return Pieces(head.removesuffix(b"}}"), *_members(body), b"}}")
-
-
-def _is_worth_pieces(body: Fields) -> bool:
-    return len(body) <= 64 and any(type(value) is Raw and len(value) > _NOT_COPIED for value in body.values())
 
 
 def _members(fields: Fields) -> Iterator[bytes | memoryview]:

@@ -158,7 +158,8 @@ class Connection:
         if meta:
             params = {**params, "_meta": {**meta, "progressToken": id} if "progressToken" in meta else meta}
         modern = self.modern or method == "server/discover"
-        request = Pending(id, method, params, modern, call, timeout, clock.now(), self._loop.create_future())
+        since = 0 if timeout is None else clock.now()
+        request = Pending(id, method, params, modern, call, timeout, since, self._loop.create_future())
         frame = envelope.large_request(id, method, params)
         if len(frame) > _LARGE_COPY and call is not None and isinstance(frame, bytes):
             self._count_copy(request, len(frame))

@@ -20,9 +20,9 @@ class CallState(Struct, gc=False):
     """A call's time at an instance."""
 
     # When it began, or last asked or was answered.
-    active: float = 0
+    active: float
     # False while it waits for the server to start, or for its turn.
-    is_running: bool = False
+    is_running: bool = True
     has_waited_for_turn: bool = False
     open_questions: int = 0
     may_have_asked: bool = False

@@ -21,6 +21,7 @@ class CallsInFlight:
         return len(self.states)
 
     def begin(self, call: Call) -> CallState:
+        """The call counts as running, until its sender has it wait."""
         if self.open_questions:
             call.record.asked = True
         if self.only_client is None:
@@ -28,7 +29,7 @@ class CallsInFlight:
                 self.only_client, self.is_unused = call.client, False
         elif self.only_client.identity != call.client.identity:
             self.only_client = None
-        state = self.states[call] = CallState()
+        state = self.states[call] = CallState(clock.now())
         return state
 
     def end(self, call: Call) -> None:

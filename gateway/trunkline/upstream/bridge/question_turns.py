@@ -100,7 +100,7 @@ class QuestionTurns:
 
     async def wait(self, call: Call, state: CallState, connection: Connection) -> None:
         self._connection = connection
-        state.active, state.has_waited_for_turn = clock.now(), True
+        state.active, state.is_running, state.has_waited_for_turn = clock.now(), False, True
         turn = asyncio.get_running_loop().create_future()
         self._waiting[call] = state, turn
         self._review_soon()

@@ -109,11 +109,11 @@ class CallSender:
         try:
             connection = self._server.connection
             if connection is None or not self._lists.is_confirmed:
+                state.is_running = False
                 connection = await self._connect(call)
+                state.start(clock.now())
             if turns and not connection.modern and not turns.is_clear(call):
                 await turns.wait(call, state, connection)
-            else:
-                state.start(clock.now())
             if self._awaits_company and (self.calls.only_client is None or self._first_party is None):
                 self._notice_company(call.client.party)
             if self._windows is not None:
@@ -213,7 +213,7 @@ class CallSender:
             await self.inbox.offer_roots(connection, call)
         return await self._send(connection, call, is_prepared=True)
 
-    async def _send_modern(self, connection: Connection, call: Call) -> Fields:
+    def _send_modern(self, connection: Connection, call: Call) -> Awaitable[Fields]:
         client = call.client
         if "inputResponses" in call.params and gives_roots(call.params):
             self.inbox.check_roots()
@@ -225,14 +225,8 @@ class CallSender:
             meta[revisions.LOG_LEVEL] = level
 
         if not client.modern or call.record.suspended:
-            return await in_rounds(call, capabilities, partial(self._send_round, connection, call, meta))
-        try:
-            result = await self._send_round(connection, call, meta, call)
-        finally:
-            self.open_rounds.close(call)
-        if self._is_child and "requestState" in result:
-            self.open_rounds.open(call, result, self._runtime.config.limits.parked_for)
-        return result
+            return in_rounds(call, capabilities, partial(self._send_round, connection, call, meta))
+        return self._send_round(connection, call, meta, call)
 
     async def _send_round(self, connection: Connection, call: Call, meta: Fields, round: Call) -> Fields:
         if round.route and round.route.mirrors:
@@ -249,8 +243,17 @@ class CallSender:
             result = await connection.wait(
                 connection.send(round.method, round.params, meta, self.timeout, round)
             )
+        finally:
+            self.open_rounds.close(call)
         if needs_input(result):
             call.record.asked = True
+            if (
+                self._is_child
+                and call.client.modern
+                and not call.record.suspended
+                and "requestState" in result
+            ):
+                self.open_rounds.open(call, result, self._runtime.config.limits.parked_for)
         return result
 
     async def _new_mirrors(self, call: Call) -> Mirrors | None:

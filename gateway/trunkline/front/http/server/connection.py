@@ -285,25 +285,27 @@ class HttpConnection(asyncio.Protocol):
         self._headers[name] = value.rstrip()
 
     def on_headers_complete(self) -> None:
-        parser = self._parser
+        parser, headers = self._parser, self._headers
         if parser.should_upgrade():
             return
-        if self._head_size > _LARGEST_HEAD and sum(map(len, chain(*self._headers.items()))) > _LARGEST_HEAD:
+        if self._head_size > _LARGEST_HEAD and sum(map(len, chain(*headers.items()))) > _LARGEST_HEAD:
             raise _HugeHead
         if self._url != self._last_url:
             self._read_target(self._url)
-        is_1_1 = parser.get_http_version() == "1.1"
+        keep_alive = parser.should_keep_alive()
+        # Only HTTP/1.1 keeps a connection unasked, and asking for the version is slow.
+        is_1_1 = (keep_alive and b"connection" not in headers) or parser.get_http_version() == "1.1"
         if self._authority is not None:
-            self._headers[b"host"] = self._authority
-        elif not is_1_1 and b"host" not in self._headers:
+            headers[b"host"] = self._authority
+        elif not is_1_1 and b"host" not in headers:
             # HTTP/1.0 need not name a host. Browsers always do, so this opens nothing to DNS rebinding.
-            self._headers[b"host"] = b"localhost:%d" % self._transport.get_extra_info("sockname")[1]
-        request = Request(parser.get_method().decode(), self._path, self._query, self._headers)
+            headers[b"host"] = b"localhost:%d" % self._transport.get_extra_info("sockname")[1]
+        request = Request(parser.get_method().decode(), self._path, self._query, headers)
         self._url, self._headers, self._head_size = b"", {}, 0
-        exchange = self._incoming = Exchange(self, request, parser.should_keep_alive(), is_1_1)
+        exchange = self._incoming = Exchange(self, request, keep_alive, is_1_1)
         self._deadline = exchange.last_sent + _PATIENCE
         if self._from_proxy is None:
-            self._from_proxy = not _PROXY_HEADERS.isdisjoint(request.headers)
+            self._from_proxy = not _PROXY_HEADERS.isdisjoint(headers)
         if self._last_call:
             exchange.keep_alive = False
         self.exchanges.append(exchange)

@@ -9,7 +9,7 @@ from wsgiref.handlers import format_date_time
 
 from trunkline.core.caller import Caller
 from trunkline.core.http import Headers, HTTPError, Request, Response
-from trunkline.core.quotas import UserQuota
+from trunkline.core.quotas import SMALL_FRAME, UserQuota
 from trunkline.front.channel import ClientChannel
 from trunkline.front.http.server import codings
 from trunkline.front.http.server.accept import accepted
@@ -211,8 +211,11 @@ class Exchange(ClientChannel):
             else:
                 own = b"content-length: 0\r\n" if response.status != 204 else b""
             head = self._head(response.status, own, response.headers)
-            if type(body) is bytes:
-                self.connection.send(head, b"" if self.request.method == "HEAD" else body)
+            if self.request.method == "HEAD":
+                self.connection.send(head)
+            elif type(body) is bytes and len(body) <= SMALL_FRAME:
+                # The event loop writes one buffer with less ado than two.
+                self.connection.send(head + body)
             else:
                 self.connection.send(head, *parts_of(body))
         self.finished = True

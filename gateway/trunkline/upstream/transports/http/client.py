@@ -150,7 +150,7 @@ class HttpClient:
             connection = (may_reuse and self.pool.take_idle(dialer)) or await self.pool.dial(dialer)
             if call is not None:
                 call.sending()
-            response = connection.send(head, body)
+            response = connection.send(url, head, body)
             try:
                 while not response.status:
                     await response.arrival()
@@ -162,7 +162,6 @@ class HttpClient:
                         may_reuse = False
                         continue
                 raise
-            response.url = url
             for header in response.cookies if self.keeps_cookies else ():
                 self._cookies = self._cookies or CookieJar()
                 self._cookies.take(url, header.decode(errors="replace"))

@@ -15,6 +15,7 @@ from contextlib import suppress
 from typing import cast
 
 import httptools
+from msgspec import Struct
 
 from trunkline.protocol import envelope
 from trunkline.protocol.counting import Bytes
@@ -33,27 +34,26 @@ _HIGH_WATER = 2**18
 _EXCERPT_SECONDS, _EXCERPT_BYTES = 2.0, 2**20
 
 
-class ClientResponse:
+class ClientResponse(Struct, eq=False):
     """A status, headers and a body to read. Whoever gets one closes it."""
 
-    status = 0
-    reason = b""
+    _connection: "ClientConnection"
     url: Url
+    status: int = 0
+    reason: bytes = b""
+    # With names in lower case.
+    headers: dict[bytes, bytes] = {}
+    parts: list[bytes] = []
     # Whether any byte of it has arrived, and whether all have.
-    has_begun = is_whole = False
+    has_begun: bool = False
+    is_whole: bool = False
     cookies: tuple[bytes, ...] = ()
     # What the credentials have to say of a 401, such as how to log in.
-    advice = ""
+    advice: str = ""
     _failure: ServerFailure | None = None
     _waiter: asyncio.Future[None] | None = None
     _decompressor: Decompressor | None = None
     _excerpt: bytes | None = None
-
-    def __init__(self, connection: "ClientConnection") -> None:
-        # With names in lower case.
-        self.headers: dict[bytes, bytes] = {}
-        self.parts: list[bytes] = []
-        self._connection = connection
 
     def header(self, name: bytes) -> str | None:
         value = self.headers.get(name)
@@ -107,15 +107,20 @@ class ClientResponse:
 
     async def body(self, limit: int, room: Room | None = None) -> Bytes:
         """Return the whole body. Raises `ServerFailure`, also when it is past `limit` or has no room."""
-        declared = self.headers.get(b"content-length", b"").strip()
-        body: Bytes | Oversize = Oversize(b"")
-        if self.is_whole or not declared.isdigit() or int(declared[-20:]) <= limit:
+        body: Bytes | Oversize
+        if not self.is_whole and self._promises_more_than(limit):
+            body = Oversize(b"")
+        else:
             body = await self.read()
             if not self.at_end or len(body) > limit:
                 body = await self._read_on(body, limit, room)
         if isinstance(body, Oversize):
             raise unreadable_reply(envelope.oversize(b"", limit, body.refusal))
         return body
+
+    def _promises_more_than(self, limit: int) -> bool:
+        declared = self.headers.get(b"content-length", b"").strip()
+        return declared.isdigit() and int(declared[-20:]) > limit
 
     async def _read_on(self, first: bytes, limit: int, room: Room | None) -> Bytes | Oversize:
         buffer = FrameBuffer(room)
@@ -180,9 +185,9 @@ class ClientConnection(asyncio.Protocol):
     def is_open(self) -> bool:
         return not self.transport.is_closing()
 
-    def send(self, head: bytes, body: Frame = b"") -> ClientResponse:
+    def send(self, url: Url, head: bytes, body: Frame = b"") -> ClientResponse:
         """Write a request. Its response has a `status` once its head has arrived."""
-        response = self._response = ClientResponse(self)
+        response = self._response = ClientResponse(self, url)
         if self.transport.is_closing():
             self.connection_lost(None)
         elif isinstance(body, bytes) and len(body) < _HIGH_WATER:

@@ -53,7 +53,7 @@ class Dialer(NamedTuple):
     async def _pass_through(self, proxy: Url, tunnel: ClientConnection, connection: ClientConnection) -> None:
         head = f"CONNECT {self.origin.address} HTTP/1.1\r\nHost: {self.origin.address}\r\n"
         head += f"Proxy-Authorization: {proxy.basic}\r\n" if proxy.basic else ""
-        response = tunnel.send(f"{head}\r\n".encode())
+        response = tunnel.send(proxy, f"{head}\r\n".encode())
         try:
             while not response.status:
                 await response.arrival()
