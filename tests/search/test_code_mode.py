@@ -1,7 +1,10 @@
 """`run_code`, on a running gateway."""
 
+import ast
 import asyncio
 import json
+import random
+import re
 import subprocess
 import sys
 
@@ -11,6 +14,8 @@ from tests.robustness.watch import until_listed
 from tests.support.clients import ANSWERS, LEGACY, MODERN, connect, text_of
 from tests.support.scripted import entry
 from tests.team.crew import Team
+from trunkline.protocol.wire import finish
+from trunkline.providers.code.lines import REACHED, MarkedCode
 
 pytestmark = pytest.mark.anyio
 CONFIG = {"discovery": "code", "mcpServers": {"a": entry()}}
@@ -80,6 +85,90 @@ async def test_an_error_names_its_line_and_the_calls_that_had_run(gateways):
         assert "Unknown tool" in await error(client, "await call_tool('run_code', {'code': '1'})")
         assert "a dict" in await error(client, "await call_tool('a__echo', [1])")
         assert "serializable" in await error(client, "await call_tool('a__echo', {'x': b''})")
+
+
+async def test_the_time_limit_names_the_line_that_was_running(gateways):
+    code = (
+        "from dataclasses import dataclass\n"
+        "@dataclass\n"
+        "class Page:\n"
+        "    text: str\n"
+        "    def read(self):\n"
+        "        if not self.text:\n"
+        "            return 0\n"
+        "        else:\n"
+        "            return LAST\n"
+        "await call_tool('a__echo', {'x': [1,\n"
+        "    2]})\n"
+        "Page('''a\n"
+        "b''').read()"
+    )
+    async with connect(gateways.stdio(CONFIG | {"limits": {"programSeconds": 1}})) as client:
+        assert await output(client, code.replace("LAST", "self.text")) == "a\nb"
+        said = await error(client, code.replace("LAST", "sum(range(10**14))"))
+        assert "line 9\n    return sum(range(10**14))\nTimeoutError" in said
+        assert said.endswith("(limits.programSeconds)\nCalls that had already run: a__echo (done).")
+        said = await error(client, code.replace("LAST", "1 / 0"))
+        assert re.findall(r"line (\d+)", said) == ["12", "9"]
+        assert "reached" not in said
+
+
+def test_marks_change_neither_what_a_program_means_nor_its_own_lines():
+    pieces = ["if x:", "else:", "for x in y:", "class A:", "@d", "def f():", "x = (1,", "2)", "'''", "x = 1"]
+    pieces += ["# note", "", "x = \\", "try: x", "finally:", "x; y", "if x: y", "\f"]
+    chance, valid = random.Random(1), 0
+    for _ in range(5000):
+        lines = [chance.choice(["", "", " ", "\t"]) + each for each in chance.choices(pieces, k=3)]
+        marked = MarkedCode(code := chance.choice(["\n", "\r\n"]).join(lines))
+        finish(marked.mark())
+        try:
+            tree = ast.parse(code)
+        except SyntaxError:
+            continue
+        valid += 1
+        kept = [line for line in ast.unparse(ast.parse(marked.text)).split("\n") if REACHED not in line]
+        assert "".join(kept) == ast.unparse(tree).replace("\n", ""), code
+    assert valid > 50
+
+
+@pytest.mark.parametrize("revision", [LEGACY, MODERN])
+async def test_the_progress_of_a_programs_calls_rises_under_its_token(gateways, revision):
+    code = "await call_tool('a__progress', {'steps': 2})\nawait call_tool('a__progress', {'steps': 4})"
+    async with connect(gateways.stdio(CONFIG), revision) as client:
+        await output(client, code)
+        assert client.received("notifications/progress") == []
+        await client.call("run_code", {"code": code}, meta={"progressToken": "mine"})
+        reports = client.received("notifications/progress")
+    assert [each["progress"] for each in reports] == [0.5, 1, 1.25, 1.5, 1.75, 2]
+    assert reports[2] == {"progressToken": "mine", "progress": 1.25, "message": "a__progress: step 1"}
+
+
+async def test_sleeps_overlap_calls_and_a_result_waits_to_be_awaited(gateways):
+    code = (
+        "import asyncio, time\n"
+        "slow, quick = call_tool('a__wait', {'gate': 'g'}), call_tool('a__echo', {'x': 1})\n"
+        "time.sleep(0.01)\n"
+        "slept = await asyncio.gather(asyncio.sleep(0.01, 'woke'), call_tool('a__release', {'gate': 'g'}))\n"
+        "await slow\n"
+        "slept[0], await quick"
+    )
+    async with connect(gateways.stdio(CONFIG)) as client:
+        assert await output(client, code) == '["woke",{"x":1}]'
+
+
+async def test_results_that_arrive_together_are_handed_over_one_at_a_time(gateways):
+    """Together these are more than Monty takes in one message, and copying them would stall the gateway."""
+    config = {"discovery": "code", "mcpServers": {"a": entry(cache={"big": 600})}}
+    code = "import asyncio\nasync def size(): return len(await call_tool('a__big', {'size': 20_000_000}))\n"
+    code += "sum(await asyncio.gather(*[size() for _ in range(16)]))"
+    async with connect(gateways.stdio(config | {"limits": {"programSeconds": 60}})) as client:
+        assert await output(client, code) == "320000000"
+
+
+async def test_calls_that_wait_cannot_hold_more_than_the_programs_memory(gateways):
+    code = "x = 'x' * 500_000\ncalls = [call_tool('a__wait', {'gate': x}) for _ in range(200)]"
+    async with connect(gateways.stdio(CONFIG | {"limits": {"programMegabytes": 16}})) as client:
+        assert "bytes of arguments (limits.programMegabytes)" in await error(client, code)
 
 
 async def test_a_wrong_use_of_call_tool_is_told_the_right_one(gateways):

@@ -19,6 +19,7 @@ from trunkline.protocol.envelope import tool_error
 from trunkline.protocol.revisions import TASKS_EXTENSION
 from trunkline.protocol.wire import Fields, fields_of, readable, text_of
 from trunkline.providers.code.program import Program
+from trunkline.providers.code.progress import CallSink, ProgramProgress
 from trunkline.providers.search.backend import SearchBackend, past_discovery
 from trunkline.providers.search.finder import ToolFinder
 from trunkline.upstream.runtime import Runtime
@@ -73,9 +74,10 @@ class CodeBackend(SearchBackend):
             "description": f"Run a short Python program that calls tools found with {SEARCH_TOOLS}. Only"
             " what it prints and its last expression come back, so use it to filter results and chain calls."
             " `await call_tool(name, arguments)` returns the structured result, or else the text, and raises"
-            " RuntimeError if the tool fails. `await asyncio.gather(a, b)` runs calls side by side. You can"
-            " import asyncio, collections, datetime, itertools, json, math and re. There are no files or"
-            " network, and nothing is kept between programs.",
+            " RuntimeError if the tool fails. `await asyncio.gather(a, b)` runs calls side by side; it has no"
+            " return_exceptions, so catch errors in an `async def` around each call. You can import base64,"
+            " collections, csv, datetime, itertools, json, math, re and statistics. There is no `yield`, no"
+            " files or network, and nothing is kept between programs.",
             "inputSchema": {
                 "type": "object",
                 "properties": {"code": {"type": "string"}},
@@ -103,25 +105,31 @@ class CodeBackend(SearchBackend):
                     self._pool = await AsyncMonty(min_processes=0, max_processes=_MOST_PROCESSES).__aenter__()
             except OSError as error:
                 return tool_error(f"The program could not run: {error}")
-        program = Program(partial(self._call_for, call), self._runtime.config.limits, self._runtime.turns)
+        program = Program(
+            partial(self._call_for, call, ProgramProgress(call.sink)),
+            self._runtime.config.limits,
+            self._runtime.turns,
+        )
         await self._places.enter(call.client.party)
         try:
             return await program.run(self._pool, code)
         finally:
             self._places.leave(call.client.party)
 
-    async def _call_for(self, outer: Call, name: str, arguments: Raw) -> Fields:
-        """Make one of a program's calls. Its questions and logs reach the client through `outer`."""
+    async def _call_for(self, outer: Call, progress: ProgramProgress, name: str, arguments: Raw) -> Fields:
+        """Make one of a program's calls. What it asks or reports reaches the client through `outer`."""
         client = outer.client
         if TASKS_EXTENSION in (extensions := dict(fields_of(client.capabilities.get("extensions")))):
             # A program needs the result, and cannot follow a task.
             del extensions[TASKS_EXTENSION]
             client = replace(client, capabilities={**client.capabilities, "extensions": extensions})
-        # Several calls' progress would not rise under one token.
-        meta = {key: value for key, value in outer.meta.items() if key != "progressToken"}
         params: Fields = {"name": name, "arguments": arguments}
         record = CallRecord(suspended=True, size=len(arguments))
-        caller = past_discovery(outer.caller)
-        return await self._handle(
-            Call("tools/call", params, meta, client, outer.sink, caller, record, outer.id, via=RUN_CODE)
+        caller, sink = past_discovery(outer.caller), CallSink(progress, name)
+        call = Call(
+            "tools/call", params, {**outer.meta}, client, sink, caller, record, outer.id, via=RUN_CODE
         )
+        try:
+            return await self._handle(call)
+        finally:
+            progress.end(sink)

@@ -1,32 +1,23 @@
-"""One run of a model's program: its limits, its calls, and the text that goes back.
-
-Monty interprets the program in a process of its own, and offers it nothing of the machine. Its one way out is
-`call_tool`. Monty runs each such call as a task here, but ends none of them, so `Program` does.
-"""
+"""One run of a model's program: its limits, its calls, and the text that goes back."""
 
 import asyncio
 import json
 import re
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Coroutine, Generator
 from datetime import date, time, timedelta
+from functools import partial
 from itertools import groupby
 from typing import Any
 
 from msgspec import Raw
-from pydantic_monty import (
-    AsyncMonty,
-    MontyClassProxy,
-    MontyError,
-    MontyRuntimeError,
-    MontySyntaxError,
-    ResourceLimits,
-)
+from pydantic_monty import AsyncMonty, MontyClassProxy
 
 from trunkline.config.models import Limits
-from trunkline.protocol.envelope import parse_value
+from trunkline.protocol.envelope import parse_value, tool_error
 from trunkline.protocol.errors import RpcError
 from trunkline.protocol.plain import MOST_PLAIN_VALUES, to_plain
 from trunkline.protocol.wire import Fields, encode, fields_of, items_of, readable, text_of, value_of
+from trunkline.providers.code.interpreter import Interpreter, ProgramError
 from trunkline.util import clock
 from trunkline.util.turns import Turns
 
@@ -36,12 +27,6 @@ _SIDE_BY_SIDE = 16
 # Each print costs the gateway a little, so a program ends when it has printed this many times its limit.
 _FLOOD = 100
 _LONGEST_ERROR, _LONGEST_NAME, _CALLS_NAMED = 8000, 200, 40
-_LIMIT_HINTS = {
-    "TimeoutError: feed time limit": "limits.programSeconds",
-    "RuntimeError: suspension limit": "limits.programCalls",
-    "TimeoutError: sleep limit": "limits.programSeconds",
-    "MemoryError": "limits.programMegabytes",
-}
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _ARGUMENTS = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
@@ -72,9 +57,9 @@ class Program:
         self._left_calls = False
         # The name and the outcome of each call, in the order in which they began.
         self._calls: list[list[str]] = []
-        self._in_flight: set[asyncio.Task[Any]] = set()
+        self._interpreter = Interpreter(self, limits, turns)
+        self._unfinished = self._waiting_bytes = 0
         self._side_by_side = asyncio.Semaphore(_SIDE_BY_SIDE)
-        self._encoding = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
         # Why the gateway ended the program, if it did.
         self._stopped: asyncio.Future[str] = self._loop.create_future()
@@ -93,8 +78,9 @@ class Program:
         finally:
             timer.cancel()
             self._stop("")
-            self._left_calls = bool(self._in_flight)
-            if unfinished := [task for task in (interpreting, *self._in_flight) if task.cancel(reason)]:
+            self._left_calls = self._unfinished > 0
+            tasks = (interpreting, *self._interpreter.tasks.values())
+            if unfinished := [task for task in tasks if task.cancel(reason)]:
                 await asyncio.wait(unfinished)
         return self._result(error)
 
@@ -104,22 +90,10 @@ class Program:
 
     async def _interpret(self, pool: AsyncMonty, code: str) -> str | None:
         """Return the program's error, if it has one."""
-        limits = ResourceLimits(
-            max_feed_duration_secs=self._limits.program_seconds,
-            max_total_sleep_secs=self._limits.program_seconds,
-            max_memory=int(self._limits.program_megabytes * 2**20),
-            max_suspensions=1000 + 4 * self._limits.program_calls,
-        )
         try:
-            async with pool.checkout(limits=limits) as session:
-                value = await session.feed_run(
-                    code, external_lookup={"call_tool": self.call_tool}, print_callback=self._print
-                )
-        except (MontyRuntimeError, MontySyntaxError) as error:
-            hints = [f" ({key})" for start, key in _LIMIT_HINTS.items() if str(error).startswith(start)]
-            return error.display().replace("<python-input-0>", "program") + "".join(hints)
-        except (MontyError, OSError, RuntimeError, ValueError) as error:
-            return f"The program could not run: {error}"
+            value = await self._interpreter.run(pool, code)
+        except ProgramError as error:
+            return str(error)
         if value is not None:
             try:
                 if not isinstance(value, str):
@@ -131,7 +105,7 @@ class Program:
             self._keep(("\n" if self._output and not self._output[-1].endswith("\n") else "") + value)
         return None
 
-    def _print(self, _stream: str, text: str) -> None:
+    def print(self, stream: str, text: str) -> None:
         self._keep(text)
         if self._printed > _FLOOD * self._limits.program_output:
             self._loop.call_soon_threadsafe(self._stop, "The program printed far too much, and was ended.")
@@ -141,56 +115,57 @@ class Program:
             self._output.append(text[:room])
         self._printed += len(text)
 
-    async def call_tool(self, /, name: Any = None, arguments: Any = None, *more: Any, **named: Any) -> Any:
-        """The program's `call_tool`. What it raises is raised in the program."""
+    async def call_tool(
+        self, /, name: Any = None, arguments: Any = None, *more: Any, **named: Any
+    ) -> Callable[[], Coroutine[Any, Any, Fields]]:
         self._attempts += 1
         if self._attempts > (most := self._limits.program_calls):
             raise RuntimeError(f"A program can make {most} calls at most (limits.programCalls).")
         if more or named or not isinstance(name, str) or not isinstance(arguments, dict | None):
             raise TypeError("call_tool takes a tool's name and a dict of its arguments.")
-        if self._stopped.done():
-            raise RuntimeError("The program has ended.")
-        task = asyncio.current_task()
-        assert task is not None
-        self._in_flight.add(task)
-        try:
-            async with self._side_by_side:
-                return await self._make_call(name, arguments or {})
-        except RpcError as error:
-            raise RuntimeError(readable(f"{name[:_LONGEST_NAME]} failed: {error}")) from None
-        finally:
-            self._in_flight.discard(task)
-
-    async def _make_call(self, name: str, arguments: dict[str, Any]) -> Any:
-        # One at a time, or a program's calls would take most of the turns that all long work shares.
-        async with self._encoding:
-            steps = _as_json(_ARGUMENTS, arguments, self._limits.message_bytes)
-            text, is_whole = await self._turns.run(steps)
+        steps = _as_json(_ARGUMENTS, arguments or {}, self._limits.message_bytes)
+        text, is_whole = await self._turns.run(steps)
         if not is_whole:
             raise ValueError(
                 "The arguments are too large (limits.messageMegabytes), or hold too many values."
             )
-        self._calls.append(line := [name[:_LONGEST_NAME], "cancelled while it ran"])
-        try:
-            result = await self._call(name, parse_value(text))
-        except RpcError:
-            line[1] = "failed"
-            raise
+        # One value of the program's can be the argument of all its calls, each of which holds a copy.
+        if self._waiting_bytes > self._limits.program_megabytes * 2**20:
+            raise MemoryError("The calls that wait for their turn hold too many bytes of arguments")
+        if self._stopped.done():
+            raise RuntimeError("The program has ended.")
+        self._unfinished += 1
+        return partial(self._make_call, name, parse_value(text))
+
+    async def _make_call(self, name: str, arguments: Raw) -> Fields:
+        self._waiting_bytes += len(arguments)
+        async with self._side_by_side:
+            self._waiting_bytes -= len(arguments)
+            self._calls.append(line := [name[:_LONGEST_NAME], "cancelled while it ran"])
+            try:
+                result = await self._call(name, arguments)
+            except RpcError as error:
+                result = tool_error(str(error))
+        self._unfinished -= 1
         if value_of(result.get("isError")) is True:
             line[1] = "failed"
-            raise RuntimeError(f"{line[0]} failed: {_text_of(result) or 'it gave no reason'}")
+            reason = await self._turns.run(_text_of(result))
+            raise RuntimeError(f"{line[0]} failed: {_shortened(reason) or 'it gave no reason'}")
         line[1] = "done"
-        structured = _for_monty(result.get("structuredContent"))
-        return _text_of(result) if structured is None else structured
+        return result
+
+    async def value_of(self, result: Fields) -> Any:
+        try:
+            return await self._turns.run(_for_program(result))
+        except RpcError as error:
+            raise RuntimeError(f"The call ran, but its result is too much for a program: {error}") from None
 
     def _result(self, error: str | None) -> Fields:
         parts = ["".join(self._output).removesuffix("\n")]
         if self._printed > (most := self._limits.program_output):
             parts.append(f"[The output is cut at {most:,} characters (limits.programOutput). Print less.]")
         if error is not None:
-            if len(error) > _LONGEST_ERROR:
-                error = f"{error[: _LONGEST_ERROR // 2]}…{error[-_LONGEST_ERROR // 2 :]}"
-            parts += [error, self._history()]
+            parts += [_shortened(error), self._history()]
         elif self._left_calls:
             parts += ["[The program ended before some of its calls did. Await each call.]", self._history()]
         text = "\n".join(filter(None, parts)) or "[The program printed nothing, and has no last value.]"
@@ -216,15 +191,27 @@ def _as_json(encoder: json.JSONEncoder, value: Any, most: int) -> Generator[None
     return "".join(pieces), True
 
 
-def _for_monty(value: Any) -> Any:
-    """Return a plain value. JSON can carry half of a surrogate pair, which Monty refuses."""
-    plain = to_plain(value)
-    if _SURROGATE.search(encode(value)):
-        return json.loads(readable(json.dumps(plain, ensure_ascii=False)))
+def _shortened(error: str) -> str:
+    half = _LONGEST_ERROR // 2
+    return error if len(error) <= _LONGEST_ERROR else f"{error[:half]}…{error[-half:]}"
+
+
+def _for_program(result: Fields) -> Generator[None, None, Any]:
+    """Return the structured result as a plain value, or else the text."""
+    structured = result.get("structuredContent")
+    if (plain := to_plain(structured)) is None:
+        return (yield from _text_of(result))
+    yield
+    # Monty refuses half of a surrogate pair.
+    if _SURROGATE.search(encode(structured)):
+        text = json.dumps(plain, ensure_ascii=False)
+        yield
+        plain = json.loads(readable(text))
+        yield
     return plain
 
 
-def _text_of(result: Fields) -> str:
+def _text_of(result: Fields) -> Generator[None, None, str]:
     """Return a result's texts, a line each. A link is its URI, and binary content is named by its kind."""
     texts = []
     for block in map(fields_of, items_of(result.get("content"))):
@@ -233,4 +220,5 @@ def _text_of(result: Fields) -> str:
         texts.append(
             (text_of(body.get("uri")) or f"[{text_of(block.get('type'))}]") if text is None else text
         )
+        yield
     return readable("\n".join(texts))
