@@ -50,6 +50,7 @@ async def test_a_secret_reaches_its_server_and_so_does_a_new_one(keychain, gatew
         assert await token() == "second-value"
         await client.call("a__crash", {"stderr": "rejected second-value\n"})
         await eventually(lambda: "rejected ***" in trunkline("logs", "a").stdout)
+    gateway.stop()
     assert secret("list") == "trunkline-test\n"
     assert not [
         path

@@ -11,6 +11,7 @@ import pytest
 
 from tests.fidelity.rig import CLIENTS, ERAS, payload, start
 from tests.support.clients import META, Failure, connect, text_of
+from tests.support.polling import eventually
 from tests.support.programs import need, tools_path
 from tests.support.scripted import LEGACY
 
@@ -286,6 +287,9 @@ async def test_the_everything_servers_task_runs_to_its_end(client):
 
 @pytest.mark.parametrize("who", CLIENTS)
 async def test_the_filesystem_server_gets_roots_though_it_asks_outside_any_call(gateways, tmp_path, who):
+    async def is_allowed():
+        return str(root) in text_of(await client.call("files__list_allowed_directories"))
+
     root = (tmp_path / "project").resolve()
     root.mkdir()
     server = {"command": need("mcp-server-filesystem"), "env": {"PATH": tools_path()}, "roots": True}
@@ -294,10 +298,5 @@ async def test_the_filesystem_server_gets_roots_though_it_asks_outside_any_call(
     async with connect(gateway, revision, capabilities={"roots": {}}, answer=lambda *_: roots) as client:
         await client.list()
         # The server takes the answer in while it goes on serving, and gives no sign when it is done.
-        for _ in range(200):
-            allowed = text_of(await client.call("files__list_allowed_directories"))
-            if str(root) in allowed:
-                break
-
-    assert str(root) in allowed
+        await eventually(is_allowed)
     assert len(client.questions) == 1

@@ -4,9 +4,8 @@ import asyncio
 import json
 import socket
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -14,6 +13,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tests.support import scripted
 from tests.support.clients import LEGACY, MODERN, Failure, connect
+from tests.support.handler import LoopbackServer
 from tests.support.polling import eventually
 from tests.team.crew import Team
 
@@ -43,12 +43,11 @@ server.run()
 """
 
 
-class Collector(ThreadingHTTPServer):
+class Collector(LoopbackServer):
     def __init__(self):
         self.spans, self.bodies = [], []
-        super().__init__(("127.0.0.1", 0), Receiver)
-        url = f"http://127.0.0.1:{self.server_port}"
-        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": url, "OTEL_BSP_SCHEDULE_DELAY": "20"}
+        super().__init__(Receiver)
+        self.env = {"OTEL_EXPORTER_OTLP_ENDPOINT": self.origin, "OTEL_BSP_SCHEDULE_DELAY": "20"}
 
     async def find(self, service, kind, name):
         def found():
@@ -81,9 +80,7 @@ def attributes(owner):
 @pytest.fixture
 def collector():
     with Collector() as collector:
-        threading.Thread(target=collector.serve_forever, daemon=True).start()
         yield collector
-        collector.shutdown()
 
 
 @pytest.mark.parametrize(("revision", "by"), [(LEGACY, "header"), (MODERN, "_meta")])

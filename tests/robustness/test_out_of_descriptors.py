@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 
@@ -137,3 +138,22 @@ async def test_running_out_right_after_the_start_only_delays_the_control_channel
     with descriptors(gateway, 3):
         await logged(gateway, "New connections are turned away")
     await eventually(lambda: json.loads(trunkline("status", "--json").stdout)["gateways"])
+
+
+def test_running_out_just_as_the_control_channel_has_opened_ends_nothing():
+    script = """
+import asyncio, resource
+from trunkline.core.control import registrations, serving
+
+async def main():
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    async with serving({}, None):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+        await asyncio.sleep(0)
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        await registrations()[0].ask("ping")
+
+asyncio.run(main())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr

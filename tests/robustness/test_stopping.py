@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -31,6 +31,12 @@ pytestmark = [
         sys.platform != "linux", reason="sends POSIX signals and sets another process's limits"
     ),
 ]
+
+
+@pytest.fixture(autouse=True)
+def no_bytecode(monkeypatch):
+    """Under a limit on the size of files, Python would leave half a .pyc, on which all later imports fail."""
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
 
 
 def limit_files(gateway, size):
@@ -226,13 +232,17 @@ async def start_task(client):
 
 
 async def test_a_secret_that_a_full_disk_refused_is_stored_later(gateways, home):
+    def no_file_is_torn():
+        # Only the log is written a piece at a time. A draft is there for a moment.
+        with suppress(FileNotFoundError):
+            files = [file for file in home.rglob("*") if file.is_file() and file.parent.name != "logs"]
+            return all(file.stat().st_size != 10 for file in files)
+
     gateway = gateways.http(config(a=entry(LEGACY)))
     limit_files(gateway, 10)
     async with connect(gateway) as client:
         task = await start_task(client)
-        # Only the log is written a piece at a time.
-        files = [file for file in home.rglob("*") if file.is_file() and file.parent.name != "logs"]
-        assert not [file for file in files if file.stat().st_size == 10]
+        await eventually(no_file_is_torn)
         limit_files(gateway, psutil.RLIM_INFINITY)
         assert (await client.request("tasks/get", {"taskId": task}))["taskId"] == task
     assert len((home / "trunkline" / "secret").read_text()) == 64

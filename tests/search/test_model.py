@@ -5,13 +5,14 @@ import hashlib
 import sqlite3
 import threading
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
 
 from benchmarks.search.model import MODEL
 from tests.search.replies import by_meaning, ranked
 from tests.support.clients import connect
+from tests.support.handler import LoopbackServer
 from tests.support.polling import eventually
 from tests.support.programs import missing
 from tests.support.scripted import entry
@@ -49,17 +50,15 @@ class HubHandler(BaseHTTPRequestHandler):
 def hub(tmp_path):
     if not MODEL.exists():
         missing("the sentence model (python -m benchmarks.search.model)")
-    with ThreadingHTTPServer(("127.0.0.1", 0), HubHandler) as server:
+    with LoopbackServer(HubHandler) as server:
         server.requests, server.open = [], threading.Event()
         server.env = {
-            "HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}",
+            "HF_ENDPOINT": server.origin,
             "HF_HOME": str(tmp_path / "hub"),
             "TRUNKLINE_HOME": str(tmp_path / "home"),
         }
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield server
         server.open.set()
-        server.shutdown()
 
 
 def config(model):

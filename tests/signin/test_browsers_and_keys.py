@@ -10,6 +10,7 @@ import httpx
 import pytest
 
 from tests.signin.company import ROLES, Company, error_of
+from tests.support.clock import stopped
 from tests.support.programs import free_port
 from tests.support.signing_in import App, Browser, granted, query_of
 from tests.team.crew import bearer
@@ -94,13 +95,6 @@ async def test_someone_without_a_role_is_told_so_and_the_log_names_the_remedy(co
     company.gateway.wait_for_log("alice may use nothing.*strangers.*rolesClaim")
 
 
-@pytest.fixture
-def advance():
-    moved = []
-    yield lambda seconds: (moved.append(seconds), clock.advance(seconds))
-    clock.advance(-sum(moved))
-
-
 @asynccontextmanager
 async def embedded(provider):
     """The HTTP front in this process, where a test can do what the gateway's other features do."""
@@ -114,9 +108,7 @@ async def embedded(provider):
             await front.stop(0)
 
 
-async def test_a_persons_own_key_follows_their_roles_and_ends_when_the_provider_refuses_them(
-    provider, advance
-):
+async def test_a_persons_own_key_follows_their_roles_and_ends_when_the_provider_refuses_them(provider):
     async with embedded(provider) as (_, front, app):
 
         async def status(key):
@@ -135,21 +127,21 @@ async def test_a_persons_own_key_follows_their_roles_and_ends_when_the_provider_
 
         provider.people["alice"] = {"roles": ["ops"]}
         provider.outage = 503, {}
-        advance(601)
+        clock.advance(601)
         assert await status(lasting) == 503
         provider.outage = None
         assert [await status(each) for each in (lasting, brief)] == [200, 401]
         assert len(await keys.list("alice")) == 1
 
         person = provider.people.pop("alice")
-        advance(601)
+        clock.advance(601)
         assert await status(lasting) == 401
         provider.people["alice"] = person
         await app.sign_in()
         assert await status(lasting) == 401 and await keys.list("alice") == ()
 
 
-async def test_other_features_offer_connections_and_get_fresh_provider_tokens(provider, advance):
+async def test_other_features_offer_connections_and_get_fresh_provider_tokens(provider):
     async with embedded(provider) as (gateway, front, app):
 
         async def offers(principal):
@@ -166,12 +158,12 @@ async def test_other_features_offer_connections_and_get_fresh_provider_tokens(pr
 
         first = await tokens_of("alice")
         assert first.access_token in provider.access_tokens and provider.refreshes == 0
-        advance(3590)
+        clock.advance(3590)
         [second] = set(await asyncio.gather(*(tokens_of("alice") for _ in range(5))))
         assert second.id_token != first.id_token and provider.refreshes == 1
 
         del provider.people["alice"]
-        advance(3600)
+        clock.advance(3600)
         assert await tokens_of("alice") is None
 
 
@@ -183,7 +175,7 @@ async def test_a_flood_is_refused_stores_nothing_fills_no_audit_file_and_stops_n
     app, browser = company.app(), company.browser()
     tokens, before = await app.sign_in(), rows()
     await browser.submit(await browser.get(await app.url()), decision="allow")
-    with httpx.Client(base_url=company.url) as http:
+    with stopped(company.gateway), httpx.Client(base_url=company.url) as http:
         for path, body, usual in (
             ("/register", '{"redirect_uris": ["app:x"]}', 201),
             ("/token", "code=x", 400),

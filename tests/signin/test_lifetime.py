@@ -12,8 +12,9 @@ from tests.signin.company import Company, error_of
 from tests.support.clients import MODERN, connect
 from tests.support.polling import eventually
 from tests.support.scripted import entry, listening
-from tests.support.signing_in import App, granted
+from tests.support.signing_in import granted
 from tests.team.crew import bearer
+from tests.team.sse_stream import stream
 
 pytestmark = pytest.mark.anyio
 ENDED, LATER = (400, "invalid_grant"), (503, "temporarily_unavailable")
@@ -25,9 +26,10 @@ def replicated(gateways, provider, redis):
 
 
 async def until_status(company, headers, status, replica=0):
-    async with asyncio.timeout(20):
-        while await company.status(headers, replica=replica) != status:
-            await asyncio.sleep(0.05)
+    async def has_status():
+        return await company.status(headers, replica=replica) == status
+
+    await eventually(has_status)
 
 
 async def test_codes_tokens_and_sign_ins_expire(gateways, provider):
@@ -86,17 +88,19 @@ async def test_each_refresh_asks_the_provider_and_takes_the_roles_it_names(compa
 
 
 async def test_a_stream_outlives_its_token_but_not_its_users_place_at_the_provider(company, provider):
-    tokens = await whole(company)
-    stream = asyncio.create_task(company.browser().get("/sse", headers=tokens.headers))
-    await asyncio.wait([stream], timeout=0.5)
-    company.advance(601)
-    await eventually(lambda: provider.refreshes == 1)
-    await asyncio.wait([stream], timeout=1.2)
-    assert not stream.done() and await company.status(tokens.headers) == 401
-
-    del provider.people["alice"]
-    company.advance(601)
-    assert (await asyncio.wait_for(stream, 10)).status_code == 200
+    app, tokens = company.app(), await whole(company)
+    other = await app.sign_in()
+    async with stream(company.gateway, tokens.headers) as opened:
+        end = asyncio.create_task(opened.data())
+        company.advance(601)
+        await eventually(lambda: provider.refreshes == 1)
+        # This waits for the stream's own question to the provider.
+        granted(await app.refresh(other))
+        company.advance(2)
+        assert await company.status(tokens.headers) == 401 and not end.done()
+        del provider.people["alice"]
+        company.advance(601)
+        assert await end is None
 
 
 async def whole(company, person=None):
@@ -141,22 +145,18 @@ async def test_revoking_a_user_ends_all_they_have_on_every_replica(gateways, pro
         alice, bob = await app.sign_in("alice", resource=None), await whole(company, "bob")
         async with connect(company.replicas[1], MODERN, headers=alice.headers) as client:
             process = psutil.Process((await client.report("a__inspect"))["pid"])
-        streams = [
-            asyncio.create_task(App(url).http.get("/sse", headers=alice.headers)) for url in company.urls
-        ]
-        await asyncio.wait(streams, timeout=0.3)
-
-        if revoke == "command":
-            assert company.command("key", "revoke", "alice").returncode == 0
-        else:
-            no_admin = company.join("dana", "dev")
-            assert (await app.http.send("POST", "/users/revoke?user=alice", no_admin)).status_code == 403
-            assert (await app.http.send("POST", "/users/revoke?user=alice", admin)).status_code == 200
-
-        assert [each.status_code for each in await asyncio.wait_for(asyncio.gather(*streams), 10)] == [
-            200,
-            200,
-        ]
+        async with (
+            stream(company.replicas[0], alice.headers) as one,
+            stream(company.replicas[1], alice.headers) as two,
+        ):
+            if revoke == "command":
+                assert company.command("key", "revoke", "alice").returncode == 0
+            else:
+                for headers, status in ((company.join("dana", "dev"), 403), (admin, 200)):
+                    assert (
+                        await app.http.send("POST", "/users/revoke?user=alice", headers)
+                    ).status_code == status
+            assert [await one.data(), await two.data()] == [None, None]
         await eventually(lambda process=process: not process.is_running())
         assert [await company.status(alice.headers, replica=each) for each in (0, 1)] == [401, 401]
         assert error_of(await app.refresh(alice)) == ENDED
@@ -241,10 +241,12 @@ async def test_an_outage_of_the_store_signs_nobody_out_even_amid_a_refresh(gatew
     assert await company.who(tokens.headers) == "alice"
 
     redis.start()
-    answer = await interrupted
-    while error_of(answer) == LATER:
-        await asyncio.sleep(0.1)
-        answer = await app.refresh(tokens)
+
+    async def final_answer():
+        return error_of(answer := await app.refresh(tokens)) != LATER and answer
+
+    if error_of(answer := await interrupted) == LATER:
+        answer = await eventually(final_answer)
     granted(await app.refresh(granted(answer)))
 
 

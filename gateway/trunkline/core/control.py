@@ -155,10 +155,12 @@ async def serving(
 
 
 async def _remove_stale_registrations(own: Registration) -> None:
-    for each in registrations("*"):
-        if each != own:
-            with suppress(ControlError):
-                await each.ask("ping")
+    # Without a descriptor to list the folder, this is left to the next gateway.
+    with suppress(OSError):
+        for each in registrations("*"):
+            if each != own:
+                with suppress(ControlError):
+                    await each.ask("ping")
 
 
 async def _answer(stream: Stream, token: str, commands: Mapping[str, Command]) -> None:
