@@ -6,11 +6,13 @@ import socket
 import sys
 import time
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import urlsplit
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
+from tests.robustness.remote import remote
 from tests.support import scripted
 from tests.support.clients import LEGACY, MODERN, Failure, connect
 from tests.support.handler import LoopbackServer
@@ -106,7 +108,25 @@ async def test_one_trace_runs_from_the_client_through_the_gateway_to_the_server(
         ("trunkline.server", "a"),
     }
     assert attributes(served)["jsonrpc.request.id"]
-    assert attributes(sent)["network.transport"] == "pipe"
+    assert attributes(sent)["jsonrpc.request.id"] == attributes(behind)["jsonrpc.request.id"]
+    assert [attributes(span)["network.transport"] for span in (served, sent)] == ["tcp", "pipe"]
+    assert b"Rumpelstiltskin" not in b"".join(collector.bodies)
+
+
+async def test_a_remote_servers_span_has_its_address_and_nothing_else_of_its_url(gateways, collector):
+    with remote() as far:
+        env = {**collector.env, "FAR": f"{far.url}?key=Rumpelstiltskin"}
+        async with connect(gateways.stdio({"mcpServers": {"a": {"url": "${FAR}"}}}, env=env)) as client:
+            await client.call("a__work")
+            [served] = await collector.find("trunkline", Span.SPAN_KIND_SERVER, "tools/call a__work")
+            [sent] = await collector.find("trunkline", Span.SPAN_KIND_CLIENT, "tools/call work")
+    assert attributes(served)["network.transport"] == "pipe"
+    assert attributes(sent).items() >= {
+        ("server.address", "127.0.0.1"),
+        ("server.port", urlsplit(far.url).port),
+        ("network.transport", "tcp"),
+        ("network.protocol.name", "http"),
+    }
     assert b"Rumpelstiltskin" not in b"".join(collector.bodies)
 
 

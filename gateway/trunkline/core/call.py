@@ -132,6 +132,9 @@ class CallRecord(Struct, gc=False):
     redaction: Redaction | None = None
     # The server, tool and arguments that the person has accepted, in case the call is resolved anew.
     confirmed: str = ""
+    # For spans: "http" or "stdio", by which it came, and the id of its last request to its server.
+    transport: str = ""
+    request_id: int = 0
     _id: str = ""
 
     @property

@@ -102,8 +102,10 @@ class RequestHandler:
         method, params, caller = message.method or "", message.params or {}, context.caller
         params.pop("_meta", None)
         record = CallRecord(message.size)
-        if self._is_traced and context.headers and "traceparent" not in meta:
-            meta |= _trace_context(context.headers)
+        if self._is_traced:
+            record.transport = "stdio" if context.headers is None else "http"
+            if context.headers and "traceparent" not in meta:
+                meta |= _trace_context(context.headers)
         if context.session:
             client = context.session.client
             return Call(method, params, meta, client, context.channel, caller, record, message.id)

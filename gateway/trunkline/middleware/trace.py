@@ -25,7 +25,7 @@ class Tracing:
             return forward
         from trunkline.observe.spans import with_client_span
 
-        return with_client_span(self._tracer, route.backend, forward)
+        return with_client_span(self._tracer, route, forward)
 
     async def close(self) -> None:
         if self._provider is not None:

@@ -38,6 +38,15 @@ def start_tracing() -> "TracerProvider | None":
         resource = Resource.create({"service.version": __version__})
         if str(resource.attributes["service.name"]).startswith("unknown_service"):
             resource = resource.merge(Resource({"service.name": "trunkline"}))
+
+        class HashedOnce(Resource):
+            """A resource that spares the exporter from encoding it as JSON for each span's sake."""
+
+            def __hash__(self) -> int:
+                return hashed
+
+        hashed = hash(resource)
+        resource = HashedOnce(resource.attributes, resource.schema_url)
         provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         provider.add_span_processor(BatchSpanProcessor(exporter))
     # The variables may be meant for the client that started the gateway, so neither stops the start.

@@ -170,7 +170,7 @@ class Connection:
             raise
         self.pending[id] = request
         if call is not None:
-            call.record.redaction = self.redaction
+            call.record.redaction, call.record.request_id = self.redaction, id
             if not self.is_remote:
                 call.sending()
         if timeout is not None and not self._sweeping:

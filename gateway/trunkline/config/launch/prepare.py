@@ -5,8 +5,9 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Protocol
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,7 +19,7 @@ from trunkline.config.launch.environment import basics, inherited
 from trunkline.config.launch.expansion import Expansion
 from trunkline.config.launch.redaction import find_secrets, is_secret_name
 from trunkline.config.models import OAuthConfig, ServerConfig
-from trunkline.config.variables import caller_inputs, names_caller, oauth_templates
+from trunkline.config.variables import caller_inputs, names_caller, oauth_templates, written_host
 from trunkline.protocol.headers import HEADER_NAME
 from trunkline.util.files import stamp_of
 
@@ -106,7 +107,7 @@ def problems(server: ServerConfig) -> list[str]:
         cwd=None if names_caller(server.cwd or "") else server.cwd,
         env_file=None if names_caller(server.env_file or "") else server.env_file,
     )
-    expanded = Expansion(known, "someone", dict.fromkeys(caller_inputs(server)[1], "something"), 1)
+    expanded = _for_anyone(known)
     found = list(dict.fromkeys(expanded.problems))
     if not any(problem.startswith(("command:", "url:")) for problem in found):
         try:
@@ -118,8 +119,23 @@ def problems(server: ServerConfig) -> list[str]:
 
 def common_credentials(server: ServerConfig) -> dict[str, str]:
     """Return the credentials that are the same for all callers, each with the name of its setting."""
-    expanded = Expansion(server, "someone", dict.fromkeys(caller_inputs(server)[1], "something"), 1)
+    expanded = _for_anyone(server)
     return _credentials(server, expanded, expanded.env)
+
+
+def address_of(server: ServerConfig) -> tuple[str, int] | None:
+    """Return the host and port of a remote server, unless they depend on the caller or are not valid."""
+    if not server.url or server.command or names_caller(written_host(server)):
+        return None
+    with suppress(ValueError):
+        url = urlsplit(_for_anyone(server).url or "")
+        if url.hostname:
+            return url.hostname, url.port or (443 if url.scheme == "https" else 80)
+    return None
+
+
+def _for_anyone(server: ServerConfig) -> Expansion:
+    return Expansion(server, "someone", dict.fromkeys(caller_inputs(server)[1], "something"), 1)
 
 
 def unblanked_settings(server: ServerConfig) -> list[str]:
