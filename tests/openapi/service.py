@@ -98,9 +98,9 @@ def make_app():
 
 
 @contextmanager
-def serving():
+def serving(app=None):
     """Give the app, with its address in `state.url` and what it was sent in `state.requests`."""
-    app = make_app()
+    app = app or make_app()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         app.state.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, loop="asyncio", lifespan="off"))

@@ -7,6 +7,7 @@ code: an instance for each user, headers and OAuth, timeouts, `Retry-After`, sna
 import asyncio
 import base64
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self
 
@@ -22,8 +23,10 @@ from trunkline.providers.openapi.encoding import BadArguments, RestRequest, enco
 from trunkline.providers.openapi.fetching import Fetcher, is_web_address
 from trunkline.providers.openapi.loading import load_service
 from trunkline.providers.openapi.operations import Operation, Service
+from trunkline.providers.openapi.security import Requirement, settings_for
 from trunkline.upstream.adapter import OpenHttp
 from trunkline.upstream.connection import Connection, Pending
+from trunkline.upstream.failure_text import bounded
 from trunkline.upstream.transports.http.client import HttpClient
 from trunkline.upstream.transports.http.connection import ClientResponse
 from trunkline.upstream.transports.http.urls import Url, parse_url
@@ -41,11 +44,14 @@ class OpenApiAdapter:
 
     links_to_calls = True
 
-    def __init__(self, connection: Connection, service: Service, base: Url, http: HttpClient) -> None:
+    def __init__(
+        self, connection: Connection, service: Service, base: Url, http: HttpClient, secrets: tuple[str, ...]
+    ) -> None:
         self._connection = connection
         self._service = service
         self._base = base
         self._http = http
+        self._secrets = secrets
         self._accept = {} if ("header", "accept") in service.supplied else _ACCEPT
         # The operations that have a base URL of their own.
         self._bases: dict[str, Url] = {}
@@ -79,9 +85,10 @@ class OpenApiAdapter:
         http.leaves_origin = False
         # One user's call of a service's own sign-in must not sign in all the others.
         http.keeps_cookies = config.scope != "shared"
-        adapter = cls(connection, service, base, http)
+        adapter = cls(connection, service, base, http, launch.secrets)
         if not base_url:
             adapter._follow_own_servers()
+        adapter._warn_of_credentials()
         for warning in adapter.warnings[:10]:
             logger.warning("%s: %s", config.name, warning)
         return adapter
@@ -98,6 +105,25 @@ class OpenApiAdapter:
                         " Add a second entry with that `baseUrl`"
                     )
                     self._elsewhere.add(name)
+
+    def _warn_of_credentials(self) -> None:
+        operations = self._service.operations.values()
+        if lacking := [operation.lacks for operation in operations if operation.lacks]:
+            settings = self._settings_for(choice for choices in lacking for choice in choices)
+            self.warnings.insert(
+                0,
+                f"{len(lacking):,} of its {len(operations):,} operations ask for credentials that its entry"
+                f" does not give. Add {settings}",
+            )
+
+    def _advice_for(self, operation: Operation) -> str:
+        """Return what to do about a refusal, if the description asks for more than the settings give."""
+        lacks = self._service.lacks if operation.lacks is None else operation.lacks
+        return f"its description asks for credentials; add {self._settings_for(lacks)}" if lacks else ""
+
+    def _settings_for(self, choices: Iterable[Requirement]) -> str:
+        base = self._base._replace(target=self._base.path.rstrip("/") + "/")
+        return bounded(settings_for(choices, base.absolute), self._secrets)
 
     def send(self, frame: Frame, request: Pending | None) -> None:
         if request is not None:
@@ -158,6 +184,8 @@ class OpenApiAdapter:
             operation.method, url, self._accept | rest.headers, rest.body, request.call
         )
         try:
+            if response.status in (401, 403) and not response.header(b"retry-after"):
+                response.advice = self._advice_for(operation) or response.advice
             # These are about the service or the credentials, not about this request.
             asks_pause = response.status == 403 and response.header(b"retry-after")
             if response.status in (401, 429) or response.status >= 500 or asks_pause:
@@ -200,7 +228,7 @@ def _result(response: ClientResponse, body: bytes, tool: str) -> Fields:
         status += f" (Location: {location})"
     text = _as_text(body, content_type, media_type)
     if response.status >= 400:
-        return tool_error(f"{status}: {text}" if text else status)
+        return tool_error("; ".join(filter(None, (f"{status}: {text}" if text else status, response.advice))))
     if text == "" or response.status >= 300:
         return {"content": [{"type": "text", "text": status}]}
     if text is not None:

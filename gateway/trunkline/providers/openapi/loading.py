@@ -61,7 +61,10 @@ async def load_service(launch: Launch, fetcher: Fetcher) -> Service:
 def _supplied_by(launch: Launch) -> frozenset[tuple[str, str]]:
     """Return the place and the lower-case name of each parameter that the server's settings give."""
     headers = {name.lower(): value for name, value in launch.headers.items()}
-    query = parse_qsl(urlsplit(launch.url or "").query, keep_blank_values=True)
+    address = urlsplit(launch.url or "")
+    query = parse_qsl(address.query, keep_blank_values=True)
+    if launch.oauth or address.username:
+        headers["authorization"] = ""
     cookies = (pair.partition("=")[0].strip() for pair in headers.get("cookie", "").split(";"))
     names = {"header": headers, "query": dict(query), "cookie": cookies}
     return frozenset((place, name.lower()) for place in names for name in names[place])

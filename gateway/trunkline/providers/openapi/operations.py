@@ -16,6 +16,7 @@ from trunkline.providers.openapi.schemas import (
     required_of,
     types_of,
 )
+from trunkline.providers.openapi.security import Requirement, Security
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 PLACEHOLDER = re.compile(r"\{([^{}]+)\}")
@@ -72,6 +73,8 @@ class Operation:
     required: list[str] = field(default_factory=list)
     body_type: str = ""
     needs_body: bool = False
+    # The credentials, of which it needs one choice, that the settings lack. None if it names none.
+    lacks: tuple[Requirement, ...] | None = None
 
 
 class Service:
@@ -92,7 +95,8 @@ class Service:
         self.problems: list[str] = []
         self.paths = [path for path in root.get("paths").members() if path.startswith("/")]
         references, tools = References(root, read), []
-        converter = SchemaConverter(references)
+        converter, security = SchemaConverter(references), Security(root, references, supplied)
+        self.lacks = security.unmet_anywhere
         for path in self.paths:
             try:
                 item = references.follow(root.get("paths").get(path))
@@ -104,6 +108,7 @@ class Service:
                     builder = _ToolBuilder(references, converter, supplied, method, path, item)
                     name = _unique(_tool_name(item.get(method), method, path), self.operations, method)
                     tools.append(builder.tool(name))
+                    builder.operation.lacks = security.unmet_by(item.get(method))
                     self.operations[name] = builder.operation
                 except (Unusable, RecursionError) as problem:
                     reason = problem if isinstance(problem, Unusable) else "it is nested too deeply"
