@@ -3,12 +3,16 @@ import signal
 import time
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from tests.support.gateway import Gateways
 from trunkline.util import clock
 
 
 def pytest_configure():
+    # Hypothesis also draws constants from whichever of our modules are loaded, so that a seeded test's
+    # examples would depend on the tests before it. It has no setting for this.
+    providers.is_local_module_file = lambda _: False
     # Under `nohup`, or in a shell's background, gateways would inherit that these are ignored.
     # A handler is not inherited.
     for name in ("SIGHUP", "SIGINT", "SIGQUIT"):

@@ -1,6 +1,5 @@
 """What the gateway does with a remote server's sessions, streams and connections."""
 
-import asyncio
 import json
 import threading
 
@@ -29,8 +28,8 @@ async def test_a_refusal_of_one_call_costs_no_session(gateways, status):
             server.faults.append(lambda to: to.answer(status, b"Not this tool"))
             assert "Not this tool" in await failure(client, "far__work")
             assert await client.report("far__work") == "done"
+            await eventually(lambda: count(server, "ping") == (status != 429))
         assert (count(server, "initialize"), count(server, "tools/call")) == (1, 2)
-        assert count(server, "ping") == (status != 429)
 
 
 async def test_a_brief_outage_at_the_front_costs_no_call_under_way(gateways):
@@ -188,8 +187,9 @@ async def test_a_user_whose_stream_rested_misses_no_change(revision):
             for number in range(260):
                 async with gateway.connect(headers={"x-user": f"user-{number}"}) as last:
                     await last.call_tool("far__echo", {})
-            await asyncio.sleep(0.6)
             async with gateway.connect(headers={"x-user": "user-259"}) as last:
+                # Five streams are too many, and the first user's is the oldest.
+                await last.call_tool("far__until", {"event": "stopped listening", "times": 5})
                 await last.call_tool("far__add", {"name": "unheard"})
             await first.call_tool("far__echo", {})
             await eventually(lambda: "notifications/tools/list_changed" in heard)

@@ -1,22 +1,23 @@
 """No message or burst, from a client or a server, keeps the gateway from others for a quarter of a second."""
 
 import json
+import selectors
 import subprocess
 import sys
 import threading
-import time
 from contextlib import ExitStack, contextmanager, suppress
 from functools import wraps
-from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.robustness.bulk import bulk
 from tests.robustness.raw_http import HELLO, Wire, call
 from tests.robustness.watch import config
 from tests.support.gateway import Gateways
+from tests.support.polling import wait_until
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads the CPU time of a thread in /proc")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the bound is for the event loop of Linux")
 
 LONGEST = 0.25
 SIZE = 60 * 2**20
@@ -32,8 +33,7 @@ class Stalled(AssertionError):
 
 def loop_seconds(gateway):
     """The CPU time of all threads, since one that holds the interpreter's lock holds the loop too."""
-    threads = Path(f"/proc/{gateway.process.pid}/task").glob("*/schedstat")
-    return sum(int(thread.read_text().split()[0]) for thread in threads) / 1e9
+    return sum(psutil.Process(gateway.process.pid).cpu_times()[:2])
 
 
 @contextmanager
@@ -41,19 +41,25 @@ def never_stalled(gateway):
     """Ping throughout, and check the CPU time that the event loop spends while each ping waits."""
     waits, done = [], threading.Event()
 
-    def ping(wire):
+    def ping(wire, reply):
+        reply.register(wire.socket, selectors.EVENT_READ)
         while not done.wait(0.005):
             wire.send(wire.request(PING))
-            before = loop_seconds(gateway)
+            before = held_until = reading = loop_seconds(gateway)
+            # A reading counts only if the reply was still missing after it, since this thread may run late.
+            while not reply.select(0.005):
+                held_until, reading = reading, loop_seconds(gateway)
             wire.response()
-            waits.append(loop_seconds(gateway) - before)
+            waits.append(held_until - before)
 
-    with Wire(gateway) as wire:
-        pinger = threading.Thread(target=ping, args=[wire])
+    with Wire(gateway) as wire, selectors.DefaultSelector() as reply:
+        pinger = threading.Thread(target=ping, args=[wire, reply])
         pinger.start()
         try:
             yield
-            time.sleep(0.02)
+            # Work may follow the reply.
+            pings = len(waits)
+            wait_until(lambda: len(waits) > pings + 2)
         finally:
             done.set()
             pinger.join()
@@ -182,8 +188,7 @@ def test_auditing_a_large_payload_holds_nobody_up(gateways, tmp_path):
         with never_stalled(gateway):
             wire.send(request)
             assert PASSES in wire.raw_response()[1]
-            while not audit.stat().st_size:
-                time.sleep(0.05)
+            wait_until(lambda: audit.stat().st_size)
     gateway.stop()
     assert b"?token=***" in audit.read_bytes()[-200:]
 

@@ -181,14 +181,13 @@ async def test_a_wrong_use_of_call_tool_is_told_the_right_one(gateways):
 
 async def test_a_program_has_limits_and_nothing_of_the_machine(gateways, tmp_path):
     (tmp_path / "note.txt").write_text("private")
-    limits = {"programSeconds": 1, "programMegabytes": 32, "programCalls": 3, "programOutput": 100}
+    limits = {"programSeconds": 60, "programMegabytes": 32, "programCalls": 3, "programOutput": 100}
     gateway = gateways.stdio(CONFIG | {"limits": limits}, env={"NOTE": "private"})
     async with connect(gateway) as client:
         for code, cause in {
             f"open({str(tmp_path / 'note.txt')!r}).read()": "PermissionError",
             "import os\nos.getenv('NOTE')": "not supported",
             "import socket": "ModuleNotFoundError",
-            "while True: pass": "limits.programSeconds",
             "'x' * 10**9": "limits.programMegabytes",
             "while True: await call_tool('a__echo')": "a__echo (done, 3 times)",
             "while True: print('x' * 100)": "printed far too much",
@@ -200,6 +199,8 @@ async def test_a_program_has_limits_and_nothing_of_the_machine(gateways, tmp_pat
             said = await output(client, code)
             assert "limits.programOutput" in said
             assert len(said) < 200
+    async with connect(gateways.stdio(CONFIG | {"limits": {"programSeconds": 0.2}})) as client:
+        assert "limits.programSeconds" in await error(client, "while True: pass")
 
 
 @pytest.mark.parametrize("server", [LEGACY, MODERN])

@@ -36,7 +36,10 @@ class Handler(QuietHandler):
         elif self.mcp.revisions == [MODERN]:
             self._respond(405)
         elif session := self._session():
-            self._stream(session.outbox, b": open\n\n")
+            try:
+                self._stream(session.outbox, b": open\n\n")
+            finally:
+                self.mcp.note("stopped listening")
 
     def do_DELETE(self):
         if session := self._session():
