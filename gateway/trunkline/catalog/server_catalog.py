@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Generator
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 
@@ -62,12 +61,12 @@ def without_accents(text: str) -> str:
     return _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
 
 
-@dataclass
 class ServerCatalog:
     """The entries of one list of one backend, and what had to be left out."""
 
-    entries: list[CatalogEntry] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.entries: list[CatalogEntry] = []
+        self.problems: list[str] = []
 
     @cached_property
     def tokens(self) -> int:

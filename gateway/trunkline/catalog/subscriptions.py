@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 from msgspec import Struct
 
@@ -41,15 +40,14 @@ class _Topic(Struct):
     claim: Claim
 
 
-@dataclass(slots=True, eq=False)
-class Listener:
+class Listener(Struct, eq=False):
     """A legacy session, or one modern listen request."""
 
     caller: Caller
     notify: Callable[[str, Fields], None]
     families: tuple[str, ...]
     # By kind and exposed name.
-    topics: dict[tuple[str, str], _Topic] = field(default_factory=dict)
+    topics: dict[tuple[str, str], _Topic] = {}
 
 
 class SubscriptionHub:

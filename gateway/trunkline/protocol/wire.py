@@ -82,9 +82,9 @@ def parts_of(frame: Frame) -> list[bytes]:
 
 
 def surround(before: bytes, frame: Frame, after: bytes) -> Frame:
-    if isinstance(frame, Pieces) or len(frame) > _NOT_COPIED:
-        return Pieces(before, frame, after)
-    return b"".join((before, frame, after))
+    if type(frame) is bytes and len(frame) <= _NOT_COPIED:
+        return before + frame + after
+    return Pieces(before, frame, after)
 
 
 def finish(steps: Generator[None, None, T]) -> T:

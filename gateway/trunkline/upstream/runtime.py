@@ -1,7 +1,6 @@
 """What all instances of one gateway have in common."""
 
 from collections.abc import Awaitable, Callable, MutableMapping
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 from weakref import WeakValueDictionary
@@ -47,32 +46,35 @@ class InstanceEvents(Protocol):
         """An instance takes no more calls, so its subscriptions are to move."""
 
 
-@dataclass
 class Runtime:
     """The config, the clients' profile and the services that every instance uses."""
 
-    config: Config
-    events: InstanceEvents
-    metrics: Metrics
-    client_profile: ClientProfile
-    # Gives the adapter for a server that is not MCP.
-    adapter_for: "Callable[[ServerConfig], OpenAdapter | None]"
-    reaper: Reaper = field(default_factory=Reaper)
-    sealer: Sealer = field(default_factory=Sealer)
-    turns: Turns = field(default_factory=Turns)
-    # By server, which of its tools ask questions. Kept for as long as any of its instances is.
-    tool_habits: MutableMapping[str, Any] = field(default_factory=WeakValueDictionary)
-    # Set with `auth.signIn`. Gives a user's fresh tokens, or None if they have to sign in at the provider.
-    provider_tokens: "Callable[[str], Awaitable[ProviderTokens | None]] | None" = None
-    # Where the HTTP front listens, once it does.
-    address: str = ""
-    loops: LoopDetector = field(init=False)
-    quotas: UserQuotas = field(init=False)
-    _protected: "ProtectedThings | None" = None
-
-    def __post_init__(self) -> None:
-        self.loops = LoopDetector(self.config.path, listens=not self.client_profile.single)
-        self.quotas = UserQuotas(self.config.limits)
+    def __init__(
+        self,
+        config: Config,
+        events: InstanceEvents,
+        metrics: Metrics,
+        client_profile: ClientProfile,
+        adapter_for: "Callable[[ServerConfig], OpenAdapter | None]",
+    ) -> None:
+        self.config = config
+        self.events = events
+        self.metrics = metrics
+        self.client_profile = client_profile
+        # Gives the adapter for a server that is not MCP.
+        self.adapter_for = adapter_for
+        self.reaper = Reaper()
+        self.sealer = Sealer()
+        self.turns = Turns()
+        self.loops = LoopDetector(config.path, listens=not client_profile.single)
+        self.quotas = UserQuotas(config.limits)
+        # By server, which of its tools ask questions. Kept for as long as any of its instances is.
+        self.tool_habits: MutableMapping[str, Any] = WeakValueDictionary()
+        # Set with `auth.signIn`. Gives a user's fresh tokens, or None if they must sign in at the provider.
+        self.provider_tokens: Callable[[str], Awaitable[ProviderTokens | None]] | None = None
+        # Where the HTTP front listens, once it does.
+        self.address = ""
+        self._protected: ProtectedThings | None = None
 
     @cached_property
     def store(self) -> "Store":

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from trunkline.access.authenticator import Authenticator
 from trunkline.access.keys import PREFIX, id_of
@@ -23,8 +24,7 @@ def address_of_sender(exchange: Exchange) -> str:
     return sender_address(exchange.connection.peer(), exchange.request.headers)
 
 
-@dataclass
-class Action:
+class Action(Struct):
     """What an action is about, which it may find out only as it goes."""
 
     name: str
