@@ -7,6 +7,7 @@ import time
 import pytest
 
 from tests.support.polling import eventually
+from trunkline.config.models import OAuthConfig
 from trunkline.protocol.errors import NotDelivered
 from trunkline.upstream.oauth.login import Login, LoginFolder
 from trunkline.util import clock
@@ -18,13 +19,34 @@ def holder(identity, header):
     return identity.access_tokens[header.removeprefix("Bearer ")].subject
 
 
-def test_without_a_login_the_sdk_is_not_imported():
-    code = """
+def in_a_new_process(url):
+    """Return the header that it sends, and whether it has imported the SDK for that."""
+    code = f"""
 import asyncio, sys
 from trunkline.upstream.oauth.login import Login
-print(asyncio.run(Login("docs", "http://127.0.0.1/mcp").authorization()), "mcp" in sys.modules)
+print(asyncio.run(Login("docs", {url!r}).authorization()), "mcp" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "None False\n"
+    header, imported = subprocess.check_output([sys.executable, "-c", code], text=True).rsplit(maxsplit=1)
+    return header, imported == "True"
+
+
+def test_the_sdk_is_imported_only_when_no_process_has_left_a_good_token(identity, config, log_in):
+    assert in_a_new_process(identity.url) == ("None", False)
+    log_in(config)
+    [token] = identity.access_tokens
+    assert in_a_new_process(identity.url) == (f"Bearer {token}", False)
+    copy = LoginFolder("docs", identity.url).access_token
+    assert token not in copy.read_text()
+
+    copy.write_bytes(b"\xff damaged")
+    assert in_a_new_process(identity.url) == (f"Bearer {token}", True)
+    assert in_a_new_process(identity.url) == (f"Bearer {token}", False)
+
+
+async def test_a_token_is_not_sent_once_the_settings_name_another_issuer(identity, config, log_in):
+    log_in(config)
+    with pytest.raises(NotDelivered, match="trunkline login docs"):
+        await Login("docs", identity.url, oauth=OAuthConfig(issuer="http://127.0.0.1:9")).authorization()
 
 
 async def test_a_login_serves_only_its_server_and_url(identity, config, log_in):

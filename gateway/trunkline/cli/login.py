@@ -30,7 +30,6 @@ def run(args: argparse.Namespace) -> int:
         )
     try:
         asyncio.run(_log_in(login))
-        login.folder.mark_of_success.touch(mode=0o600)
     except (OAuthFailure, OSError) as error:
         remedy = (
             f". Repair or delete {login.folder.path}"
@@ -47,6 +46,10 @@ async def _log_in(login: Login) -> None:
     from trunkline.upstream.oauth.sdk.browser import log_in
 
     await log_in(await login.client())
+    login.folder.mark_of_success.touch(mode=0o600)
+    # This leaves the copy of the token that spares gateways the SDK.
+    with suppress(OAuthFailure):
+        await login.authorization()
 
 
 def _remote_servers(config: Config) -> list[str]:

@@ -20,12 +20,17 @@ _SCHEME = "Bearer "
 
 
 @cache
-def _load_sdk() -> None:
+def _import_sdk() -> None:
     for module in ("trunkline.upstream.oauth.sdk.client", "trunkline.upstream.oauth.sdk.stores"):
         importlib.import_module(module)
     # The first HTTP client loads its transport.
     importlib.import_module("trunkline.upstream.oauth.sdk.http").new_http_client()
     system_certificates()
+
+
+async def load_sdk() -> None:
+    """Importing the SDK takes most of a second, which other servers' calls must not wait for."""
+    await asyncio.to_thread(_import_sdk)
 
 
 class TokenSource(ABC):
@@ -50,10 +55,13 @@ class TokenSource(ABC):
 
     async def client(self) -> "OAuthClient":
         if self._client is None:
-            # Importing the SDK takes most of a second, which other servers' calls must not wait for.
-            await asyncio.to_thread(_load_sdk)
+            await load_sdk()
             self._client = self._client or self._new_client()
         return self._client
+
+    async def _tokens(self, rejected: str | None, refusal: HttpStatusError | None) -> tuple[str, float]:
+        """Return an access token, and the time at which it ends."""
+        return await (await self.client()).tokens(rejected, refusal)
 
     async def authorization(self) -> str | None:
         if clock.wall() < self._good_until and self.stamp() == self._header_stamp:
@@ -62,9 +70,9 @@ class TokenSource(ABC):
 
     async def renew(self, rejected: str | None, refusal: HttpStatusError | None = None) -> str:
         """Return a header value other than the one that was refused, or raise `OAuthFailure`."""
-        stamp, client = self.stamp(), await self.client()
+        stamp = self.stamp()
         try:
-            token, expires = await client.tokens(rejected and rejected.removeprefix(_SCHEME), refusal)
+            token, expires = await self._tokens(rejected and rejected.removeprefix(_SCHEME), refusal)
         except TokenOutage as outage:
             if rejected or stamp != self._header_stamp or clock.wall() >= self._expires:
                 raise TokenOutage(
