@@ -6,7 +6,12 @@ from tests.signin.company import Company
 from tests.support.clients import connect, text_of
 from tests.team.crew import bearer
 
-ROLES = {"dev": {"allow": ["*"]}, "reader": {"allow": ["crm__whoami"]}, "other": {"allow": ["a__*"]}}
+ROLES = {
+    "ops": {"admin": True},
+    "dev": {"allow": ["*"]},
+    "reader": {"allow": ["crm__whoami"]},
+    "other": {"allow": ["a__*"]},
+}
 
 
 class Office(Company):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.accounts.office import Office, link_in
+from tests.support.oauth_server import OAuthServer
 from tests.support.polling import eventually
 from trunkline.config.places import state_dir
 
@@ -87,19 +88,40 @@ async def test_tokens_are_for_that_server_and_are_never_stored_or_logged_plainly
 
 
 @pytest.mark.parametrize("is_running", [True, False])
-async def test_revoking_a_user_deletes_their_connections(office, is_running):
+async def test_revoking_a_user_deletes_their_connections_and_revokes_the_tokens(office, crm, is_running):
     alice, bob = await office.member("alice"), await office.member("bob")
-    await alice.visit()
     await bob.visit()
+    bobs = set(crm.refresh_tokens)
+    await alice.visit()
     if not is_running:
         office.gateway.stop()
 
-    assert office.command("key", "revoke", "alice").returncode == 0
+    revoked = office.command("key", "revoke", "alice")
+
+    assert revoked.returncode == 0 and "did not revoke" not in revoked.stderr
+    assert set(crm.refresh_tokens) == bobs
 
     await office.recorded(user="alice", method="revoked") if is_running else office.restart()
     again = await office.member("alice")
     assert "Connect your crm account" in await again.call()
     assert await bob.call() == "bob"
+
+
+async def test_a_service_that_is_down_is_named_and_holds_up_no_revocation(gateways, crm):
+    with OAuthServer() as wiki:
+        servers = {"crm": {"url": crm.url, "oauth": {}}, "wiki": {"url": wiki.url, "oauth": {}}}
+        office = Office(gateways, servers)
+        for name in ("alice", "bob"):
+            member = await office.member(name)
+            await member.visit()
+            await member.visit("/connect/wiki")
+
+    assert "of alice for wiki are deleted here" in office.command("key", "revoke", "alice").stderr
+    admin = office.join("root", "ops")
+    assert (await office.browser().send("POST", "/users/revoke?user=bob", admin)).status_code == 200
+    office.gateway.wait_for_log("of bob for wiki are deleted here")
+    assert not crm.refresh_tokens
+    assert "Connect your wiki account" in await (await office.member("bob")).call("wiki__whoami")
 
 
 async def test_an_outage_of_the_store_loses_no_account(gateways, crm, redis):

@@ -1,6 +1,9 @@
+import threading
+
 import pytest
 
 from tests.signin.company import Company
+from tests.signin.publisher import Publisher
 from tests.support.gateway import Gateways
 from tests.support.providers import OpenId
 from tests.support.redis import RedisServer
@@ -31,3 +34,19 @@ def redis(tmp_path):
     """It writes before it answers, which outlasts a kill, and never waits for a busy disk."""
     with RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "no") as server:
         yield server
+
+
+@pytest.fixture
+def publisher(tmp_path, request):
+    with Publisher(tmp_path, getattr(request, "param", "localhost")) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def open_company(gateways, provider, publisher):
+    """A gateway that may fetch from the publisher."""
+    env = {"SSL_CERT_FILE": str(publisher.certificate)}
+    return Company(gateways, provider, {"privateClientHosts": ["localhost"]}, env=env)

@@ -20,7 +20,11 @@ const redirectUrl = `http://127.0.0.1:${listener.address().port}/callback`;
 const kept = {};
 const authProvider = {
   redirectUrl,
-  clientMetadata: { client_name: "TypeScript SDK", redirect_uris: [redirectUrl] },
+  clientMetadata: {
+    client_name: "TypeScript SDK",
+    redirect_uris: [redirectUrl],
+    token_endpoint_auth_method: version === "v2" ? "client_secret_basic" : undefined,
+  },
   redirectToAuthorization: (target) => console.log(target.href),
 };
 for (const name of ["clientInformation", "tokens", "codeVerifier", "discoveryState"]) {

@@ -1,93 +1,27 @@
-"""Clients whose id is a URL. Every fetch here goes to this file's own server on loopback."""
+"""Clients whose id is a URL. Every fetch here goes to the tests' own server on loopback."""
 
 import asyncio
-import json
 import ssl
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
+import httpx2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.robustness.remote import remote
-from tests.signin.company import Company
-from tests.support.certificates import self_signed
 from tests.support.polling import eventually
-from tests.support.signing_in import REDIRECT
 from trunkline.access.challenges import own_resource
-from trunkline.access.signin import client_documents
-from trunkline.access.signin.client_documents import fetch_document, is_public
-from trunkline.access.signin.errors import OAuthRefusal
+from trunkline.access.signin.client_documents import DEADLINE_SECONDS
 from trunkline.access.signin.redirects import is_registered, problem_with
-from trunkline.util import clock
+from trunkline.util.network import is_public
+from trunkline.util.public_http import PrivateAddress, PublicTransport
 
 pytestmark = pytest.mark.anyio
 
 
-class Publisher(ThreadingHTTPServer):
-    """Serves documents over HTTPS on loopback, each with the fault that its path names."""
-
-    def __init__(self, folder, host):
-        super().__init__(("127.0.0.1", 0), Document)
-        self.certificate, self.requests, self.closing = folder / "publisher.pem", [], threading.Event()
-        self.certificate.write_text("".join(self_signed(host)))
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(self.certificate)
-        self.socket = context.wrap_socket(self.socket, server_side=True)
-        self.url = f"https://{host}:{self.server_port}"
-        self.connections = 0
-
-    def get_request(self):
-        self.connections += 1
-        return super().get_request()
-
-
-class Document(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.requests.append((self.headers["Host"], self.path))
-        path = self.path.removesuffix("?arrived")
-        document = {
-            "client_id": self.server.url + path,
-            "client_name": "Published",
-            "redirect_uris": [REDIRECT],
-        }
-        document |= {
-            "/other-id": {"client_id": f"{self.server.url}/good"},
-            "/nameless": {"client_name": None},
-            "/large": {"logo_uri": "x" * 5200},
-            "/script": {"redirect_uris": ["javascript:alert(1)"]},
-        }.get(path, {})
-        self.send_response(302 if self.path == "/moved" else 200)
-        self.send_header("Location", f"{self.server.url}/moved?arrived")
-        self.end_headers()
-        if path.startswith("/slow"):
-            self.server.closing.wait(10)
-        self.wfile.write(json.dumps(document).encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def publisher(tmp_path, request):
-    with Publisher(tmp_path, getattr(request, "param", "localhost")) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield server
-        server.closing.set()
-        server.shutdown()
-
-
-@pytest.fixture
-def trusted(publisher, monkeypatch):
-    context = ssl.create_default_context(cafile=publisher.certificate)
-    monkeypatch.setattr(client_documents, "system_certificates", lambda: context)
-
-
-async def test_a_client_signs_in_by_its_document_if_that_is_sound(gateways, provider, publisher):
-    env = {"SSL_CERT_FILE": str(publisher.certificate)}
-    company = Company(gateways, provider, {"privateClientHosts": ["localhost"]}, env=env)
+async def test_a_client_signs_in_by_its_document_if_that_is_sound(open_company, publisher):
+    company = open_company
     app = company.app()
     app.client_id = f"{publisher.url}/good"
 
@@ -114,47 +48,58 @@ async def test_by_default_no_connection_is_made_to_a_private_address(shared, pub
     assert publisher.connections == 0
 
 
-async def test_the_connection_goes_to_the_address_that_was_checked(publisher, trusted, monkeypatch):
-    async def resolve(url):
-        return [address]
+async def fetch(publisher, url, answers, *rules):
+    """Get a URL while the lookups of names give these answers, one after the other."""
+    answers = iter(answers)
 
-    monkeypatch.setattr(client_documents, "_resolve", resolve)
-    address = "127.0.0.1"
-    assert b"Published" in await fetch_document(f"{publisher.url}/good", ["localhost"])
-    assert publisher.requests == [(publisher.url.removeprefix("https://"), "/good")]
+    async def resolve(host):
+        return next(answers)
 
-    # The server does not listen here. Looking the name up again would find it.
-    address = "127.0.0.2"
-    with pytest.raises(OAuthRefusal):
-        await fetch_document(f"{publisher.url}/good", ["localhost"])
+    trusted = ssl.create_default_context(cafile=publisher.certificate)
+    transport = PublicTransport(*rules, resolve=resolve, certificates=trusted)
+    async with httpx2.AsyncClient(transport=transport, trust_env=False, timeout=60) as client:
+        return (await client.get(url)).json()["client_name"]
 
 
 @pytest.mark.parametrize("publisher", ["client.example.test"], indirect=True)
-async def test_a_proxy_fetches_a_document_unless_its_name_is_known_to_be_private(
-    publisher, trusted, monkeypatch
-):
-    async def resolve(url):
-        return addresses
+async def test_the_connection_goes_to_an_address_that_was_checked(publisher):
+    # No second lookup could find this name. Nothing listens at the first address.
+    answer, allowed = ["::1", "127.0.0.1"], ["client.example.test", "other.example.test"]
+    assert await fetch(publisher, f"{publisher.url}/good", [answer], allowed) == "Published"
+    assert publisher.requests == [(publisher.url.removeprefix("https://"), "/good")]
 
-    monkeypatch.setattr(client_documents, "_resolve", resolve)
+    with pytest.raises(httpx2.ConnectError, match="CERTIFICATE"):
+        await fetch(publisher, publisher.url.replace("client", "other"), [["127.0.0.1"]], allowed)
+    with pytest.raises(PrivateAddress):
+        await fetch(publisher, f"{publisher.url}/good", [["127.0.0.1"]])
+
+
+@pytest.mark.parametrize("publisher", ["inside.example.test"], indirect=True)
+async def test_a_server_counts_as_inside_only_with_its_certificate_at_the_private_address(publisher):
+    url, answers = f"{publisher.url}/good", [["127.0.0.1"]] * 2
+    assert await fetch(publisher, url, answers, [], [httpx2.URL(url)]) == "Published"
+
+    with pytest.raises(PrivateAddress):
+        await fetch(publisher, url, answers, [], [httpx2.URL(url.replace("inside", "public"))])
+    assert len(publisher.requests) == 1
+
+
+@pytest.mark.parametrize("publisher", ["client.example.test"], indirect=True)
+async def test_a_proxy_fetches_a_document_unless_its_name_is_known_to_be_private(publisher, monkeypatch):
     with remote() as proxy:
-        proxy.tunnel, addresses = publisher.server_port, []
+        proxy.tunnel = publisher.server_port
         monkeypatch.setenv("https_proxy", f"127.0.0.1:{proxy.server_port}")
-        assert b"Published" in await fetch_document(f"{publisher.url}/good", [])
+        assert await fetch(publisher, f"{publisher.url}/good", [[]]) == "Published"
         # The proxy leads this name to the same host, which has no certificate for it.
-        with pytest.raises(OAuthRefusal):
-            await fetch_document("https://other.example.test/good", [])
-        addresses = ["127.0.0.1"]
-        with pytest.raises(OAuthRefusal):
-            await fetch_document(f"{publisher.url}/good", [])
+        with pytest.raises(httpx2.ConnectError):
+            await fetch(publisher, "https://other.example.test/good", [[]])
+        with pytest.raises(PrivateAddress):
+            await fetch(publisher, f"{publisher.url}/good", [["127.0.0.1"]])
         assert (len(proxy.seen), len(publisher.requests)) == (2, 1)
 
 
-async def test_neither_a_crowd_nor_a_stranger_with_slow_documents_keeps_a_client_out(
-    gateways, provider, publisher
-):
-    env = {"SSL_CERT_FILE": str(publisher.certificate)}
-    company = Company(gateways, provider, {"privateClientHosts": ["localhost"]}, env=env)
+async def test_neither_a_crowd_nor_a_stranger_with_slow_documents_keeps_a_client_out(open_company, publisher):
+    company = open_company
 
     async def ask(path, sender):
         url = await app.url(client_id=publisher.url + path)
@@ -169,12 +114,12 @@ async def test_neither_a_crowd_nor_a_stranger_with_slow_documents_keeps_a_client
     assert [path for _, path in publisher.requests].count("/good") == 1
 
 
-async def test_a_slow_document_is_given_up(publisher, trusted):
-    fetching = asyncio.create_task(fetch_document(f"{publisher.url}/slow", ["localhost"]))
+async def test_a_slow_document_is_given_up(open_company, publisher):
+    url = await open_company.app().url(client_id=f"{publisher.url}/slow")
+    asking = asyncio.create_task(open_company.browser().get(url))
     await eventually(lambda: publisher.requests)
-    clock.advance(client_documents.DEADLINE_SECONDS)
-    with pytest.raises(OAuthRefusal):
-        await asyncio.wait_for(fetching, 3)
+    open_company.advance(DEADLINE_SECONDS)
+    assert "cannot be fetched" in (await asking).text
 
 
 def embeddings(address):

@@ -1,6 +1,7 @@
 """The identity provider's signing keys, followed through rotation."""
 
 import asyncio
+import json
 import logging
 import math
 from collections.abc import Callable
@@ -62,8 +63,7 @@ class SigningKeys:
             async with clock.timeout(TIMEOUT_SECONDS):
                 published = await self._download()
             if published != self._published:
-                keys = jwt.PyJWKSet.from_json(published.decode()).keys
-                self.keys = [key for key in keys if key.public_key_use in (None, "sig")]
+                self.keys = signing_keys_in(published)
                 self._published = published
                 self._changed()
             self.reachable = True
@@ -90,6 +90,16 @@ class SigningKeys:
             raise ValueError("it redirects from HTTPS to plain HTTP. Give an address that stays on HTTPS.")
         if not (self.allow_http or is_protected(str(target))):
             raise ValueError('it redirects to plain HTTP. Give an HTTPS address, or set "auth.allowHttp".')
+
+
+def signing_keys_in(published: bytes) -> list[jwt.PyJWK]:
+    """Read a JWK Set, or raise `ValueError`."""
+    try:
+        # A key whose private part is published proves nothing, and can take seconds to load.
+        keys = jwt.PyJWKSet([each for each in json.loads(published)["keys"] if "d" not in each]).keys
+    except Exception:  # The library takes each member for the type that it should have.
+        raise ValueError("it is no JWK Set with a usable public key.") from None
+    return [key for key in keys if key.public_key_use in (None, "sig")]
 
 
 def _reason(error: Exception) -> str:

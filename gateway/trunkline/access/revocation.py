@@ -59,12 +59,26 @@ class _Identified(msgspec.Struct):
     id: str
 
 
-async def revoke_user(store: Store, config: Config, user: str) -> None:
-    """End a user's tokens, and delete all that the store holds for them. Raises `StoreUnavailable`."""
+async def revoke_user(store: Store, config: Config, user: str) -> list[str]:
+    """End a user's tokens, and delete all that the store holds for them. Raises `StoreUnavailable`.
+
+    Return the servers whose services have not revoked the tokens of the user's connected accounts.
+    """
+    from trunkline.upstream.oauth.revocation import DeletedAccounts
+
     record = await store.get(user_key(config, user, PERSON_RECORD))
     id = msgspec.json.decode(record, type=_Identified).id if record else secrets.token_hex(8)
     await publish(store, config, Notice("user", user, id, clock.wall()))
+    await (accounts := DeletedAccounts(store, config, user)).copy()
     await store.delete_all(user_key(config, user))
+    return await accounts.revoke()
+
+
+def not_revoked_at(servers: list[str], user: str) -> str:
+    return (
+        f"The tokens of {user} for {', '.join(servers)} are deleted here, but the service did not revoke "
+        "them. Remove Trunkline's access there."
+    )
 
 
 def record_name(id: str) -> str:
@@ -112,7 +126,8 @@ class Revocations:
         await self.read()
 
     async def end_user(self, user: str) -> None:
-        await revoke_user(self._store, self.config, user)
+        if servers := await revoke_user(self._store, self.config, user):
+            log.warning("%s", not_revoked_at(servers, user))
         await self.read()
 
     async def follow(self) -> None:

@@ -14,7 +14,7 @@ from trunkline.core.http import ENDPOINT_PATH
 from trunkline.util import clock
 
 # Public-key algorithms only: whoever can read a published secret could sign with it.
-_ALGORITHMS = {
+ALGORITHMS = {
     "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
     "EC": ["ES256", "ES384", "ES512"],
     "OKP": ["EdDSA"],
@@ -41,7 +41,7 @@ class JwtVerifier:
 
     def verify(self, token: bytes) -> Identity:
         """Check a token against the signing keys in hand. Raises `InvalidCredential`."""
-        claims = verified_claims(token, self.signing, [self.config.issuer])
+        claims = verified_claims(token, self.signing.keys, [self.config.issuer])
         if not any(_is_ours(each, self.config.audience) for each in audiences_of(claims)):
             raise InvalidCredential("The token is meant for another audience.")
         user, roles = user_in(claims, self.config.user_claim), roles_in(claims, self.config.roles_claim)
@@ -49,10 +49,10 @@ class JwtVerifier:
         return Identity(user, roles, float(claims["exp"]), float(claims.get("iat", 0)), id=id)
 
 
-def verified_claims(token: bytes, signing: SigningKeys, issuers: list[str]) -> dict[str, Any]:
+def verified_claims(token: bytes, keys: list[jwt.PyJWK], issuers: list[str]) -> dict[str, Any]:
     """Check a token's signature, issuer and times. Raises `InvalidCredential`."""
     try:
-        claims = _decode(token, signing, issuers)
+        claims = _decode(token, keys, issuers)
         expires = float(claims["exp"])
     except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
         # The library's own texts can quote the token.
@@ -62,16 +62,16 @@ def verified_claims(token: bytes, signing: SigningKeys, issuers: list[str]) -> d
     return claims
 
 
-def _decode(token: bytes, signing: SigningKeys, issuers: list[str]) -> dict[str, Any]:
+def _decode(token: bytes, keys: list[jwt.PyJWK], issuers: list[str]) -> dict[str, Any]:
     key_id = jwt.get_unverified_header(token).get("kid")
-    for key in signing.keys:
+    for key in keys:
         if key_id not in (None, key.key_id):
             continue
         try:
             return jwt.decode(
                 token,
                 key.key,
-                algorithms=_ALGORITHMS.get(key.key_type or "", []),
+                algorithms=ALGORITHMS.get(key.key_type or "", []),
                 issuer=issuers,
                 leeway=CLOCK_SKEW_SECONDS,
                 # The caller checks the audience and the user. The library would refuse numeric ids.

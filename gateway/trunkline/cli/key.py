@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 from trunkline.access.key_admin import add_key, key_file, parse_expiry, remove_keys, revoke_keys
 from trunkline.access.keys import Key, id_of, read_keys
-from trunkline.access.revocation import revoke_credential, revoke_user
+from trunkline.access.revocation import not_revoked_at, revoke_credential, revoke_user
 from trunkline.cli.audit_lines import record_action
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
@@ -71,8 +71,9 @@ async def _revoke_everywhere(config: Config, user: str) -> str:
                     f"{user!r} has no key, and no sign-in in {store.place}. Check the name in the audit "
                     "trail, and run this with the gateway's TRUNKLINE_HOME and TRUNKLINE_SECRET."
                 )
-            await revoke_user(store, config, user)
-            return f"Revoked {_keys(count)} of {user}, and their tokens and sign-ins in {store.place}."
+            done = f"Revoked {_keys(count)} of {user}, and their tokens and sign-ins in {store.place}."
+            servers = await revoke_user(store, config, user)
+            return f"{done}\n{not_revoked_at(servers, user)}" if servers else done
     except StoreUnavailable as error:
         raise ConfigError(f"Revoked {_keys(count)} of {user}, but no token or sign-in. {error}") from None
 

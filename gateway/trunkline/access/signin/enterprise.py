@@ -11,6 +11,7 @@ from trunkline.access.signin.claims import groups_of, name_of, subject_of
 from trunkline.access.signin.credentials import TRUST_SECONDS, AccessToken, CredentialRecord
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.access.signin.openid import OpenIdProvider
+from trunkline.access.signin.provider import Claims
 from trunkline.access.signin.realm import Realm
 from trunkline.access.signin.seals import s256
 from trunkline.access.tokens import audiences_of, claim_of
@@ -28,8 +29,8 @@ class EnterpriseGrant:
         self._realm = realm
         self._provider = provider
 
-    async def redeem(self, assertion: str, client_id: str, asked: str | None, base_url: str) -> AccessToken:
-        """Raises `OAuthRefusal`."""
+    async def verify(self, assertion: str) -> Claims:
+        """Return the claims of an assertion that the provider has signed. Raises `OAuthRefusal`."""
         try:
             # An ID token has the same signature, and must not pass for a grant.
             if (
@@ -37,9 +38,12 @@ class EnterpriseGrant:
                 != _TYPE
             ):
                 raise _refusal(f"does not have the type {_TYPE}")
-            claims = await self._provider.verify(assertion)
+            return await self._provider.verify(assertion)
         except (InvalidCredential, jwt.PyJWTError):
             raise _refusal("has expired, or is not the identity provider's") from None
+
+    async def redeem(self, claims: Claims, client_id: str, asked: str | None, base_url: str) -> AccessToken:
+        """Raises `OAuthRefusal`."""
         config = self._provider.config
         user = name_of(claims, config)
         if [each.rstrip("/") for each in audiences_of(claims)] != [base_url]:

@@ -14,6 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from trunkline.access.revocation import record_name
+from trunkline.access.signin.clients import TokenClient, require_key
 from trunkline.access.signin.credentials import TRUST_SECONDS, AccessToken, CredentialRecord
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.access.signin.realm import Realm
@@ -40,6 +41,7 @@ class Authorization(Sealed, frozen=True):
     state: str | None
     challenge: str
     resource: str
+    needs_key: bool
 
 
 class _Code(Sealed, frozen=True):
@@ -54,6 +56,7 @@ class _Code(Sealed, frozen=True):
     redirect: str
     challenge: str
     resource: str
+    needs_key: bool
     expires: float
 
 
@@ -77,6 +80,8 @@ class _Grant(CredentialRecord, frozen=True):
     generation: int
     # When each of the latest generations began, the newest last.
     began: tuple[float, ...]
+    # Whether the client showed its key for the code, and so has to for each refresh.
+    needs_key: bool
 
 
 class Grants:
@@ -89,17 +94,18 @@ class Grants:
     def issue_code(self, request: Authorization, user: str, person: str) -> str:
         grant, expires = secrets.token_hex(8), clock.wall() + CODE_SECONDS
         bound = request.client, s256(request.redirect_uri), request.challenge, request.resource
-        return self._realm.seals.seal(_Code(user, person, grant, *bound, expires))
+        return self._realm.seals.seal(_Code(user, person, grant, *bound, request.needs_key, expires))
 
     async def redeem(
-        self, text: str, client_id: str, redirect_uri: str | None, verifier: str, resource: str | None
+        self, text: str, client: TokenClient, redirect_uri: str | None, verifier: str, resource: str | None
     ) -> dict[str, Any]:
         code = self._realm.seals.open(_Code, text)
         if code is None or clock.wall() > code.expires:
             raise OAuthRefusal("invalid_grant", "The code is unknown or has expired.")
         user = code.user
-        if code.client != s256(client_id):
+        if code.client != s256(client.id):
             raise OAuthRefusal("invalid_grant", "The code was issued to another client.", user)
+        require_key(client, code.needs_key, user)
         # OAuth 2.1 lets a client leave it out.
         if redirect_uri is not None and code.redirect != s256(redirect_uri):
             raise OAuthRefusal("invalid_grant", "The code was issued for another redirect_uri.", user)
@@ -111,18 +117,21 @@ class Grants:
             await self._realm.revocations.end_credential(user, code.grant)
             raise OAuthRefusal("invalid_grant", "The code has been used already.", user)
         now, roles = clock.wall(), self._realm.roles_of(person.groups)
-        grant = _Grant(person.id, code.client, code.resource, now + self._max_age, roles, 0, (now,))
+        grant = _Grant(
+            person.id, code.client, code.resource, now + self._max_age, roles, 0, (now,), client.by_key
+        )
         await self._realm.records.set(user, record_name(code.grant), grant, self._max_age)
         return self._tokens(user, code.grant, grant, audience)
 
-    async def refresh(self, text: str, client_id: str, resource: str | None) -> dict[str, Any]:
+    async def refresh(self, text: str, client: TokenClient, resource: str | None) -> dict[str, Any]:
         arrived, token = clock.wall(), self._realm.seals.open(_RefreshToken, text)
         if token is None:
             raise OAuthRefusal("invalid_grant", "The refresh token is unknown.")
         user, name = token.user, record_name(token.grant)
         grant = _live(await self._realm.records.get(user, name, _Grant), user)
-        if grant.client != s256(client_id):
+        if grant.client != s256(client.id):
             raise OAuthRefusal("invalid_grant", "The refresh token was issued to another client.", user)
+        require_key(client, grant.needs_key, user)
         audience = _within(grant.resource, resource, user)
         if await self._realm.records.count(user, "refreshes", 60) > MAX_REFRESHES_A_MINUTE:
             raise OAuthRefusal("temporarily_unavailable", "Too many refreshes. Try again in a minute.", user)

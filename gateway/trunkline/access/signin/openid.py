@@ -139,10 +139,10 @@ class OpenIdProvider(IdentityProvider):
             await keys.refresh()
         try:
             try:
-                return verified_claims(token.encode(), keys, issuers)
+                return verified_claims(token.encode(), keys.keys, issuers)
             except UnknownKey:
                 await keys.refresh()
-                return verified_claims(token.encode(), keys, issuers)
+                return verified_claims(token.encode(), keys.keys, issuers)
         except UnknownKey:
             if keys.reachable:
                 raise

@@ -16,9 +16,9 @@ from urllib.parse import quote
 import msgspec
 
 from trunkline.config.launch.prepare import prepare
-from trunkline.config.models import OAuthConfig, ServerConfig
+from trunkline.config.models import Config, OAuthConfig, ServerConfig
 from trunkline.core.call import Client
-from trunkline.core.store.store import team_key, user_key
+from trunkline.core.store.store import Store, team_key, user_key
 from trunkline.upstream.oauth.errors import AccountNeeded, AuthorizationNeeded, OAuthFailure
 from trunkline.upstream.oauth.source import TokenSource
 from trunkline.upstream.runtime import Runtime
@@ -27,10 +27,13 @@ from trunkline.util.bounded import BoundedDict
 
 if TYPE_CHECKING:
     from trunkline.upstream.oauth.sdk.client import OAuthClient
+    from trunkline.upstream.oauth.sdk.stores import PrefixedStore
 
 CONNECT_PATH = "/connect/"
 # The SDK gives each authorization server a path of its own, so that their answers cannot be mixed up.
 ACCOUNT_CALLBACK_PATH = "/oauth/{issuer_hash}/callback"
+# In a user's part of the store: how the names of all accounts begin, and how that of a connection ends.
+ACCOUNTS, CONNECTION_RECORD = "account/", "connection"
 _CLIENTS_REMEMBERED = 16
 
 
@@ -44,7 +47,27 @@ class ConnectionRecord(msgspec.Struct, frozen=True):
 
 def accounts_prefix(server: str) -> str:
     """Return how the names begin under which a user's part of the store holds a server's accounts."""
-    return f"account/{quote(server, safe='')}/"
+    return f"{ACCOUNTS}{quote(server, safe='')}/"
+
+
+def account_prefix(config: Config, user: str, server: str, url: str) -> str:
+    """Return how the keys of one account begin. A token never follows an entry to another URL."""
+    return user_key(
+        config, user, f"{accounts_prefix(server)}{hashlib.sha256(url.encode()).hexdigest()[:16]}/"
+    )
+
+
+def account_settings(server: ServerConfig, user: str) -> tuple[str, OAuthConfig]:
+    """Return the URL and `oauth` with what their files and secrets hold now. Raises `ConfigError`."""
+    launch = prepare(msgspec.structs.replace(server, headers={}), user)
+    return launch.url or "", launch.oauth or OAuthConfig()
+
+
+def issuer_pins(store: Store, config: Config) -> "PrefixedStore":
+    """Return where each server's first issuer is remembered, for all users."""
+    from trunkline.upstream.oauth.sdk.stores import PrefixedStore
+
+    return PrefixedStore(store, team_key(config, "accounts/"))
 
 
 class ConnectedAccount(TokenSource):
@@ -67,7 +90,7 @@ class ConnectedAccount(TokenSource):
         self.is_loaded = False
         # Whether the authorization server has refused the tokens, so that the user has to connect again.
         self.has_expired = False
-        self._config = msgspec.structs.replace(server, headers={})
+        self._config = server
         self._oauth = OAuthConfig()
         self._runtime = runtime
         self._on_change = on_change
@@ -78,18 +101,13 @@ class ConnectedAccount(TokenSource):
         self.follow_settings()
 
     def follow_settings(self) -> None:
-        """Take what the settings' files and secrets hold now. Raises `ConfigError`."""
-        launch = prepare(self._config, self.user)
-        url, oauth = launch.url or "", launch.oauth or OAuthConfig()
+        """Raises `ConfigError`."""
+        url, oauth = account_settings(self._config, self.user)
         if (url, oauth) != (self.url, self._oauth):
             self._oauth, self._client = oauth, None
         if url != self.url:
-            # A token never follows an entry to another URL.
-            place = hashlib.sha256(url.encode()).hexdigest()[:16]
-            self._prefix = user_key(
-                self._runtime.config, self.user, f"{accounts_prefix(self.server)}{place}/"
-            )
-            self._record_key = f"{self._prefix}connection"
+            self._prefix = account_prefix(self._runtime.config, self.user, self.server, url)
+            self._record_key = self._prefix + CONNECTION_RECORD
             self.url, self.connection = url, None
 
     @property
@@ -173,8 +191,9 @@ class ConnectedAccount(TokenSource):
             self.url,
             self._oauth,
             PrefixedStore(runtime.store, self._prefix),
-            pins=PrefixedStore(runtime.store, team_key(runtime.config, "accounts/")),
+            pins=issuer_pins(runtime.store, runtime.config),
             gateway_callback=runtime.base_url + ACCOUNT_CALLBACK_PATH,
+            confined=True,
         )
 
     def _with_remedy(self, need: AuthorizationNeeded) -> OAuthFailure:

@@ -41,6 +41,7 @@ class DirectGrant(TokenSource):
             InMemoryOAuthStore(),
             pins=LoginStore(LoginFolder(self._server, self.url).path, self._runtime.sealer),
             subject=self._provider_token if oauth.exchanges_user_token else None,
+            confined=self._runtime.has_users,
         )
 
     async def _provider_token(self) -> str:

@@ -121,7 +121,9 @@ class AuthorizationPages:
             if not leads_to_loopback(uri):
                 raise
             return self._refuse(request, uri, state, refusal)
-        authorization = Authorization(s256(client_id), client.name, uri, state, challenge, resource)
+        authorization = Authorization(
+            s256(client_id), client.name, uri, state, challenge, resource, client.needs_key
+        )
         return pages.page(
             f"Allow {client.name}?",
             _describe(client, authorization, fields.get("scope", "")),

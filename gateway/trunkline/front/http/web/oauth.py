@@ -2,14 +2,17 @@
 
 import base64
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 from urllib.parse import unquote_plus
 
 from trunkline.access.challenges import own_resource
 from trunkline.access.signin import enterprise
+from trunkline.access.signin.clients import AUTH_METHODS, TokenClient
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.access.signin.grants import token_response
 from trunkline.access.signin.service import SignIn
+from trunkline.access.tokens import ALGORITHMS
 from trunkline.core.http import Response, Sender
 from trunkline.front.http.web.pages import json_response
 from trunkline.front.http.web.request import WebRequest
@@ -33,7 +36,8 @@ class OAuthEndpoints:
             "response_modes_supported": ["query"],
             "grant_types_supported": ["authorization_code", "refresh_token"],
             "code_challenge_methods_supported": ["S256"],
-            "token_endpoint_auth_methods_supported": ["none"],
+            "token_endpoint_auth_methods_supported": AUTH_METHODS,
+            "token_endpoint_auth_signing_alg_values_supported": [*chain(*ALGORITHMS.values())],
             "revocation_endpoint_auth_methods_supported": ["none"],
             "authorization_response_iss_parameter_supported": True,
             "client_id_metadata_document_supported": sign_in.config.client_documents,
@@ -53,34 +57,49 @@ class OAuthEndpoints:
         return Sender(token, token) if self._sign_in.grants.is_genuine(token) else request.sender
 
     async def token(self, request: WebRequest) -> Response:
-        fields, grants = request.fields(), self._sign_in.grants
+        """The grant is looked at first, so that no stranger can have a client's keys fetched and tried."""
+        fields, sign_in, resource = request.fields(), self._sign_in, None
 
         def required(name: str) -> str:
             if name not in fields:
                 raise OAuthRefusal("invalid_request", f"The form lacks {name}.")
             return fields[name]
 
-        kind, resource = required("grant_type"), None
-        client = _basic_user(request.headers.get(b"authorization", b"")) or fields.get("client_id")
+        def genuine(name: str) -> str:
+            if not sign_in.grants.is_genuine(required(name)):
+                raise OAuthRefusal("invalid_grant", f"The {name} is unknown.")
+            return fields[name]
+
+        kind = required("grant_type")
         if "resource" in fields and not (resource := own_resource(fields["resource"], request.base_url)):
             raise OAuthRefusal("invalid_target", "The resource is not an endpoint of this gateway.")
         if kind == "authorization_code":
-            code, verifier, uri = required("code"), required("code_verifier"), fields.get("redirect_uri")
-            tokens = await grants.redeem(code, client or required("client_id"), uri, verifier, resource)
+            verifier, code, uri = required("code_verifier"), genuine("code"), fields.get("redirect_uri")
+            tokens = await sign_in.grants.redeem(code, await self._client(request), uri, verifier, resource)
         elif kind == "refresh_token":
-            tokens = await grants.refresh(
-                required("refresh_token"), client or required("client_id"), resource
+            tokens = await sign_in.grants.refresh(genuine(kind), await self._client(request), resource)
+        elif kind == enterprise.GRANT_TYPE and sign_in.enterprise:
+            claims, client = (
+                await sign_in.enterprise.verify(required("assertion")),
+                await self._client(request),
             )
-        elif kind == enterprise.GRANT_TYPE and self._sign_in.enterprise:
-            client = client or required("client_id")
-            token = await self._sign_in.enterprise.redeem(
-                required("assertion"), client, resource, request.base_url
-            )
-            self._sign_in.audit(token.user, "signIn", f"{client}, by an enterprise grant", "ok")
-            tokens = token_response(self._sign_in.realm.seals, token) | {"resource": token.resource}
+            await sign_in.clients.check_without_consent(client, request.sender)
+            token = await sign_in.enterprise.redeem(claims, client.id, resource, request.base_url)
+            sign_in.audit(token.user, "signIn", f"{client.id}, by an enterprise grant", "ok")
+            tokens = token_response(sign_in.realm.seals, token) | {"resource": token.resource}
         else:
             raise OAuthRefusal("unsupported_grant_type", "The gateway's metadata lists its grant types.")
         return json_response(200, tokens)
+
+    async def _client(self, request: WebRequest) -> TokenClient:
+        fields, (id, secret) = request.fields(), _basic(request)
+        return await self._sign_in.clients.authenticate(
+            id or fields.get("client_id"),
+            secret or fields.get("client_secret"),
+            fields.get("client_assertion"),
+            request.base_url,
+            request.sender,
+        )
 
     async def revoke(self, request: WebRequest) -> Response:
         # A 200 would tell the client that it is signed out.
@@ -91,9 +110,11 @@ class OAuthEndpoints:
         return json_response(200, {})
 
 
-def _basic_user(authorization: bytes) -> str | None:
-    """Some clients name themselves in this header even without a secret."""
+def _basic(request: WebRequest) -> tuple[str, str]:
+    """Return the id and the secret in the header, where some clients name themselves even without one."""
+    authorization = request.headers.get(b"authorization", b"")
     if authorization[:6].lower() == b"basic ":
         with suppress(ValueError):
-            return unquote_plus(base64.b64decode(authorization[6:]).decode().partition(":")[0])
-    return None
+            id, _, secret = base64.b64decode(authorization[6:]).decode().partition(":")
+            return unquote_plus(id), unquote_plus(secret)
+    return "", ""

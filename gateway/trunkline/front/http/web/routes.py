@@ -128,6 +128,9 @@ class WebRoutes:
             user, code, text = refusal.user, refusal.code, str(refusal)
             status = {"temporarily_unavailable": 429, "access_denied": 403}.get(code, 400)
             cause = text
+            # RFC 6749, section 5.2.
+            if code == "invalid_client" and route.is_api and b"authorization" in request.headers:
+                status = 401
         except HTTPError as error:
             status, text, cause = error.status, str(error), str(error)
             code = "temporarily_unavailable" if status in (429, 503) else "invalid_request"
@@ -144,4 +147,6 @@ class WebRoutes:
             response = pages.message("That did not work", text, status)
         if code == "temporarily_unavailable":
             response.headers = (*response.headers, *_RETRY)
+        elif status == 401:
+            response.headers = (*response.headers, (b"www-authenticate", b'Basic realm="trunkline"'))
         return response

@@ -86,13 +86,17 @@ class OAuthClient:
         pins: OAuthStore | None = None,
         gateway_callback: str | None = None,
         subject: SubjectToken | None = None,
+        confined: bool = False,
     ) -> None:
-        """`pins` remembers the issuer, if `store` does not last or is not for all who share the client."""
+        """`pins` remembers the issuer, if `store` does not last or is not for all who share the client.
+
+        If `confined`, a public server cannot send it to a private address.
+        """
         self._url, self._oauth, self._store, self._pins = url, oauth, store, pins or store
         self._gateway_callback = gateway_callback
         self._subject = subject or self._assertion
         configured = [each for each in (url, oauth.issuer, oauth.token_url) if each]
-        self._http = partial(new_http_client, configured if gateway_callback else ())
+        self._http = partial(new_http_client, configured if confined else ())
         self._settings: ServerSettings | None = None
         self._steps = _KeepingSteps()
         with self.explained():
@@ -179,7 +183,7 @@ class OAuthClient:
 
     async def _build_settings(self) -> ServerSettings:
         oauth, client = self._oauth, None
-        grant = grant_for(oauth, self._subject, self._http)
+        grant = grant_for(oauth, self._subject)
         issuer = oauth.issuer or (oauth.token_url and _origin(oauth.token_url))
         if not issuer and (grant or oauth.client_id):
             issuer = await self._first_issuer()

@@ -4,7 +4,6 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable, Mapping
 
-import httpx2
 from mcp.client.oauth import (
     AssertionProvider,
     Grant,
@@ -19,6 +18,7 @@ from mcp.client.oauth import (
 )
 
 from trunkline.config.models import OAuthConfig
+from trunkline.upstream.oauth.sdk.http import new_http_client
 
 _EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
@@ -29,9 +29,7 @@ _CURVES = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 SubjectToken = Callable[[], Awaitable[str]]
 
 
-def grant_for(
-    oauth: OAuthConfig, subject: SubjectToken, http: Callable[[], httpx2.AsyncClient]
-) -> Grant | None:
+def grant_for(oauth: OAuthConfig, subject: SubjectToken) -> Grant | None:
     """Return None for the grant that goes through a browser."""
 
     async def as_it_is(context: GrantContext) -> str:
@@ -52,7 +50,9 @@ def grant_for(
             issuer=provider.issuer, client_id=provider.client_id, client_secret=provider.client_secret
         )
         settings = ServerSettings(client=client, issuer=provider.issuer, resource=context.resource)
-        step = StepContext(server_url=context.server_url, settings=settings, http_client_factory=http)
+        step = StepContext(
+            server_url=context.server_url, settings=settings, http_client_factory=new_http_client
+        )
         params = _exchange_of(await subject(), "id_token")
         params |= {"requested_token_type": f"{_TOKEN_TYPE}id-jag", "audience": context.issuer}
         issued = await steps.request_tokens(

@@ -1,38 +1,28 @@
 """The HTTP client of discovery, registration and token requests."""
 
-import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
-from ipaddress import ip_address
 
 import httpx2
 from mcp.client.oauth import OAuthError
 
-from trunkline.util.network import is_public, system_certificates
+from trunkline.util.network import system_certificates
+from trunkline.util.public_http import PrivateAddress, PublicTransport
 
 
 def new_http_client(confined_to: Sequence[str] = ()) -> httpx2.AsyncClient:
     """With `confined_to`, the configured URLs, a public server cannot point into the gateway's network."""
-    trusted = [httpx2.URL(url).host for url in confined_to]
+    if not (urls := [httpx2.URL(each) for each in confined_to]):
+        return httpx2.AsyncClient(verify=system_certificates())
+    return httpx2.AsyncClient(transport=_Confined([url.host for url in urls], urls), trust_env=False)
 
-    async def check(request: httpx2.Request) -> None:
-        host = request.url.host
-        if host not in trusted and await _is_private(host):
-            for each in trusted:
-                if await _is_private(each):
-                    return
+
+class _Confined(PublicTransport):
+    """Refuses with an error of the SDK's, which it passes on."""
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        try:
+            return await super().handle_async_request(request)
+        except PrivateAddress as host:
             raise OAuthError(
                 f"it points to {host}, which is on a private network. If that is meant, set `oauth.issuer`"
-            )
-
-    return httpx2.AsyncClient(
-        verify=system_certificates(), event_hooks={"request": [check] if trusted else []}
-    )
-
-
-async def _is_private(host: str) -> bool:
-    # Behind a proxy, a name may not resolve here at all.
-    with suppress(OSError):
-        found = await asyncio.get_running_loop().getaddrinfo(host, None)
-        return not all(is_public(ip_address(address[0])) for *_, address in found)
-    return False
+            ) from None

@@ -71,3 +71,21 @@ class PrefixedStore:
     ) -> bool:
         old, new = (None if text is None else text.encode() for text in (expected, value))
         return await self._store.compare_and_set(f"{self._prefix}{key}", old, new, ttl or 0)
+
+
+class CopiedStore:
+    """A `PrefixedStore` over values that were copied into memory."""
+
+    def __init__(self, values: dict[str, str], prefix: str) -> None:
+        self._values: dict[str, str | None] = {**values}
+        self._prefix = prefix
+
+    async def get(self, key: StoreKey) -> str | None:
+        return self._values.get(f"{self._prefix}{key}")
+
+    async def compare_and_set(
+        self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None
+    ) -> bool:
+        if is_unchanged := await self.get(key) == expected:
+            self._values[f"{self._prefix}{key}"] = value
+        return is_unchanged
