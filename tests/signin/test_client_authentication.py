@@ -115,7 +115,7 @@ async def test_the_python_sdk_gets_in_by_an_enterprise_grant_and_its_key(open_co
         return enterprise_grant(provider, app)["assertion"]
 
     client = RegisteredClient(issuer=app.base_url, client_id=app.client_id, assertion_provider=sign)
-    settings = {url: ServerSettings(client=client, grant=jwt_bearer(vouch))}
+    settings = {url: ServerSettings(client=client, grant=jwt_bearer(vouch), scopes=[])}
     auth = OAuthApp("test", store=InMemoryOAuthStore(), server_settings=settings).auth(url, user_id="erin")
     assert await open_company.who(bearer(await auth.get_access_token())) == "erin"
 
