@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 from collections.abc import Awaitable
 from typing import TYPE_CHECKING
@@ -18,6 +17,7 @@ from trunkline.observe.metrics import Metrics
 from trunkline.protocol.errors import ServerFailure
 from trunkline.protocol.wire import Fields
 from trunkline.util import clock
+from trunkline.util.tasks import BackgroundTasks
 
 if TYPE_CHECKING:
     from trunkline.cache.redis_store import RedisStore
@@ -37,7 +37,7 @@ class Cache:
         self._memory = MemoryStore(metrics)
         self._reader = ReadThrough(self._flights, metrics)
         self._redis = _open_redis(config.redis)
-        self._retired: list[asyncio.Task[None]] = []
+        self._closing = BackgroundTasks()
         self._adopt(config)
 
     def reconfigure(self, config: Config) -> None:
@@ -45,7 +45,7 @@ class Cache:
         if config.redis != self._config.redis:
             old, self._redis = self._redis, _open_redis(config.redis)
             if old:
-                self._retired.append(asyncio.create_task(old.queue.close()))
+                self._closing.start(old.queue.close())
             before = {}
         self._adopt(config)
         # The store that a server moves to has not heard of the writes made until now.
@@ -65,7 +65,7 @@ class Cache:
         }
 
     async def close(self) -> None:
-        await asyncio.gather(*self._retired)
+        await self._closing.join()
         if self._redis:
             await self._redis.queue.close()
 

@@ -7,15 +7,13 @@ delete the token. Whenever an invalidation may have been lost, the whole hash is
 
 import asyncio
 import hashlib
-import logging
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from trunkline.observe.log import logger
 from trunkline.util import clock
 from trunkline.util.redis import RedisConnection
-
-log = logging.getLogger("trunkline")
 
 # The number is the version of the format.
 PREFIX = "trunkline:1:"
@@ -114,7 +112,7 @@ class CommandQueue:
         self._answer(replies[len(replies) - count :])
         if self._warned and count:
             self._warned = False
-            log.info("Redis answers again. The cache starts empty.")
+            logger.info("Redis answers again. The cache starts empty.")
 
     def _answer(self, replies: list[Any]) -> None:
         for (_, waiter), reply in zip(self._queue, replies, strict=False):
@@ -129,7 +127,7 @@ class CommandQueue:
             self._mark_outage()
         if not self._warned:
             self._warned = True
-            log.warning("Redis failed, so calls go to the servers until it is back: %s", error)
+            logger.warning("Redis failed, so calls go to the servers until it is back: %s", error)
 
     def _mark_outage(self) -> None:
         with suppress(OSError):

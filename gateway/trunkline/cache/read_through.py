@@ -67,7 +67,7 @@ class ReadThrough:
     async def _lead(self, query: Query, store: CacheStore, found: Found) -> Fields:
         flight = Flight(query.call, query.keys[0], found)
         self._flights.add(query.server, query.keys[-1], flight)
-        task = flight.start(self._fly(query, store, found, flight))
+        task = flight.start(self._fetch_and_store(query, store, found, flight))
         task.add_done_callback(lambda _: self._flights.remove(query.server, query.keys[-1], flight))
         if query.seconds is not None:
             self._metrics.server(query.server).count_miss()
@@ -81,7 +81,9 @@ class ReadThrough:
             self._metrics.server(query.server).count_miss()
         return query.hinted(own, common, 0)
 
-    async def _fly(self, query: Query, store: CacheStore, found: Found, flight: Flight) -> Outcome:
+    async def _fetch_and_store(
+        self, query: Query, store: CacheStore, found: Found, flight: Flight
+    ) -> Outcome:
         if query.uri is not None and query.seconds:
             # Ahead of the read, so that no update falls in between. A hint is known only afterwards.
             await query.backend.watch(query.call.caller, query.uri, 0)

@@ -1,4 +1,8 @@
-"""Calls on their way to a server, which identical calls can join."""
+"""Single flight: identical calls that overlap become one call to the server.
+
+The first caller leads a flight and later ones join it. Flights are kept in the order in which they began, so
+that a result is never stored over a newer one, nor after an invalidation.
+"""
 
 import asyncio
 from collections.abc import Coroutine
@@ -49,7 +53,7 @@ class Flight:
 
     def start(self, work: Coroutine[Any, Any, Outcome]) -> asyncio.Task[Outcome]:
         self._task = asyncio.create_task(work)
-        self._task.add_done_callback(self._land)
+        self._task.add_done_callback(self._finished)
         return self._task
 
     async def lead(self) -> Outcome:
@@ -57,7 +61,7 @@ class Flight:
             return await asyncio.shield(self._task)
         except asyncio.CancelledError:
             self._leader = None
-            self._cancel_if_deserted()
+            self._cancel_if_unwanted()
             raise
 
     async def join(self) -> CacheEntry | Failure | None:
@@ -67,7 +71,7 @@ class Flight:
             return await waiter
         finally:
             self._joiners.discard(waiter)
-            self._cancel_if_deserted()
+            self._cancel_if_unwanted()
 
     def notify(self, method: str, params: Fields) -> None:
         if self._leader is not None:
@@ -80,7 +84,7 @@ class Flight:
             raise RpcError(INTERNAL_ERROR, "The client that made this call has left.")
         return await self._leader.ask(method, params)
 
-    def _land(self, task: asyncio.Task[Outcome]) -> None:
+    def _finished(self, task: asyncio.Task[Outcome]) -> None:
         self._release(None if task.cancelled() or task.exception() else task.result().common)
 
     def _release(self, common: CacheEntry | Failure | None) -> None:
@@ -89,7 +93,7 @@ class Flight:
             if not waiter.done():
                 waiter.set_result(common)
 
-    def _cancel_if_deserted(self) -> None:
+    def _cancel_if_unwanted(self) -> None:
         if self._leader is None and not self._joiners:
             self._is_open = False
             self._task.cancel()

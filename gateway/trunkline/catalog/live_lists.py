@@ -6,7 +6,7 @@ from trunkline.core.call import Call, CallRecord, Handler
 from trunkline.core.redaction import Redaction
 from trunkline.protocol.errors import RpcError, ServerFailure
 from trunkline.protocol.wire import Fields, fields_of, items_of
-from trunkline.upstream.pages import walk
+from trunkline.upstream.pagination import read_pages
 from trunkline.util import clock
 from trunkline.util.turns import Turns
 
@@ -20,7 +20,7 @@ async def read_all(request: Handler, call: Call, key: str) -> list[Fields]:
     record = CallRecord()
     with suppress(RpcError, ServerFailure, TimeoutError):
         async with clock.timeout(_TIMEOUT):
-            await walk(lambda params: request(call.but(params=params, record=record)), pages, _LARGEST)
+            await read_pages(lambda params: request(call.but(params=params, record=record)), pages, _LARGEST)
     redaction = record.redaction or Redaction()
     # A task's status is part of its result, and a skill is part of a list.
     if blanker := redaction.blanker if key == "tasks" else redaction.credentials_only:

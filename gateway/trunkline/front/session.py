@@ -1,4 +1,4 @@
-"""A legacy client's session: what it said at `initialize`, what it has under used, what it was asked."""
+"""A legacy client's session: its `initialize`, its requests in flight and its open questions."""
 
 import asyncio
 import secrets

@@ -214,11 +214,10 @@ class StandardStreams(asyncio.Protocol):
 
     def _follow(self) -> None:
         if self._reader and not self._reader.is_closing():
-            (
-                self._reader.pause_reading
-                if self._is_held or self._is_behind
-                else self._reader.resume_reading
-            )()
+            if self._is_held or self._is_behind:
+                self._reader.pause_reading()
+            else:
+                self._reader.resume_reading()
 
     def close(self) -> None:
         """Send what is left; `closed` tells when that is done."""

@@ -1,4 +1,9 @@
-"""JSON-RPC messages, opened one level deep."""
+"""JSON-RPC messages, parsed one level deep.
+
+Only the envelope and the keys of `params`, `result` or `error` are decoded. Their values stay slices of the
+bytes that arrived, and are relayed as they are. A large message is parsed by a generator, so that its caller
+can let other work run between the steps.
+"""
 
 import re
 from codecs import BOM_UTF8, utf_8_decode

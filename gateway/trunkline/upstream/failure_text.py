@@ -1,4 +1,4 @@
-"""Picks out what a server says of a failure: from an HTTP body, a JSON value or its last output."""
+"""Puts a server's failure in words: from an HTTP body, a JSON value or its last output."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from trunkline.observe.log import printable, redact
+from trunkline.observe.log import logger, printable, redact
 
 # Enough for a few sentences and a link, and little enough to give to a model.
 _LONGEST = 600
@@ -49,6 +49,12 @@ def bounded(text: str, secrets: Iterable[str]) -> str:
     """Return one short line. Secrets go first, since a cut would leave a piece that is not recognised."""
     line = printable(" ".join(redact(text, secrets).split()))
     return line if len(line) <= _LONGEST else line[:_LONGEST] + "…"
+
+
+def report_internal_error(server: str, error: Exception) -> str:
+    """Log a fault of the gateway's own, and return the cause to give as the server's failure."""
+    logger.error("%s: internal error; please report it", server, exc_info=error)
+    return f"the gateway hit an internal error ({type(error).__name__})"
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -32,8 +32,9 @@ async def end_when_hung(connection: Connection, runtime: Runtime, *, is_child: b
             await clock.sleep(min(hung_after, 1))
 
 
-def send_ping(connection: Connection) -> Pending:
-    return connection.send("server/discover" if connection.modern else "ping", {}, own_meta(connection), None)
+def send_ping(connection: Connection, timeout: float | None = None) -> Pending:
+    method = "server/discover" if connection.modern else "ping"
+    return connection.send(method, {}, own_meta(connection), timeout)
 
 
 def _send_list(connection: Connection) -> Pending:

@@ -330,7 +330,7 @@ class Instance:
         await self.sender.send_log_level(run.connection)
         self._worked_at, self._has_listed = clock.now(), False
 
-    async def look_after(self, run: ServerRun) -> None:
+    async def while_ready(self, run: ServerRun) -> None:
         await self.lists.complete()
         await self._save_snapshot()
         if self._snapshot_key:

@@ -21,6 +21,7 @@ from trunkline.core.listing import Failure
 from trunkline.observe.log import logger, redact
 from trunkline.protocol.errors import NotDelivered, RouteOutdated, ServerFailure
 from trunkline.upstream.connection import Connection
+from trunkline.upstream.failure_text import report_internal_error
 from trunkline.upstream.server_run import ServerRun
 from trunkline.upstream.transports.http.failures import pause_asked_by
 from trunkline.util import clock
@@ -75,7 +76,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
 # A remote server costs little to try, so a call may end its backoff after this long.
 _REMOTE_PAUSE = 0.1
 # How long the requests of a session that the server has forgotten get to find that out.
-_FAREWELL = 5.0
+_LAST_REPLIES = 5.0
 _STOPPED = "it has been stopped"
 
 
@@ -88,7 +89,7 @@ class Supervised(Protocol):
     async def attach(self, run: ServerRun) -> None:
         """Start the run and greet the server. Raises `ServerFailure`."""
 
-    async def look_after(self, run: ServerRun) -> None:
+    async def while_ready(self, run: ServerRun) -> None:
         """Do what is to be done for as long as the server is ready."""
 
     async def detach(self) -> None: ...
@@ -177,7 +178,7 @@ class Lifecycle:
 
     async def ready(self, timeout: float | None) -> Connection:
         """Start the server if need be, and wait for it. Raises `NotDelivered`."""
-        may_hurry = self._is_remote
+        may_skip_backoff = self._is_remote
         try:
             async with clock.timeout(timeout):
                 while self.connection is None or self.connection.ended.done():
@@ -186,14 +187,14 @@ class Lifecycle:
                     if self._is_dismissed:
                         raise NotDelivered(_STOPPED)
                     if self.state is State.BACKOFF and not self.is_starting:
-                        if not may_hurry or clock.now() < self._paused_until:
+                        if not may_skip_backoff or clock.now() < self._paused_until:
                             raise NotDelivered(self.error_for_callers)
                         if (early := self._entered + _REMOTE_PAUSE - clock.now()) > 0:
                             with suppress(TimeoutError):
                                 await asyncio.wait_for(self._changed.wait(), early)
                             continue
                         self._post(Event.NEEDED)
-                    may_hurry = may_hurry and not self.is_starting
+                    may_skip_backoff = may_skip_backoff and not self.is_starting
                     self.start()
                     await self._changed.wait()
         except TimeoutError:
@@ -221,12 +222,12 @@ class Lifecycle:
     async def live(self, instance: Supervised) -> None:
         """Run until dismissed. The instance is a parameter, so that nothing here holds it afterwards."""
         try:
-            async with anyio.create_task_group() as farewells:
+            async with anyio.create_task_group() as closing_runs:
                 while self.state is not State.CLOSED:
-                    async with alongside(self._act, instance, farewells):
+                    async with alongside(self._act, instance, closing_runs):
                         following = await self._next_state()
                     self._enter(following)
-                farewells.cancel_scope.cancel()
+                closing_runs.cancel_scope.cancel()
         finally:
             self._is_dismissed, self.connection = True, None
             self._enter(State.CLOSED)
@@ -261,14 +262,14 @@ class Lifecycle:
         self._changed.set()
         self._changed = asyncio.Event()
 
-    async def _act(self, instance: Supervised, farewells: TaskGroup) -> None:
+    async def _act(self, instance: Supervised, closing_runs: TaskGroup) -> None:
         match self.state:
             case State.STOPPED:
                 instance.stop_holding_lists()
             case State.STARTING | State.READY:
                 self._post(await self._guarded(instance))
             case State.STOPPING:
-                self._post(await self._stop(instance, farewells))
+                self._post(await self._stop(instance, closing_runs))
             case State.BACKOFF:
                 self._post(await self._back_off(instance))
 
@@ -277,8 +278,7 @@ class Lifecycle:
         try:
             return await (self._start if self.state is State.STARTING else self._serve)(instance)
         except Exception as error:
-            logger.exception("%s: internal error; please report it", self._name)
-            return self._failed(f"the gateway hit an internal error ({type(error).__name__})")
+            return self._failed(report_internal_error(self._name, error))
 
     def _failed(self, reason: str) -> Event:
         self._reason = reason
@@ -306,7 +306,7 @@ class Lifecycle:
     async def _serve(self, instance: Supervised) -> Event:
         assert self.run is not None
         ended = self.run.connection.ended
-        async with alongside(instance.look_after, self.run):
+        async with alongside(instance.while_ready, self.run):
             while not ended.done() and ((left := instance.idle_in()) is None or left > 0):
                 self._idle_changed = asyncio.get_running_loop().create_future()
                 either: list[asyncio.Future[Any]] = [ended, self._idle_changed]
@@ -322,10 +322,10 @@ class Lifecycle:
             self._crashes = 0
         return Event.IDLE if reason is None else self._failed(reason)
 
-    async def _stop(self, instance: Supervised, farewells: TaskGroup) -> Event:
+    async def _stop(self, instance: Supervised, closing_runs: TaskGroup) -> Event:
         run, reason = self.run, self._reason
         if run:
-            farewells.start_soon(_wind_down, run, reason)
+            closing_runs.start_soon(_wind_down, run, reason)
             await cancel_once(instance.detach())
             if run.child:
                 # Its successor may need the same port or lock file.
@@ -352,7 +352,7 @@ async def _wind_down(run: ServerRun, reason: str | None) -> None:
     try:
         if reason and not run.child:
             await wait_for_all(
-                [each.reply for each in run.connection.pending.values() if each.call], _FAREWELL
+                [each.reply for each in run.connection.pending.values() if each.call], _LAST_REPLIES
             )
     finally:
         with anyio.CancelScope(shield=True):

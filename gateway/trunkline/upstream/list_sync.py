@@ -1,4 +1,9 @@
-"""Keeps one instance's listing current, and says how long a client's list should wait for it."""
+"""Keeps one instance's listing current, and says how long a client's list should wait for it.
+
+Clients are answered from the listing, never by the server itself. A kind is read when the server starts, when
+it announces a change, and when a client asks while a change could have gone unannounced. A client's list
+waits for such a reading only briefly. If it was shown the old list, it is told when the new one differs.
+"""
 
 import asyncio
 import hashlib
@@ -17,14 +22,14 @@ from trunkline.observe.log import logger, redact
 from trunkline.protocol.errors import METHOD_NOT_FOUND, NotDelivered, RouteOutdated, RpcError, ServerFailure
 from trunkline.protocol.wire import Fields, items_of, text_of, value_of
 from trunkline.upstream.connection import Connection
-from trunkline.upstream.pages import walk
+from trunkline.upstream.pagination import read_pages
 from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 _PAGE_TIMEOUT = 60.0
 # How long a list waits for a running server that has announced a change, or that might have one.
 _AFTER_NOTICE = 2.0
-_ON_SPEC = 0.25
+_WITHOUT_NOTICE = 0.25
 # A server that announces no changes is asked again no sooner than this.
 _RECHECK = 1.0
 _MOST_COMPARED = 2**18
@@ -34,7 +39,7 @@ _KIND_CALLED = {"tools/call": "tools", "prompts/get": "prompts"}
 _lists: WeakValueDictionary[bytes, Items] = WeakValueDictionary()
 
 
-def _shared(raws: list[Raw]) -> Items:
+def _interned(raws: list[Raw]) -> Items:
     return _lists.setdefault(hashlib.sha256(b",".join(raws)).digest(), Items(raws))
 
 
@@ -50,7 +55,7 @@ class ListSync:
         announce: Callable[[str], None],
     ) -> None:
         self.listing = snapshot and Listing(
-            snapshot.server_info, {kind: _shared(items.raws) for kind, items in snapshot.items.items()}
+            snapshot.server_info, {kind: _interned(items.raws) for kind, items in snapshot.items.items()}
         )
         # Whether the running server has been asked for its tools and prompts, so that calls need no check.
         self.is_confirmed = False
@@ -217,7 +222,7 @@ class ListSync:
         is_announced = has_listened and self.listing.server_info.offers(family, "listChanged")
         is_current = is_announced or monotonic() < self.expires.get(kind, 0)
         if missed or not is_current or kind in self.problems:
-            self._hold(kind, _ON_SPEC)
+            self._hold(kind, _WITHOUT_NOTICE)
             self._read_again(kind)
 
     def read_announced_tools(self) -> None:
@@ -234,7 +239,7 @@ class ListSync:
         while kind in self._outdated:
             self._outdated.discard(kind)
             try:
-                self._publish(kind, await self._walk(connection, kind))
+                self._publish(kind, await self._fetch_items(connection, kind))
                 self.problems.pop(kind, None)
                 self._unconfirmed.discard(kind)
             except (RpcError, ServerFailure) as error:
@@ -253,7 +258,7 @@ class ListSync:
         del self._reading[kind]
         self._release(kind)
 
-    async def _walk(self, connection: Connection, kind: str) -> list[Raw]:
+    async def _fetch_items(self, connection: Connection, kind: str) -> list[Raw]:
         assert self.listing is not None
         method, family = KINDS[kind]
         capabilities = self.listing.server_info.capabilities
@@ -273,7 +278,7 @@ class ListSync:
                 return {}
 
         pages: list[Fields] = []
-        is_whole = await walk(fetch, pages, connection.limit)
+        is_whole = await read_pages(fetch, pages, connection.limit)
         raws = [raw for page in pages for raw in items_of(page.get(kind))]
         if blanker := connection.redaction.credentials_only:
             raws = await asyncio.to_thread(blanker.blank_items, raws)
@@ -293,7 +298,7 @@ class ListSync:
             return
         old, self.listing = (
             self.listing,
-            Listing(self.listing.server_info, {**self.listing.items, kind: _shared(raws)}),
+            Listing(self.listing.server_info, {**self.listing.items, kind: _interned(raws)}),
         )
         self._on_change()
         if kind == "tools":

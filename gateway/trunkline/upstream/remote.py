@@ -7,7 +7,7 @@ from trunkline.core.listing import ServerInfo
 from trunkline.protocol.errors import ServerFailure
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.transports.http.client import HttpClient
-from trunkline.upstream.transports.http.failures import HttpStatusError, NotMcp
+from trunkline.upstream.transports.http.failures import HttpStatusError, NotMcp, status_of
 from trunkline.upstream.transports.sse import SseTransport
 from trunkline.upstream.transports.streamable import StreamableTransport
 from trunkline.util import clock
@@ -37,7 +37,7 @@ async def open_remote(
         closers.push_async_callback(transport.close)
         server_info = await shake_hands(eras)
         if not connection.modern:
-            await transport.standing.open_legacy()
+            await transport.stream_keeper.open_legacy()
         return server_info
 
     async def sse() -> ServerInfo:
@@ -55,7 +55,7 @@ async def open_remote(
     try:
         return await first()
     except ServerFailure as failure:
-        may_be_other = isinstance(failure, NotMcp) or _status(failure) in _WRONG_TRANSPORT
+        may_be_other = isinstance(failure, NotMcp) or status_of(failure) in _WRONG_TRANSPORT
         if not may_be_other or (sse_first and connection.replies_heard):
             raise
         rejection = failure
@@ -64,12 +64,10 @@ async def open_remote(
         return await second()
     except ServerFailure as failure:
         # Only a failure that shows the second transport to be the right one says more than the first.
-        if connection.replies_heard > heard or (_status(failure) == 401 and _status(rejection) in (404, 405)):
+        if connection.replies_heard > heard or (
+            status_of(failure) == 401 and status_of(rejection) in (404, 405)
+        ):
             raise
     if isinstance(rejection, HttpStatusError) and (rejection.status in (404, 405) or not rejection.words):
         rejection.advice = rejection.advice or "check its `url`"
     raise rejection
-
-
-def _status(failure: ServerFailure) -> int | None:
-    return failure.status if isinstance(failure, HttpStatusError) else None

@@ -171,11 +171,11 @@ class Subscriptions:
         meta = fields_of(params.get("_meta"))
         meta.pop(SUBSCRIPTION_ID, None)
         params = {**params, "_meta": meta} if meta else {key: params[key] for key in params if key != "_meta"}
-        hearers: set[Subscriber] = set()
+        concerned: set[Subscriber] = set()
         for topic, subscribers in self._topics[kind].items():
             if name == topic or (kind == RESOURCES and _is_part(name, topic)):
-                hearers |= subscribers
-        for subscriber in hearers:
+                concerned |= subscribers
+        for subscriber in concerned:
             subscriber(method, params)
 
 

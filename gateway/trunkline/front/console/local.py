@@ -43,7 +43,7 @@ class LocalConsole:
             if self._port is None:
                 server = await asyncio.get_running_loop().create_server(self._connect, _HOST, 0)
                 self._port = server.sockets[0].getsockname()[1]
-                self._gateway.run_while_serving(partial(self._look_after, server))
+                self._gateway.run_while_serving(partial(self._serve_while_in_use, server))
         # A browser sends a fragment to nobody.
         return f"http://{_HOST}:{self._port}/#token={token}"
 
@@ -54,7 +54,7 @@ class LocalConsole:
             is_own_account, self._tasks[task].connection.peer_port(), self._port or 0
         )
 
-    async def _look_after(self, server: asyncio.Server) -> None:
+    async def _serve_while_in_use(self, server: asyncio.Server) -> None:
         with closing(server):
             try:
                 while self._admission.is_in_use:

@@ -89,9 +89,8 @@ class ServersScreen:
             connection = instance.lifecycle.connection
             for request in connection.pending.values() if connection else ():
                 if request.call and request.method in MAY_NEED_INPUT:
-                    if (
-                        waited := clock.now() - request.since
-                    ) >= _LONG_WAIT and not instance.calls.open_questions:
+                    waited = clock.now() - request.since
+                    if waited >= _LONG_WAIT and not instance.calls.open_questions:
                         return {
                             "waited": waited,
                             "name": mask_credentials(shortened(request.call.record.name)),

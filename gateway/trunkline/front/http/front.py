@@ -32,7 +32,7 @@ from trunkline.protocol import envelope
 from trunkline.protocol.errors import INTERNAL_ERROR, INVALID_REQUEST, LimitReached, RpcError
 from trunkline.upstream.subscriptions import FAMILIES
 from trunkline.util import clock
-from trunkline.util.tasks import BackgroundTasks, wait_for_all
+from trunkline.util.tasks import BackgroundTasks, first_of, wait_for_all
 
 if TYPE_CHECKING:
     from trunkline.front.console.routes import Console
@@ -69,7 +69,8 @@ class HttpFront:
         self._admin_routes = AdminRoutes(gateway, self.authenticator, self._audit, self._browsers)
         self._tls = tls.Certificate(gateway.config.tls) if gateway.config.tls else None
         self._connections: set[HttpConnection] = set()
-        self._sweepers = BackgroundTasks()
+        self._last_accepts = BackgroundTasks()
+        self._stopping_sweeps, self._sweeps_stopped = asyncio.Event(), asyncio.Event()
         self.ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def start(self) -> None:
@@ -86,8 +87,7 @@ class HttpFront:
             raise ConfigError(
                 f"Cannot listen on {self._host}:{self._port}: {error}. Choose another address."
             ) from None
-        self._sweepers.start(self._sweep_connections())
-        self._sweepers.start(self._sweep_sessions())
+        self._gateway.run_while_serving(self._sweep)
         host = f"[{self._host}]" if ":" in self._host else self._host
         port = self._server.sockets[0].getsockname()[1]
         self._gateway.runtime.address = address = f"{'https' if self._tls else 'http'}://{host}:{port}"
@@ -200,6 +200,13 @@ class HttpFront:
         if users:
             self._gateway.subscriptions.announce(FAMILIES, lambda caller: caller.user in users)
 
+    async def _sweep(self) -> None:
+        """A fault here takes the gateway down, which would otherwise go on without enforcing revocations."""
+        try:
+            await first_of(self._sweep_connections(), self._sweep_sessions(), self._stopping_sweeps.wait())
+        finally:
+            self._sweeps_stopped.set()
+
     async def _sweep_connections(self) -> None:
         while True:
             await clock.sleep(_SWEEP)
@@ -216,9 +223,11 @@ class HttpFront:
                 connection.sweep(now)
             for task, exchange in self._tasks.items():
                 if exchange.caller:
-                    self._look_after(task, exchange, exchange.caller, now)
+                    self._recheck_request(task, exchange, exchange.caller, now)
 
-    def _look_after(self, task: asyncio.Task[None], exchange: Exchange, caller: Caller, now: float) -> None:
+    def _recheck_request(
+        self, task: asyncio.Task[None], exchange: Exchange, caller: Caller, now: float
+    ) -> None:
         """Give a request under way the rights that its credential has now, or end it."""
         principal = self.authenticator.current(exchange.request.headers.get(b"authorization"))
         if principal is None or principal.name != caller.user:
@@ -250,7 +259,7 @@ class HttpFront:
             with suppress(OSError), listening.dup() as listener:
                 listener.setblocking(False)
                 while True:
-                    self._sweepers.start(
+                    self._last_accepts.start(
                         _adopt(loop.connect_accepted_socket(self._connect, listener.accept()[0], ssl=context))
                     )
         self._server.close()
@@ -276,7 +285,8 @@ class HttpFront:
                     await asyncio.sleep(0.02)
         for connection in list(self._connections):
             connection.abort()
-        await self._sweepers.close()
+        self._stopping_sweeps.set()
+        await asyncio.gather(self._last_accepts.close(), self._sweeps_stopped.wait())
         await asyncio.gather(self._sessions.close(), self.authenticator.close())
 
 

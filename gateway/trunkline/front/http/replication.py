@@ -40,8 +40,8 @@ class SessionReplicator:
 
     def __init__(self, url: str, gateway: Gateway, drop: Callable[[Session, str], None]) -> None:
         # For the next sweep: sessions with a connection open or changes unwritten, and ids that were ended.
-        self.due: set[Session] = set()
-        self.ended: set[str] = set()
+        self._due: set[Session] = set()
+        self._ended: set[str] = set()
         self._gateway = gateway
         self._drop = drop
         self._records = RedisSessionStore(url, lambda: gateway.config.limits.session_idle)
@@ -59,7 +59,7 @@ class SessionReplicator:
         opening = record.opening
         if opening is None or (opening.user, opening.server, opening.toolset) != _place_of(caller):
             return None
-        if record.home is not None or id in self.ended:
+        if record.home is not None or id in self._ended:
             return None
         return Session(id, caller, opening.revision, opening.capabilities, opening.info), record
 
@@ -69,6 +69,14 @@ class SessionReplicator:
     def forget(self, session: Session) -> None:
         if restoring := self._copies.pop(session).restoring:
             restoring.cancel()
+
+    def keep_alive(self, session: Session) -> None:
+        """Have the next sweep extend the record's life, and take up its changes."""
+        self._due.add(session)
+
+    def end(self, session: Session) -> None:
+        """Have the other replicas told, by `publish_ends` or the next sweep."""
+        self._ended.add(session.id)
 
     async def adopt(self, session: Session, record: SessionRecord) -> None:
         copy = self._copies[session]
@@ -89,21 +97,21 @@ class SessionReplicator:
             await self._exchange(session, copy)
 
     async def publish_ends(self) -> None:
-        if ids := list(self.ended):
+        if ids := list(self._ended):
             with suppress(RedisDown):
                 await self._records.end(ids)
-                self.ended.difference_update(ids)
+                self._ended.difference_update(ids)
 
     async def sweep(self) -> None:
         await self.publish_ends()
-        due, self.due = [session for session in self.due if session in self._copies], set()
+        due, self._due = [session for session in self._due if session in self._copies], set()
         stamps = [self._records.touch(session.id) for session in due]
         for session, pending in zip(due, stamps, strict=True):
             stamp, copy = await pending, self._copies.get(session)
             if copy is None:
                 continue
             if stamp is None:
-                self.due.add(session)
+                self._due.add(session)
             elif stamp != copy.known.stamp or self._differs(session, copy.known):
                 await self._exchange(session, copy)
             else:
@@ -124,7 +132,7 @@ class SessionReplicator:
 
     async def _exchange(self, session: Session, copy: _Copy) -> None:
         # In case this fails, or is cancelled.
-        self.due.add(session)
+        self._due.add(session)
         async with copy.lock:
             client, known = session.client, copy.known
             here = SessionRecord(
@@ -165,7 +173,7 @@ class SessionReplicator:
             self._follow_subscriptions(session, copy)
 
     def _follow_subscriptions(self, session: Session, copy: _Copy) -> None:
-        if _lacking(session) and (copy.restoring is None or copy.restoring.done()):
+        if _unrestored(session) and (copy.restoring is None or copy.restoring.done()):
             copy.restoring = self._background.start(self._subscribe(session))
             copy.awaited_until = clock.now() + _RESTORE_WAIT
 
@@ -173,7 +181,7 @@ class SessionReplicator:
         subscriptions = self._gateway.subscriptions
         tried: set[str] = set()
         # More may arrive from other replicas meanwhile.
-        while untried := _lacking(session) - tried:
+        while untried := _unrestored(session) - tried:
             tried |= untried
             for uri in untried:
                 await subscriptions.try_to_subscribe(session.listener, RESOURCES, uri)
@@ -193,5 +201,5 @@ def _place_of(caller: Caller) -> tuple[str, str | None, str | None]:
     return caller.user, caller.endpoint.server, _toolset_of(caller.endpoint)
 
 
-def _lacking(session: Session) -> set[str]:
+def _unrestored(session: Session) -> set[str]:
     return {uri for uri in session.subscriptions if (RESOURCES, uri) not in session.listener.topics}

@@ -96,7 +96,7 @@ class SessionTable:
         """End a session on every replica."""
         self.drop(session, reason)
         if self._replicator:
-            self._replicator.ended.add(session.id)
+            self._replicator.end(session)
 
     def drop(self, session: Session, reason: str) -> None:
         """End a session on this replica."""
@@ -117,7 +117,7 @@ class SessionTable:
         if self._all.get(session.id) is session:
             self._touch(session)
             if self._replicator:
-                self._replicator.due.add(session)
+                self._replicator.keep_alive(session)
 
     async def sweep(self) -> None:
         long_ago = clock.now() - self._handler.gateway.config.limits.session_idle

@@ -23,7 +23,7 @@ from trunkline.util.tasks import wait_for_all
 
 _ACCEPTED = Response(202)
 # Seconds for which a stream that is being ended waits for its calls to say why they failed.
-_LAST_WORDS = 0.5
+_LAST_REPLIES = 0.5
 
 
 class SseEndpoint:
@@ -71,7 +71,7 @@ class SseEndpoint:
         finally:
             del calls[task]
             self._sessions.drop(session, reason)
-        await wait_for_all(calls, _LAST_WORDS)
+        await wait_for_all(calls, _LAST_REPLIES)
         return Response(200)
 
     async def _post(self, exchange: Exchange, caller: Caller, id: str) -> Response:

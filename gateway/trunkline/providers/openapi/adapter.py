@@ -26,7 +26,7 @@ from trunkline.providers.openapi.operations import Operation, Service
 from trunkline.providers.openapi.security import Requirement, settings_for
 from trunkline.upstream.adapter import OpenHttp
 from trunkline.upstream.connection import Connection, Pending
-from trunkline.upstream.failure_text import bounded
+from trunkline.upstream.failure_text import bounded, report_internal_error
 from trunkline.upstream.transports.http.client import HttpClient
 from trunkline.upstream.transports.http.connection import ClientResponse
 from trunkline.upstream.transports.http.urls import Url, parse_url
@@ -150,10 +150,7 @@ class OpenApiAdapter:
         except (ServerFailure, RpcError) as failure:
             connection.fail(request, failure.with_traceback(None))
         except Exception as error:
-            logger.exception("%s: internal error; please report it", connection.name)
-            connection.fail(
-                request, ServerFailure(f"the gateway hit an internal error ({type(error).__name__})")
-            )
+            connection.fail(request, ServerFailure(report_internal_error(connection.name, error)))
         self._exchanges.pop(request, None)
 
     async def _answer(self, request: Pending) -> Fields:

@@ -14,7 +14,7 @@ class Elicitations:
     def __init__(self, tag: str) -> None:
         # Two servers may well choose the same id.
         self.retag(tag)
-        self._visitors: BoundedDict[str, Client] = BoundedDict(_REMEMBERED)
+        self._clients: BoundedDict[str, Client] = BoundedDict(_REMEMBERED)
 
     def retag(self, tag: str) -> None:
         self._start = f"{tag}+" if tag else ""
@@ -24,7 +24,7 @@ class Elicitations:
         id = text_of(params.get("elicitationId"))
         if id is None:
             return params
-        self._visitors[id] = client
+        self._clients[id] = client
         return {**params, "elicitationId": self._start + id}
 
     def expose_error(self, error: RpcError, client: Client) -> RpcError:
@@ -36,4 +36,4 @@ class Elicitations:
     def completed(self, params: Fields) -> tuple[Client | None, Fields]:
         """Return who is to hear that a visit is over, and the notice for them."""
         id = text_of(params.get("elicitationId")) or ""
-        return self._visitors.pop(id, None), {**params, "elicitationId": self._start + id}
+        return self._clients.pop(id, None), {**params, "elicitationId": self._start + id}

@@ -33,7 +33,7 @@ from trunkline.util.tasks import BackgroundTasks, wait_for_all
 _MOST_QUESTIONS = 4096
 _ASKS_WITHIN = 1.0
 # After a question outside any call, the seconds for which others are not put down to a running call either.
-_WARY_FOR = 600
+_UNPROMPTED_FOR = 600
 _UNANSWERED = "The client did not answer, and another client is waiting for its turn."
 _CHANGES = {f"notifications/{family}/list_changed": family for family in FAMILIES}
 
@@ -244,10 +244,10 @@ class Inbox:
         if call is None:
             turns.suspect_all()
             if not (self._calls.running() or connection.lingering() or self._tasks.running):
-                self._unprompted_until = clock.now() + _WARY_FOR
+                self._unprompted_until = clock.now() + _UNPROMPTED_FOR
             return True
-        is_wary = clock.now() < self._unprompted_until
-        if is_wary and not (self._calls.only_client or turns.is_known_to_ask(call)):
+        may_be_left_over = clock.now() < self._unprompted_until
+        if may_be_left_over and not (self._calls.only_client or turns.is_known_to_ask(call)):
             # It may be left over from another client's finished call.
             return False
         if turns.suspects_abandoned_call(call):

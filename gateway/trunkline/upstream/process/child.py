@@ -23,11 +23,11 @@ from trunkline.util.tasks import wait_for_all
 _TAIL_BYTES = 8192
 # How long a process gets to exit after its input closes, and again after SIGTERM.
 _GRACE = 1.0
-# Its last words may still be in the pipes when its exit is seen.
-LAST_WORDS = 0.1
+# Its last output may still be in the pipes when its exit is seen.
+LAST_OUTPUT = 0.1
 CLOSED_INPUT = "its process closed its input"
 # How long a flooding pipe is left unread, so that everyone else gets a turn.
-REST = 0.002
+FLOOD_PAUSE = 0.002
 _NOT_CONFINED = 'the system refused to confine it. Write "sandbox": false to run it unconfined'
 
 
@@ -130,7 +130,7 @@ class Child(asyncio.SubprocessProtocol):
         self._look_for_denial(self._tail[-len(data) - 64 :])
         if len(data) > 4 * _TAIL_BYTES and fd in self._outputs:
             self._hold(fd)
-            self._loop.call_later(REST, self._release, fd)
+            self._loop.call_later(FLOOD_PAUSE, self._release, fd)
 
     def _look_for_denial(self, output: bytes) -> None:
         if self._launch.sandbox and not self.sandbox_hint and (hint := self._launch.sandbox.explain(output)):
@@ -155,7 +155,7 @@ class Child(asyncio.SubprocessProtocol):
 
     def process_exited(self) -> None:
         self._exited.set_result(None)
-        self._loop.call_later(LAST_WORDS if self._open_pipes else 0, self._report_exit)
+        self._loop.call_later(LAST_OUTPUT if self._open_pipes else 0, self._report_exit)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         self._open_pipes.discard(fd)

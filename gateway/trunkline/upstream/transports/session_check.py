@@ -12,8 +12,8 @@ import re
 from trunkline.protocol.errors import METHOD_NOT_FOUND, NotDelivered, RpcError, ServerFailure
 from trunkline.protocol.wire import Fields
 from trunkline.upstream.connection import Connection, Pending
-from trunkline.upstream.handshake import own_meta
-from trunkline.upstream.transports.http.failures import ConnectionDropped, HttpStatusError, RpcErrorWithStatus
+from trunkline.upstream.health import send_ping
+from trunkline.upstream.transports.http.failures import ConnectionDropped, HttpStatusError, status_of
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 FORGOTTEN = "it no longer knows the session, as after a restart"
@@ -69,11 +69,9 @@ class SessionCheck:
     async def _ping(self, under_way: list[asyncio.Future[Fields]]) -> None:
         connection, self._ping_status = self._connection, 0
         try:
-            method = "server/discover" if connection.modern else "ping"
-            await connection.wait(connection.send(method, {}, own_meta(connection), _PING_SECONDS))
+            await connection.wait(send_ping(connection, _PING_SECONDS))
         except (RpcError, ServerFailure) as error:
-            refusal = error.failure if isinstance(error, RpcErrorWithStatus) else error
-            self._ping_status = refusal.status if isinstance(refusal, HttpStatusError) else 0
+            self._ping_status = status_of(error)
             if self._is_refusal(error, is_busy=not all(reply.done() for reply in under_way)):
                 status = self._ping_status
                 connection.retire(f"it answered a ping with HTTP {status}" if status else FORGOTTEN)

@@ -13,7 +13,7 @@ from trunkline.upstream.transports.http.client import HttpClient
 from trunkline.upstream.transports.http.connection import ClientResponse
 from trunkline.upstream.transports.http.failures import ConnectionDropped, NotMcp
 from trunkline.upstream.transports.http.urls import Url
-from trunkline.upstream.transports.listener import may_be_event_stream
+from trunkline.upstream.transports.notice_stream import may_be_event_stream
 from trunkline.upstream.transports.outbox import Outbox
 from trunkline.upstream.transports.session_check import SessionCheck
 from trunkline.upstream.transports.streamable import STREAM
@@ -29,10 +29,10 @@ class SseTransport:
         self._connection = connection
         self._http = http
         self._endpoint = http.url
-        self._named: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._endpoint_known: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._tasks = BackgroundTasks()
         self._posts: dict[Pending, asyncio.Task[None]] = {}
-        self._notices = Outbox(self._post, connection.account)
+        self._outbox = Outbox(self._post, connection.account)
         self._check = SessionCheck(connection, self._tasks)
 
     async def start(self) -> Self:
@@ -46,9 +46,12 @@ class SseTransport:
             raise NotMcp(f"it answered with {kind}, not MCP{words and ': '}{words}; check its `url`")
         reader = self._tasks.start(self._read(response))
         reader.add_done_callback(lambda _: response.close())
-        either: list[asyncio.Future[None] | asyncio.Future[str]] = [self._named, self._connection.ended]
+        either: list[asyncio.Future[None] | asyncio.Future[str]] = [
+            self._endpoint_known,
+            self._connection.ended,
+        ]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        if not self._named.done():
+        if not self._endpoint_known.done():
             raise ServerFailure(self._connection.ended.result())
         return self
 
@@ -76,12 +79,12 @@ class SseTransport:
                     self._endpoint = url.join(value.decode())
                 except ValueError:
                     raise ServerFailure("its event stream names an endpoint that is no address") from None
-                if not self._named.done():
-                    self._named.set_result(None)
+                if not self._endpoint_known.done():
+                    self._endpoint_known.set_result(None)
 
     def send(self, frame: Frame, request: Pending | None) -> None:
         if request is None:
-            self._notices.send(bytes(frame))
+            self._outbox.send(bytes(frame))
         else:
             request.reply.add_done_callback(lambda _: self._check.after_reply(request))
             post = self._posts[request] = self._tasks.start(self._post(frame, request))
@@ -91,7 +94,7 @@ class SseTransport:
         call = request.call if request else None
         try:
             # A server may ask something before it has named where to answer.
-            await wait_for_all([self._named])
+            await wait_for_all([self._endpoint_known])
             if call is not None:
                 await self._check.wait()
             headers = {"Content-Type": "application/json"}
@@ -116,8 +119,8 @@ class SseTransport:
         return True
 
     async def flush(self) -> None:
-        await self._notices.join()
+        await self._outbox.join()
 
     async def close(self) -> None:
-        await self._notices.close()
+        await self._outbox.close()
         await self._tasks.close()

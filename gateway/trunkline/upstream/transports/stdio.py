@@ -9,7 +9,7 @@ from trunkline.protocol.errors import NotDelivered
 from trunkline.protocol.framing import Lines, Oversize
 from trunkline.protocol.wire import Frame, parts_of
 from trunkline.upstream.connection import Connection, Pending
-from trunkline.upstream.process.child import CLOSED_INPUT, LAST_WORDS, REST, Child
+from trunkline.upstream.process.child import CLOSED_INPUT, FLOOD_PAUSE, LAST_OUTPUT, Child
 from trunkline.upstream.process.reaper import Reaper
 from trunkline.upstream.process.tree import ProcessTree
 from trunkline.upstream.transports.flood import BURST
@@ -27,7 +27,7 @@ _JUNK_SHOWN = 5
 _ERROR_BYTES = 4096
 _FAILURE = re.compile(rb'"isError": ?true|"error": ?{')
 # A last reply may be behind a flood, so the news of an exit is put off up to so many times.
-_REPRIEVES = 10
+_EXIT_DELAYS = 10
 
 
 class StdioTransport(Child):
@@ -48,7 +48,7 @@ class StdioTransport(Child):
         self._last_written = 0
         self._flood: deque[Bytes | Oversize] = deque()
         self._flooded_at = 0.0
-        self._reprieves = _REPRIEVES
+        self._exit_delays_left = _EXIT_DELAYS
 
     def follow_limit(self) -> None:
         self._lines.limit = self._connection.limit
@@ -152,7 +152,7 @@ class StdioTransport(Child):
         if self._flood:
             self._loop.call_later(self._flooded_at - started, self._take_turn)
         else:
-            self._loop.call_later(REST, self._release, 1)
+            self._loop.call_later(FLOOD_PAUSE, self._release, 1)
 
     def _take_flood(self, most: int) -> None:
         for _ in range(min(most, len(self._flood))):
@@ -167,13 +167,13 @@ class StdioTransport(Child):
             self._connection.receive(self._lines.flush())
         if fd != 2:
             # An exit code says more, so the exit gets a moment to be seen first.
-            self._loop.call_later(LAST_WORDS, self._report_exit)
+            self._loop.call_later(LAST_OUTPUT, self._report_exit)
         super().pipe_connection_lost(fd, exc)
 
     def _report_exit(self) -> None:
-        if self._reprieves and (self._flood or clock.now() - self._flooded_at < LAST_WORDS):
-            self._reprieves -= 1
-            self._loop.call_later(LAST_WORDS, self._report_exit)
+        if self._exit_delays_left and (self._flood or clock.now() - self._flooded_at < LAST_OUTPUT):
+            self._exit_delays_left -= 1
+            self._loop.call_later(LAST_OUTPUT, self._report_exit)
         else:
             super()._report_exit()
 

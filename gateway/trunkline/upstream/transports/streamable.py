@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from trunkline.observe.log import logger
 from trunkline.protocol import envelope, headers
 from trunkline.protocol.counting import FEW_BYTES
 from trunkline.protocol.envelope import Message, Unreadable
@@ -14,6 +13,7 @@ from trunkline.protocol.framing import Events
 from trunkline.protocol.revisions import MODERN
 from trunkline.protocol.wire import Frame
 from trunkline.upstream.connection import Connection, Pending
+from trunkline.upstream.failure_text import report_internal_error
 from trunkline.upstream.transports.flood import take_in_turns
 from trunkline.upstream.transports.http.client import HttpClient
 from trunkline.upstream.transports.http.connection import ClientResponse
@@ -22,11 +22,13 @@ from trunkline.upstream.transports.http.failures import (
     HttpStatusError,
     NotMcp,
     RpcErrorWithStatus,
+    is_transient,
+    status_of,
 )
-from trunkline.upstream.transports.listener import NoticeStream, continued, may_be_event_stream
+from trunkline.upstream.transports.idle_streams import StreamKeeper
+from trunkline.upstream.transports.notice_stream import NoticeStream, continued, may_be_event_stream
 from trunkline.upstream.transports.outbox import Outbox
 from trunkline.upstream.transports.session_check import SessionCheck
-from trunkline.upstream.transports.standing import StandingStream
 from trunkline.util import clock
 from trunkline.util.tasks import BackgroundTasks, wait_for_all, wait_for_any
 
@@ -52,19 +54,19 @@ class StreamableTransport:
         self._session: str | None = None
         self._exchanges: dict[Pending, asyncio.Task[None]] = {}
         self._tasks = BackgroundTasks()
-        self._notices = Outbox(self._deliver, connection.account)
+        self._outbox = Outbox(self._deliver, connection.account)
         self._check = SessionCheck(connection, self._tasks)
-        self._listener = NoticeStream(connection, self._open_stream, self._check, self._tasks)
-        self.standing = StandingStream(
-            connection, http.pool.streams, self._listener, self._tasks, self._post, self.abandon
+        self._notice_stream = NoticeStream(connection, self._open_stream, self._check, self._tasks)
+        self.stream_keeper = StreamKeeper(
+            connection, http.pool.streams, self._notice_stream, self._tasks, self._post, self.abandon
         )
 
     def send(self, frame: Frame, request: Pending | None) -> None:
         if request is None:
-            self._notices.send(bytes(frame))
+            self._outbox.send(bytes(frame))
             return
         if request.call is None:
-            self.standing.note(bytes(frame), request)
+            self.stream_keeper.note(bytes(frame), request)
         self._post(frame, request)
 
     def _post(self, frame: Frame, request: Pending) -> None:
@@ -77,7 +79,7 @@ class StreamableTransport:
         return not request.modern
 
     async def flush(self) -> None:
-        await self._notices.join()
+        await self._outbox.join()
 
     def _headers(self, base: dict[str, str]) -> dict[str, str]:
         sent = dict(base)
@@ -94,7 +96,11 @@ class StreamableTransport:
     async def _exchange(self, frame: Frame, request: Pending) -> None:
         connection, call, response = self._connection, request.call, None
         try:
-            if call is not None and self.standing.exists and (opening := self.standing.before_call()):
+            if (
+                call is not None
+                and self.stream_keeper.exists
+                and (opening := self.stream_keeper.before_call())
+            ):
                 await wait_for_all([opening])
             if call is not None and (self._check.running or connection.ended.done()):
                 await self._check.wait()
@@ -110,7 +116,7 @@ class StreamableTransport:
             if b"mcp-session-id" in response.headers and not request.modern:
                 self._session = response.header(b"mcp-session-id") or self._session
             if call is None:
-                self.standing.note_response(request)
+                self.stream_keeper.note_response(request)
             if response.is_event_stream:
                 await self._read_replies(response, request)
             else:
@@ -120,18 +126,14 @@ class StreamableTransport:
                 if not request.reply.done():
                     await connection.catch_up()
                 if not request.reply.done():
-                    await self._miss_reply(response, bytes(body[:FEW_BYTES]), request)
+                    await self._handle_missing_reply(response, bytes(body[:FEW_BYTES]), request)
             self._check.after_reply(request)
         except (ServerFailure, RpcError) as failure:
             if response is None and self._session and isinstance(failure, ConnectionDropped):
                 self._check.begin()
-            is_outage = isinstance(failure, RpcErrorWithStatus) and failure.failure.status >= 500
-            connection.fail(request, failure.with_traceback(None), is_outage=is_outage)
+            connection.fail(request, failure.with_traceback(None), is_outage=status_of(failure) >= 500)
         except Exception as error:
-            logger.exception("%s: internal error; please report it", connection.name)
-            connection.fail(
-                request, ServerFailure(f"the gateway hit an internal error ({type(error).__name__})")
-            )
+            connection.fail(request, ServerFailure(report_internal_error(connection.name, error)))
         finally:
             if response is not None:
                 response.close()
@@ -155,11 +157,11 @@ class StreamableTransport:
             return refusal
         return RpcErrorWithStatus(refusal.error, refusal)
 
-    async def _miss_reply(self, response: ClientResponse, body: bytes, request: Pending) -> None:
+    async def _handle_missing_reply(self, response: ClientResponse, body: bytes, request: Pending) -> None:
         """Deal with a response that holds no reply."""
         is_receipt = response.status == 202
         if is_receipt or not body.strip() or _message_in(body) is not None:
-            await self._await_on_listener(request, None if is_receipt else _STRAY_REPLY)
+            await self._await_on_notice_stream(request, None if is_receipt else _STRAY_REPLY)
         if request.reply.done():
             return
         words = self._http.words_of(body, response)
@@ -170,9 +172,9 @@ class StreamableTransport:
             self._check.begin()
         raise NotMcp(f"its response ended without a reply{said}")
 
-    async def _await_on_listener(self, request: Pending, seconds: float | None) -> None:
-        if self._listener.is_active:
-            either: list[asyncio.Future[Any]] = [request.reply, self._listener.lost]
+    async def _await_on_notice_stream(self, request: Pending, seconds: float | None) -> None:
+        if self._notice_stream.is_active:
+            either: list[asyncio.Future[Any]] = [request.reply, self._notice_stream.lost]
             await wait_for_any(either, seconds)
 
     async def _read_replies(self, response: ClientResponse, request: Pending) -> None:
@@ -191,18 +193,18 @@ class StreamableTransport:
                     await self._read_events(resumed, events, request)
                 else:
                     resumed.close()
-                    if resumed.status < 500 and resumed.status not in (409, 429):
+                    if not is_transient(resumed.status):
                         break
             fruitless = fruitless + 1 if events.last_id == before else 0
         if not request.reply.done():
             if response.is_whole:
-                await self._await_on_listener(request, None if response.status == 202 else _STRAY_REPLY)
+                await self._await_on_notice_stream(request, None if response.status == 202 else _STRAY_REPLY)
             if not request.reply.done():
                 raise ServerFailure("its stream dropped before the reply")
 
     async def _read_events(self, response: ClientResponse, events: Events, origin: Pending) -> None:
-        complaints: list[bytes] = []
-        linger, take = None, partial(self._take_events, events, origin, complaints)
+        errors: list[bytes] = []
+        linger, take = None, partial(self._take_events, events, origin, errors)
         try:
             while not response.at_end:
                 if origin.reply.done() and linger is None:
@@ -222,35 +224,35 @@ class StreamableTransport:
                 linger.cancel()
         if not origin.reply.done():
             await self._connection.catch_up()
-        if complaints and not origin.reply.done():
-            words = self._http.words_of(complaints[0])
+        if errors and not origin.reply.done():
+            words = self._http.words_of(errors[0])
             self._connection.fail(origin, ServerFailure(f"its stream ended in an error: {words}"))
 
-    def _take_events(self, events: Events, origin: Pending, complaints: list[bytes], data: bytes) -> None:
+    def _take_events(self, events: Events, origin: Pending, errors: list[bytes], data: bytes) -> None:
         for kind, message in events.feed(data):
             if kind == b"message":
                 self._connection.receive(message, origin)
             elif kind == b"endpoint" and not self._connection.revision:
                 raise NotMcp("it answered a POST as a server of the older HTTP+SSE transport answers a GET")
             elif kind == b"error" and isinstance(message, bytes):
-                complaints[:] = [message]
+                errors[:] = [message]
 
     async def _open_stream(self, last_id: str | None) -> ClientResponse:
         base = {"Accept": STREAM, "Last-Event-ID": last_id} if last_id else {"Accept": STREAM}
         return await self._http.request("GET", self._http.url, self._headers(base))
 
     async def close(self) -> None:
-        self.standing.close()
-        await self._notices.join(0.5)
+        self.stream_keeper.close()
+        await self._outbox.join(0.5)
         exchanges = list(self._exchanges.values())
         for request in list(self._exchanges):
             self.abandon(request)
         await self._tasks.close()
-        await self._notices.close()
+        await self._outbox.close()
         await wait_for_all(exchanges)
         if self._session is not None:
             with suppress(ServerFailure, TimeoutError):
-                async with clock.timeout(1), self._http.pool.farewells:
+                async with clock.timeout(1), self._http.pool.session_endings:
                     response = await self._http.request("DELETE", self._http.url, self._headers({}))
                     await response.excerpt(0.05)
 

@@ -61,10 +61,25 @@ class RpcErrorWithStatus(RpcError):
         self.failure = failure
 
 
+def http_failure_in(error: BaseException) -> HttpStatusError | None:
+    """Return the error status that a failure came with, if any."""
+    failure = error.failure if isinstance(error, RpcErrorWithStatus) else error
+    return failure if isinstance(failure, HttpStatusError) else None
+
+
+def status_of(error: BaseException) -> int:
+    """Return the error status that a failure came with, or 0."""
+    return failure.status if (failure := http_failure_in(error)) else 0
+
+
+def is_transient(status: int) -> bool:
+    """Tell whether a stream that was refused with this status may open later."""
+    return status >= 500 or status in (409, 429)
+
+
 def pause_asked_by(error: BaseException) -> float:
     """Return the seconds for which a server that is overloaded wants no calls, or 0."""
-    failure = error.failure if isinstance(error, RpcErrorWithStatus) else error
-    if isinstance(failure, HttpStatusError) and (failure.status in (403, 429) or failure.status >= 500):
+    if (failure := http_failure_in(error)) and (failure.status in (403, 429) or failure.status >= 500):
         return min(failure.retry_after or 0, _LONGEST_PAUSE)
     return 0
 

@@ -6,19 +6,17 @@ each other, even on one host.
 """
 
 import asyncio
-from collections import OrderedDict
 from functools import partial
 from time import monotonic
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 from trunkline.upstream.transports.http.connection import ClientConnection
 from trunkline.upstream.transports.http.dialing import Dialer
+from trunkline.upstream.transports.http.stream_budget import StreamBudget
 
 # Servers commonly close an idle connection after 5 s. A request that races with that close may or may
 # not have run, so connections are given up sooner.
 _KEEP_ALIVE = 3.0
-# Each takes a descriptor, and with TLS some hundred kilobytes.
-_STANDING_STREAMS = 256
 
 
 class ConnectionPool:
@@ -29,7 +27,7 @@ class ConnectionPool:
     def __init__(self, loop: asyncio.AbstractEventLoop, server: str) -> None:
         self.streams = StreamBudget()
         # Thousands of sessions may end together, and each request under way takes a descriptor.
-        self.farewells = asyncio.Semaphore(64)
+        self.session_endings = asyncio.Semaphore(64)
         self._loop = loop
         self._server = server
         self._clients = 0
@@ -95,38 +93,3 @@ class ConnectionPool:
             if not idle:
                 del self._idle[dialer]
         self._sweep_timer = self._loop.call_later(1, self._sweep, longest) if self._idle else None
-
-
-class StreamHolder(Protocol):
-    """An instance's transport, which holds a stream open for whatever the server may say unasked."""
-
-    def rest(self) -> bool:
-        """Close the stream until the next call, unless it is needed. Tell whether it was closed."""
-
-
-class StreamBudget:
-    """Has the holders that were used least recently close their streams, when there are too many."""
-
-    def __init__(self) -> None:
-        self._holders: OrderedDict[StreamHolder, None] = OrderedDict()
-        self._is_trimming = False
-
-    def use(self, holder: StreamHolder) -> None:
-        self._holders[holder] = None
-        self._holders.move_to_end(holder)
-        self._trim_soon(0.05)
-
-    def drop(self, holder: StreamHolder) -> None:
-        self._holders.pop(holder, None)
-
-    def _trim_soon(self, seconds: float) -> None:
-        if len(self._holders) > _STANDING_STREAMS and not self._is_trimming:
-            self._is_trimming = True
-            asyncio.get_running_loop().call_later(seconds, self._trim)
-
-    def _trim(self) -> None:
-        for holder in list(self._holders):
-            if len(self._holders) > _STANDING_STREAMS and holder.rest():
-                self.drop(holder)
-        self._is_trimming = False
-        self._trim_soon(0.5)

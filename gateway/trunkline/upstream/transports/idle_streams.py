@@ -1,8 +1,8 @@
 """Closes and reopens the stream on which an instance hears what its server says unasked.
 
 That is the GET stream in the legacy era, and `subscriptions/listen` in the modern one. Thousands of
-users would each hold a connection for it, so the pool has the idle ones rest. A stream is opened again before
-its instance's next call, since the server may ask its questions there.
+users would each hold a connection for it, so those of idle instances are closed. A stream is opened again
+before its instance's next call, since the server may ask its questions there.
 """
 
 import asyncio
@@ -10,40 +10,40 @@ from collections.abc import Callable
 
 from trunkline.protocol.wire import fields_of, text_of
 from trunkline.upstream.connection import Connection, Pending
-from trunkline.upstream.transports.http.pool import StreamBudget
-from trunkline.upstream.transports.listener import OPENING_SECONDS, NoticeStream
+from trunkline.upstream.transports.http.stream_budget import StreamBudget
+from trunkline.upstream.transports.notice_stream import OPENING_SECONDS, NoticeStream
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
 
-class StandingStream:
-    """Knows whether an instance needs its stream."""
+class StreamKeeper:
+    """Keeps an instance's notice stream open while it is needed, and lets the budget close it otherwise."""
 
     def __init__(
         self,
         connection: Connection,
         budget: StreamBudget,
-        listener: NoticeStream,
+        notice_stream: NoticeStream,
         tasks: BackgroundTasks,
         post: Callable[[bytes, Pending], None],
-        hang_up: Callable[[Pending], object],
+        abandon: Callable[[Pending], object],
     ) -> None:
-        """`post` and `hang_up` begin and end the HTTP exchange of a request that stays pending."""
+        """`post` and `abandon` begin and end the HTTP exchange of a request that stays pending."""
         self._connection = connection
         self._budget = budget
-        self._listener = listener
+        self._notice_stream = notice_stream
         self._tasks = tasks
         self._post = post
-        self._hang_up = hang_up
+        self._abandon = abandon
         self._listen: tuple[bytes, Pending] | None = None
         self._subscribed: set[str | None] = set()
         self._opening: asyncio.Task[None] | None = None
         self._answered: asyncio.Future[None] | None = None
-        self._is_resting = False
+        self._is_closed = False
         self.exists = False
 
     async def open_legacy(self) -> None:
-        await self._listener.start()
-        if self._listener.is_active:
+        await self._notice_stream.start()
+        if self._notice_stream.is_active:
             self.exists = True
             self._budget.use(self)
 
@@ -71,15 +71,15 @@ class StandingStream:
         if not self.exists:
             return
         self._budget.use(self)
-        if self._is_resting:
-            self._is_resting = False
+        if self._is_closed:
+            self._is_closed = False
             if reopen:
                 self._opening = self._tasks.start(self._reopen())
 
     async def _reopen(self) -> None:
         try:
             if self._listen is None:
-                await self._listener.start()
+                await self._notice_stream.start()
             elif self._listen[1].id in self._connection.pending:
                 self._answered = asyncio.get_running_loop().create_future()
                 self._post(*self._listen)
@@ -93,7 +93,7 @@ class StandingStream:
         if request.method == "subscriptions/listen" and self._answered and not self._answered.done():
             self._answered.set_result(None)
 
-    def rest(self) -> bool:
+    def close_if_idle(self) -> bool:
         listen = self._listen[1] if self._listen else None
         if (
             self._subscribed
@@ -101,11 +101,11 @@ class StandingStream:
             or any(each is not listen for each in self._connection.pending.values())
         ):
             return False
-        self._is_resting = True
+        self._is_closed = True
         self._connection.notices_stopped()
-        self._listener.stop()
+        self._notice_stream.stop()
         if listen is not None:
-            self._hang_up(listen)
+            self._abandon(listen)
         return True
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from trunkline.protocol.framing import Events, Room
 from trunkline.upstream.connection import Connection
 from trunkline.upstream.transports.flood import take_in_turns
 from trunkline.upstream.transports.http.connection import ClientResponse
+from trunkline.upstream.transports.http.failures import is_transient
 from trunkline.upstream.transports.session_check import SessionCheck
 from trunkline.util.tasks import BackgroundTasks, wait_for_all
 
@@ -93,13 +94,12 @@ class NoticeStream:
 
     async def _may_open_later(self, response: ClientResponse) -> bool:
         await response.excerpt(0.05)
-        is_passing = response.status >= 500 or response.status in (409, 429)
-        if self._has_worked and not is_passing:
+        if self._has_worked and not is_transient(response.status):
             self._check.begin()
             # Either the session is gone, or only its record of past events is.
             was_resuming, self._events.last_id = self._events.last_id is not None, None
             return was_resuming or response.status == 401
-        return is_passing
+        return is_transient(response.status)
 
 
 def may_be_event_stream(response: ClientResponse) -> bool:

@@ -8,7 +8,7 @@ from trunkline.protocol.wire import Fields, text_of
 _MOST_PAGES = 20_000
 
 
-async def walk(fetch: Callable[[Fields], Awaitable[Fields]], pages: list[Fields], limit: int) -> bool:
+async def read_pages(fetch: Callable[[Fields], Awaitable[Fields]], pages: list[Fields], limit: int) -> bool:
     """Add each page to `pages`. Return False if the list was cut off, at `limit` bytes or too many pages."""
     cursors: set[str] = set()
     cursor, size = None, 0
