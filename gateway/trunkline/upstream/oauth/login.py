@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -57,7 +56,7 @@ class Login(TokenSource):
         self._looked_at = 0.0
 
     def stamp(self) -> object:
-        if (now := time.monotonic()) - self._looked_at > _SAME_MOMENT:
+        if (now := clock.now()) - self._looked_at > _SAME_MOMENT:
             self._looked_at, self._seen = now, stamp_of(self._mark)
         return self._seen
 
