@@ -10,7 +10,7 @@ from trunkline.core.call import Backend, Call, Client, Handler
 from trunkline.core.caller import Caller
 from trunkline.protocol.names import name_start
 from trunkline.protocol.revisions import UNCACHED
-from trunkline.protocol.wire import Fields, fields_of, items_of, readable, text_of
+from trunkline.protocol.wire import Fields, items_of, readable
 
 URI = "trunkline://instructions"
 _RESOURCE = {
@@ -72,8 +72,7 @@ def with_instructions(catalog: Catalog, handlers: dict[str, Handler]) -> dict[st
 
 
 def _budget_of(client: Client) -> int | None:
-    name = text_of(fields_of(client.info).get("name")) or ""
-    return next((size for start, size in _BUDGETS.items() if name.startswith(start)), None)
+    return next((size for start, size in _BUDGETS.items() if client.name.startswith(start)), None)
 
 
 def _first_line(caller: Caller, backends: list[Backend], elsewhere: list[str] | None = None) -> str:
