@@ -82,6 +82,15 @@ def make_app():
     async def attach(file: UploadFile | None = None, more: list[UploadFile] | None = None):
         return [list(await each.read()) for each in (file, *more)]
 
+    @app.post("/name")
+    def name_file(file: UploadFile):
+        return [file.filename, file.content_type, file.size]
+
+    @app.get("/pages/{number}", responses={200: {"headers": {"Link": {}, "ETag": {}, "Set-Cookie": {}}}})
+    def get_page(number: int, response: Response):
+        response.headers.update({"Link": f'</pages/{number + 1}>; rel="next"', "Set-Cookie": "a=b"})
+        return [number]
+
     @app.get("/logo")
     def logo():
         return Response(PNG, media_type="image/png")

@@ -242,3 +242,31 @@ async def test_it_is_a_server_like_any_other(gateways, service, tmp_path, revisi
         assert len(service.requests) == sent, "Retry-After was not obeyed"
     outcomes = [line["outcome"] for line in await team.audited(8)]
     assert outcomes[:8] == ["refused", *["ok"] * 5, "tool_error", "failed"]
+
+
+async def test_a_file_can_be_given_its_name_and_type(service):
+    async with session_for({"openapi": f"{service.url}/openapi.json"}) as session:
+        for start, name, media_type in [
+            ("", "file", "application/octet-stream"),
+            ("data:image/png;base64,", "file", "image/png"),
+            ("data:text/csv;charset=utf-8;name=my%20café.csv;base64,", "my café.csv", "text/csv"),
+            ('data:;name=..%2F..\\.a"%0D%0AX: 1;base64,', "a%22%0D%0AX: 1", "application/octet-stream"),
+        ]:
+            assert await answer(session, "name_file", file=f"{start}aGk=") == [name, media_type, 2]
+        assert "base64" in await refusal(session, "name_file", file="data:a/b\r\nX: 1;base64,aGk=")
+        assert "base64" in await refusal(session, "name_file", file=7)
+
+
+async def test_declared_response_headers_come_on_request(service):
+    async with session_for({"openapi": f"{service.url}/openapi.json"}) as session:
+        assert await answer(session, "get_page", number=1) == [1]
+        result = await session.call_tool("get_page", {"number": 1, "response_headers": True})
+    assert [block["text"] for block in result["content"]] == ["[1]", 'Link: </pages/2>; rel="next"']
+    assert service.requests[-1][1] == "/pages/1"
+
+
+async def test_an_integer_that_is_written_as_a_float_goes_as_an_integer(service):
+    async with session_for({"openapi": f"{service.url}/openapi.json"}) as session:
+        await answer(session, "get_page", number=3.0)
+        await answer(session, "get_order", id=3.0)
+    assert [target for _, target, _ in service.requests[-2:]] == ["/pages/3", "/orders/3.0"]

@@ -33,7 +33,7 @@ def url():
 
     @app.get("/both")
     def both(appid: str, _: Annotated[str, Depends(SCHEMES["header"])], city: str = ""):
-        return appid == KEY
+        return {"next": f"/both?appid={appid}"}
 
     @app.get("/undeclared")
     def undeclared():
@@ -59,11 +59,15 @@ async def test_a_refusal_names_the_setting_that_the_operation_asks_for(url):
 
 async def test_with_those_settings_calls_work_and_no_tool_takes_a_credential(url):
     headers = {"x-key": KEY, "Cookie": f"sid={KEY}", "Authorization": f"Bearer {KEY}"}
-    entry = {"openapi": f"{url}/openapi.json", "baseUrl": f"{url}?appid={KEY}", "headers": headers}
-    async with session_for(entry) as session:
+    entry = {
+        "openapi": f"{url}/openapi.json",
+        "baseUrl": f"{url}?appid=8d03b6e1f47a92c5d1e0",
+        "headers": headers,
+    }
+    async with session_for(entry | {"redact": True}) as session:
         for tool in SCHEMES:
             assert await answer(session, tool) == "in"
-        assert await answer(session, "both") is True
+        assert await answer(session, "both") == {"next": "/both?appid=***"}
         taken = {name for tool in await session.list_tools() for name in tool["inputSchema"]["properties"]}
         assert taken == {"city"}
         assert "credentials" not in await refusal(session, "undeclared")

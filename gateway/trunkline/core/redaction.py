@@ -1,5 +1,6 @@
 """What is blanked in the messages of one server."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from trunkline.config.launch.credentials import SHORTEST_CREDENTIAL
@@ -16,9 +17,14 @@ class Redaction:
 
     def __init__(self, credentials: tuple[str, ...] = (), patterns: tuple[str, ...] | None = None) -> None:
         """With None for `patterns`, nothing is blanked."""
-        self._lasting = tuple(each for each in credentials if len(each) >= SHORTEST_CREDENTIAL)
+        self._lasting: tuple[str, ...] = ()
         self._tokens: tuple[str, ...] = ()
         self._patterns = patterns
+        self.add_lasting(credentials)
+
+    def add_lasting(self, credentials: Iterable[str]) -> None:
+        """Take note of settings that have turned out to be credentials."""
+        self._lasting += tuple(each for each in credentials if len(each) >= SHORTEST_CREDENTIAL)
         self._update()
 
     def add_token(self, token: str) -> None:

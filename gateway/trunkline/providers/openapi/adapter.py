@@ -21,7 +21,7 @@ from trunkline.protocol.revisions import NEWEST_LEGACY
 from trunkline.protocol.wire import Fields, Frame, fields_of, readable, text_of
 from trunkline.providers.openapi.encoding import BadArguments, RestRequest, encode_request
 from trunkline.providers.openapi.fetching import Fetcher, is_web_address
-from trunkline.providers.openapi.loading import load_service
+from trunkline.providers.openapi.loading import load_service, supplied_by
 from trunkline.providers.openapi.operations import Operation, Service
 from trunkline.providers.openapi.security import Requirement, settings_for
 from trunkline.upstream.adapter import OpenHttp
@@ -80,6 +80,9 @@ class OpenApiAdapter:
         home = launch.url or (fetcher.sent_credentials and launch.openapi)
         if home and not parse_url(home).origin.covers(base.origin):
             raise ServerFailure("its service is on another host than its description; set `baseUrl`")
+        # A key's name need not look like a credential's, and services repeat it in links to further pages.
+        keys = (value for carrier, value in supplied_by(launch).items() if carrier in service.key_carriers)
+        connection.redaction.add_lasting(keys)
         http = open_http(launch.url or base.absolute, True)
         # A service may redirect to wherever an argument says.
         http.leaves_origin = False
@@ -187,12 +190,15 @@ class OpenApiAdapter:
             asks_pause = response.status == 403 and response.header(b"retry-after")
             if response.status in (401, 429) or response.status >= 500 or asks_pause:
                 raise await self._http.failure_of(response)
-            if operation.method == "HEAD":
-                return _result(response, b"", name)
             # In base64 a body grows by a third, and the result has to fit a message.
             limit, account = self._connection.limit * 2 // 3, self._connection.account_for(request)
-            body = await response.excerpt() if response.status >= 300 else await response.body(limit, account)
-            return _result(response, bytes(body), name)
+            body: bytes | bytearray = b""
+            if operation.method != "HEAD":
+                body = await (response.excerpt() if response.status >= 300 else response.body(limit, account))
+            result = _result(response, bytes(body), name)
+            if rest.wanted_headers:
+                result["content"].append(_headers_of(response, rest.wanted_headers))
+            return result
         finally:
             response.close()
 
@@ -235,6 +241,11 @@ def _result(response: ClientResponse, body: bytes, tool: str) -> Fields:
         return {"content": [{"type": kind, "data": data, "mimeType": media_type}]}
     blob = {"uri": f"response://{tool}", "mimeType": media_type or "application/octet-stream", "blob": data}
     return {"content": [{"type": "resource", "resource": blob}]}
+
+
+def _headers_of(response: ClientResponse, names: Iterable[str]) -> Fields:
+    lines = [f"{name}: {value}" for name in names if (value := response.header(name.lower().encode()))]
+    return {"type": "text", "text": "\n".join(lines) or "The response has none of those headers."}
 
 
 def _as_text(body: bytes, content_type: str, media_type: str) -> str | None:

@@ -25,6 +25,10 @@ _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 # Servlet containers drop what follows a semicolon before they resolve these.
 _DOT_SEGMENT = re.compile(r"(^|[/\\])\.\.?($|[/\\;])")
+_DATA_URL = re.compile(
+    r"\Adata:(?P<type>[\w.+-]{1,99}/[\w.+-]{1,99})?(?:;name=(?P<name>[^;]{1,255})|;charset=[\w-]{1,40}){0,2};base64,",
+    re.ASCII,
+)
 # Servers refuse longer ones, and the bound keeps the work on one small.
 _LONGEST_TARGET = 65_536
 
@@ -40,6 +44,8 @@ class RestRequest(NamedTuple):
     query: str
     headers: dict[str, str]
     body: bytes
+    # The headers of the response that the call has asked for.
+    wanted_headers: tuple[str, ...]
 
 
 def encode_request(service: Service, operation: Operation, arguments: Fields) -> RestRequest:
@@ -47,7 +53,8 @@ def encode_request(service: Service, operation: Operation, arguments: Fields) ->
     if unknown := arguments.keys() - operation.parameters.keys():
         known = ", ".join(operation.parameters) or "no arguments"
         raise BadArguments(f"There is no argument {readable(min(unknown), 100)!r}. This tool takes {known}.")
-    given: dict[str, dict[Parameter, Any]] = {place: {} for place in ("path", "query", "header", "cookie")}
+    places = "path", "query", "header", "cookie", "response"
+    given: dict[str, dict[Parameter, Any]] = {place: {} for place in places}
     body: dict[Parameter, Any] = {}
     present = set()
     for name, raw in arguments.items():
@@ -56,7 +63,7 @@ def encode_request(service: Service, operation: Operation, arguments: Fields) ->
             body[parameter] = raw
         elif len(encode(raw)) > _LONGEST_TARGET:
             raise BadArguments(f"{name} is too long for a {parameter.place} parameter.")
-        elif (value := to_plain(raw)) is None:
+        elif (value := _plain(parameter, raw)) is None:
             continue
         else:
             given[parameter.place][parameter] = value
@@ -76,11 +83,22 @@ def encode_request(service: Service, operation: Operation, arguments: Fields) ->
             headers["Content-Type"], data = _body(operation, body)
         if not data and operation.method in ("POST", "PUT", "PATCH"):
             headers["Content-Length"] = "0"
-        return RestRequest(_path(service, operation, given["path"]), _query(query), headers, data)
+        wanted = operation.response_headers if True in given["response"].values() else ()
+        return RestRequest(_path(service, operation, given["path"]), _query(query), headers, data, wanted)
     except UnicodeEncodeError:
         raise BadArguments("An argument holds half of a surrogate pair, which UTF-8 cannot carry.") from None
     except RecursionError:
         raise BadArguments("An argument is nested too deeply.") from None
+
+
+def _plain(parameter: Parameter, raw: Any) -> Any:
+    def whole(value: Any) -> Any:
+        return int(value) if isinstance(value, float) and value.is_integer() else value
+
+    value = to_plain(raw)
+    if not parameter.is_integer:
+        return value
+    return list(map(whole, value)) if isinstance(value, list) else whole(value)
 
 
 def _text(value: Any) -> str:
@@ -199,7 +217,7 @@ def _body(operation: Operation, given: dict[Parameter, Any]) -> tuple[str, bytes
         return media_type, encode(whole[1] if whole else {each.name: raw for each, raw in given.items()})
     if media_type not in (FORM, MULTIPART):
         return media_type, _bytes(whole[0], to_plain(whole[1])) if whole else b""
-    fields = {parameter: to_plain(raw) for parameter, raw in given.items()}
+    fields = {parameter: _plain(parameter, raw) for parameter, raw in given.items()}
     if whole:
         if not isinstance(members := fields[whole[0]], dict):
             raise BadArguments("The body is a form, so give it as an object.")
@@ -217,12 +235,17 @@ def _body(operation: Operation, given: dict[Parameter, Any]) -> tuple[str, bytes
 
 
 def _part(parameter: Parameter, value: Any) -> bytes:
-    name = re.sub(r'[\x00-\x1f"\\]', lambda found: quote(found[0]), parameter.name)
+    name = _quotable(parameter.name)
     head, media_type = f'Content-Disposition: form-data; name="{name}"', parameter.media_type
     if "*" in media_type or _CONTROL.search(media_type):
         media_type = ""
     if parameter.is_binary:
-        head, media_type = f'{head}; filename="{name}"', media_type or "application/octet-stream"
+        file_name = name
+        if isinstance(value, str) and (url := _DATA_URL.match(value)):
+            media_type = url["type"] or media_type
+            # A service may well use the name as a path.
+            file_name = _quotable(re.split(r"[/\\]", unquote(url["name"] or ""))[-1].lstrip(".")) or name
+        head, media_type = f'{head}; filename="{file_name}"', media_type or "application/octet-stream"
     elif isinstance(value, dict | list):
         media_type = media_type or "application/json"
     if media_type:
@@ -230,10 +253,14 @@ def _part(parameter: Parameter, value: Any) -> bytes:
     return b"%b\r\n\r\n%b" % (head.encode(), _bytes(parameter, value))
 
 
+def _quotable(name: str) -> str:
+    return re.sub(r'[\x00-\x1f"\\]', lambda found: quote(found[0]), name)
+
+
 def _bytes(parameter: Parameter, value: Any) -> bytes:
     if not parameter.is_binary:
         return _text(value).encode()
     try:
-        return base64.b64decode("".join(value.split()), validate=True)
-    except (ValueError, AttributeError):
+        return base64.b64decode("".join(_DATA_URL.sub("", value, count=1).split()), validate=True)
+    except (ValueError, TypeError):
         raise BadArguments(f"{parameter.name} is a file's bytes, so give it in base64.") from None

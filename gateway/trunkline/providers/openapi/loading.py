@@ -26,7 +26,7 @@ async def load_service(launch: Launch, fetcher: Fetcher) -> Service:
     assert launch.openapi is not None
     is_web = is_web_address(launch.openapi)
     address = urldefrag(launch.openapi).url if is_web else Path(launch.openapi).as_uri()
-    loop, supplied, parts = asyncio.get_running_loop(), _supplied_by(launch), []
+    loop, supplied, parts = asyncio.get_running_loop(), frozenset(supplied_by(launch)), []
 
     def read(other: str) -> bytes:
         """A description may refer to others beside it, and to nothing else that the gateway can reach."""
@@ -58,13 +58,13 @@ async def load_service(launch: Launch, fetcher: Fetcher) -> Service:
         raise ServerFailure(f"its `openapi` description cannot be used: {problem}") from None
 
 
-def _supplied_by(launch: Launch) -> frozenset[tuple[str, str]]:
-    """Return the place and the lower-case name of each parameter that the server's settings give."""
+def supplied_by(launch: Launch) -> dict[tuple[str, str], str]:
+    """Return the parameters that the server's settings give, by their place and lower-case name."""
     headers = {name.lower(): value for name, value in launch.headers.items()}
     address = urlsplit(launch.url or "")
-    query = parse_qsl(address.query, keep_blank_values=True)
     if launch.oauth or address.username:
-        headers["authorization"] = ""
-    cookies = (pair.partition("=")[0].strip() for pair in headers.get("cookie", "").split(";"))
-    names = {"header": headers, "query": dict(query), "cookie": cookies}
-    return frozenset((place, name.lower()) for place in names for name in names[place])
+        headers.setdefault("authorization", "")
+    query = parse_qsl(address.query, keep_blank_values=True)
+    cookies = [pair.strip().partition("=")[::2] for pair in headers.get("cookie", "").split(";")]
+    given = {"header": list(headers.items()), "query": query, "cookie": cookies}
+    return {(place, name.lower()): value for place in given for name, value in given[place]}

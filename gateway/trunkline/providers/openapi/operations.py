@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +39,13 @@ _RESERVED_HEADERS = frozenset({
     "accept", "accept-encoding", "authorization", "connection", "content-length", "content-type", "cookie",
     "expect", "host", "proxy-authorization", "te", "trailer", "transfer-encoding", "upgrade",
 })  # fmt: skip
+# Response headers that tell a caller nothing, or are not theirs to see.
+_IDLE_HEADER = re.compile(
+    r"access-control-|cache-control|content-(type|encoding|security)|set-cookie|strict-transport|.*rate-?limit"
+    r"|(date|server|vary|connection|location|transfer-encoding|x-frame-options|x-content-type-options)$"
+)
+_MOST_HEADERS = 10
+_FILE_HINT = "Base64, or with a name and type: data:image/png;name=cat.png;base64,…"
 _LONGEST_DESCRIPTION = 1500
 _MOST_PARTS = 100
 
@@ -48,6 +56,7 @@ class Parameter:
 
     name: str
     # "path", "query", "header", "cookie", "field" for a member of the body, or "body" for all of it.
+    # "response" is for the switch that asks for the response's headers.
     place: str
     style: str = "form"
     explode: bool = True
@@ -58,6 +67,8 @@ class Parameter:
     spans_segments: bool = False
     # An object's keys become parameters of their own, so only one that is meant to take an object may.
     takes_object: bool = True
+    # Some models write 3 as 3.0, which JSON Schema takes for an integer and a service's router does not.
+    is_integer: bool = False
 
 
 @dataclass(slots=True)
@@ -73,6 +84,8 @@ class Operation:
     required: list[str] = field(default_factory=list)
     body_type: str = ""
     needs_body: bool = False
+    # The headers of its responses that a call may ask for.
+    response_headers: tuple[str, ...] = ()
     # The credentials, of which it needs one choice, that the settings lack. None if it names none.
     lacks: tuple[Requirement, ...] | None = None
 
@@ -96,7 +109,7 @@ class Service:
         self.paths = [path for path in root.get("paths").members() if path.startswith("/")]
         references, tools = References(root, read), []
         converter, security = SchemaConverter(references), Security(root, references, supplied)
-        self.lacks = security.unmet_anywhere
+        self.lacks, self.key_carriers = security.unmet_anywhere, security.carriers
         for path in self.paths:
             try:
                 item = references.follow(root.get("paths").get(path))
@@ -158,6 +171,7 @@ class _ToolBuilder:
             if (place, key) not in supplied and not (place == "header" and key in _RESERVED_HEADERS):
                 self._add_parameter(place, name, node)
         self._add_body(references.follow(self._node.get("requestBody")))
+        self._add_response_switch()
 
     def tool(self, name: str) -> Any:
         schema: Schema = {"type": "object", "properties": self._properties, "additionalProperties": False}
@@ -196,7 +210,10 @@ class _ToolBuilder:
         media_type, content = next(iter(node.get("content").members().items()), ("", node))
         spans_segments = node.get("x-multi-segment").value is True
         explodes, takes_object = _explodes(node, style), self._takes_object(content.get("schema"))
-        parameter = Parameter(name, place, style, explodes, media_type, False, spans_segments, takes_object)
+        is_integer = self._is_integer(content.get("schema"))
+        parameter = Parameter(
+            name, place, style, explodes, media_type, False, spans_segments, takes_object, is_integer
+        )
         schema = self._schema(content.get("schema"), node.text("description"))
         self._add(parameter, schema, required=place == "path" or node.get("required").value is True)
 
@@ -225,11 +242,34 @@ class _ToolBuilder:
                     encoding.text("contentType").split(",")[0],
                     is_binary=is_form and any(is_binary(each.value) for each in self._parts(member, "items")),
                     takes_object=not is_form or self._takes_object(member),
+                    is_integer=is_form and self._is_integer(member),
                 )
+                if parameter.is_binary and operation.body_type == MULTIPART:
+                    schema["description"] = f"{schema.get('description', '')} {_FILE_HINT}".strip()
                 self._add(parameter, schema, required=required and operation.needs_body)
         else:
-            schema = self._schema(node, body.text("description"))
+            # A form has members, whatever its description says.
+            is_misdescribed = is_form and not self._takes_object(node)
+            schema = self._schema(
+                Node({"type": "object"}, "") if is_misdescribed else node, body.text("description")
+            )
             self._add(Parameter("body", "body"), schema, required=operation.needs_body)
+
+    def _add_response_switch(self) -> None:
+        """A page's cursor or an ETag may be in a header. Unasked, a result stays plain JSON."""
+        names: dict[str, str] = {}
+        for status, response in self._node.get("responses").members().items():
+            with suppress(Unusable):
+                declared = self._references.follow(response).get("headers") if status[:1] == "2" else None
+                names |= {name.lower(): name for name in (declared.members() if declared else ())}
+        kept = [
+            name for key, name in names.items() if HEADER_NAME.fullmatch(key) and not _IDLE_HEADER.match(key)
+        ]
+        if kept:
+            self.operation.response_headers = tuple(kept[:_MOST_HEADERS])
+            description = f"Also return these headers: {', '.join(self.operation.response_headers)}"
+            schema = {"type": "boolean", "description": description}
+            self._add(Parameter("response_headers", "response"), schema, required=False)
 
     def _parts(self, node: Node, *also: str, lists: Collection[str] = COMBINERS) -> list[Node]:
         """Return a schema and those that it combines, by references, `lists` and the keywords in `also`."""
@@ -247,6 +287,10 @@ class _ToolBuilder:
         parts = self._parts(node)
         types = [kind for part in parts for kind in types_of(part.value)]
         return not types or "object" in types or any(part.get("properties").value for part in parts)
+
+    def _is_integer(self, node: Node) -> bool:
+        types = [kind for part in self._parts(node, "items") for kind in types_of(part.value)]
+        return "integer" in types and all(kind in ("integer", "array", "null") for kind in types)
 
     def _members(self, node: Node, *, lenient: bool) -> dict[str, tuple[Node, bool]] | None:
         """Return an object's members, and whether each is required, if they are all that it can have."""

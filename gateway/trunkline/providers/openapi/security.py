@@ -43,6 +43,7 @@ class Security:
             with suppress(Unusable):
                 if scheme := _scheme(references.follow(node)):
                     self._schemes[name] = scheme
+        self.carriers = {each.carrier for each in self._schemes.values()}
         # Many descriptions declare schemes, and never say where they apply.
         self.unmet_anywhere = self._unmet([Requirement((each,)) for each in self._schemes.values()])
 
