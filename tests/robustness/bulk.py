@@ -15,7 +15,7 @@ def bulk(tools=0, **settings):
 
 
 def _answer(line):
-    words = _WORD.findall(line[:200])
+    words = _WORD.findall(line[:200] + b'"')
     if words[0] == b"initialize":
         info = b'"serverInfo":{"name":"bulk","version":"1"}'
         return b'{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},%b}' % info

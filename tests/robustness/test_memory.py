@@ -159,6 +159,42 @@ def test_connections_that_never_sign_in_are_counted(gateways, tmp_path):
         assert peak_megabytes(gateway) < before + 30
 
 
+def test_a_modern_clients_description_is_not_kept_after_its_call(gateways):
+    gateway = gateways.http(config(a=bulk(timeout=0.2)))
+    body = padded("a__hang", 0, _meta=META | {"io.modelcontextprotocol/clientInfo": {"name": "#"}})
+    body = body.replace(b"#", b"x" * 10 * MB)
+    with Wire(gateway) as wire:
+        wait_until(lambda: wire.post(call("a__small"))[1].get("result", {}).keys() == {"content"})
+        del wire.headers["Mcp-Session-Id"]
+        before = resident(gateway)
+        for _ in range(15):
+            send(wire, body, MCP_Protocol_Version=MODERN, Mcp_Method="tools/call", Mcp_Name="a__hang")
+            assert "timed out" in json.dumps(wire.result())
+        wait_until(lambda: resident(gateway) < before + 75)
+
+
+def test_the_names_of_unknown_methods_are_not_kept(gateways):
+    gateway = gateways.http(config(a=bulk(prefix="")))
+    with Wire(gateway) as wire:
+        assert wire.post(call("small"))[0] == 200
+        before = resident(gateway)
+        for number in range(15):
+            body = b'{"jsonrpc":"2.0","id":1,"method":"own/%d%b"}' % (number, b"x" * 10 * MB)
+            assert "result" in wire.post(body)[1]
+        wait_until(lambda: resident(gateway) < before + 75)
+
+
+def test_an_idle_connection_does_not_keep_a_long_address(gateways):
+    gateway = gateways.http(config(a=bulk()))
+    with ExitStack() as stack:
+        wires = [stack.enter_context(Wire(gateway)) for _ in range(400)]
+        before = resident(gateway)
+        for wire in wires:
+            wire.send(wire.request(call("a__small"), start=f"POST /mcp?{'x' * 60_000} HTTP/1.1"))
+            assert wire.response()[0] == 200
+        wait_until(lambda: resident(gateway) < before + 20)
+
+
 def test_fifty_users_at_their_limits_leave_a_quiet_one_served(gateways, tmp_path):
     servers = {"calm": bulk(), "a": bulk(), "asks": bulk(scope="user", lazy=True)}
     team = Team(tmp_path, servers, defaults={"scope": "shared"})

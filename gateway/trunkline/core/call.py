@@ -65,6 +65,10 @@ class Client(Struct, eq=False):
                 self._name = readable(text_of(fields_of(self.info).get("name")) or "", _LONGEST_CLIENT_NAME)
         return self._name
 
+    def to_remember(self) -> "Client":
+        """Return what may be kept after a request. A modern client's description can be of any size."""
+        return Client(self.user, self.identity, self.revision, True, {}) if self.modern else self
+
     @property
     def party(self) -> Hashable:
         """Who takes turns with others. Without users, modern clients of one name count as one."""

@@ -204,7 +204,7 @@ class Connection:
             return
         if request.call is not None:
             self.doubt.set()
-            self._linger(request.id, request.call.client)
+            self._linger(request.id, request.call.client.to_remember())
         if self.transport.abandon(request) and self.revision:
             self.post(
                 envelope.notification("notifications/cancelled", {"requestId": request.id, "reason": reason})

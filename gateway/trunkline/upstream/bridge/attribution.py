@@ -14,6 +14,8 @@ from trunkline.util import clock
 
 # Most questions come right after the call that causes them has begun, or has had an answer.
 _RECENT = 0.1
+# The name of a method is the caller's to choose, and is remembered.
+_LONGEST_METHOD = 200
 
 
 class CallState(Struct, gc=False):
@@ -37,7 +39,7 @@ class CallState(Struct, gc=False):
 
 def tool_of(call: Call) -> str:
     """Name the tool or prompt that a call runs, or else its method."""
-    return (call.route and call.route.name) or call.method
+    return (call.route and call.route.name) or call.method[:_LONGEST_METHOD]
 
 
 def can_ask(call: Call) -> bool:

@@ -26,7 +26,7 @@ class CallsInFlight:
             call.record.asked = True
         if self.only_client is None:
             if self.is_unused:
-                self.only_client, self.is_unused = call.client, False
+                self.only_client, self.is_unused = call.client.to_remember(), False
         elif self.only_client.identity != call.client.identity:
             self.only_client = None
         state = self.states[call] = CallState(clock.now())

@@ -24,7 +24,7 @@ class Elicitations:
         id = text_of(params.get("elicitationId"))
         if id is None:
             return params
-        self._clients[id] = client
+        self._clients[id] = client.to_remember()
         return {**params, "elicitationId": self._start + id}
 
     def expose_error(self, error: RpcError, client: Client) -> RpcError:

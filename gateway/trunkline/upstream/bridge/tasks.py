@@ -8,11 +8,13 @@ from trunkline.core.call import Call, Client
 from trunkline.core.sealing import Sealer
 from trunkline.protocol.links import rewrite_key
 from trunkline.protocol.revisions import RELATED_TASK
-from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
+from trunkline.protocol.wire import Fields, encode, fields_of, text_of, value_of
 from trunkline.util import clock
 from trunkline.util.bounded import BoundedDict
 
 _REMEMBERED = 10_000
+# A progress token is kept outside its user's quota.
+_LONGEST_TOKEN = 1024
 _ABOUT_ONE_TASK = ("tasks/get", "tasks/update", "tasks/cancel")
 # A task that nobody has asked about may have ended unseen. It is taken to run for this many seconds.
 _PRESUMED_LIFE = 600
@@ -48,14 +50,14 @@ class Tasks:
 
     def adopt(self, task: Fields, owner: Client) -> None:
         if (id := text_of(task.get("taskId"))) is not None:
-            self.owners[id] = owner
+            self.owners[id] = owner.to_remember()
             self.running[id] = clock.now()
             self.unclaimed[id] = None
 
     def follow_progress(self, token: int, call: Call) -> None:
         """Have progress under the gateway's `token` reach the caller after the reply too."""
-        if "progressToken" in call.meta:
-            self._progress[token] = call.client, value_of(call.meta["progressToken"])
+        if "progressToken" in call.meta and len(encode(call.meta["progressToken"])) <= _LONGEST_TOKEN:
+            self._progress[token] = call.client.to_remember(), value_of(call.meta["progressToken"])
 
     def progress(self, params: Fields) -> tuple[Client | None, Fields]:
         """Return who is to hear of a task's progress, and the notice for them."""

@@ -45,6 +45,8 @@ _SLICE, _TURN = 2**13, 0.001
 # What a parsed header, and a request that waits in line, take besides their bytes.
 _HEADER, _PIPELINED = 128, 2048
 _USUAL_HEADERS = 64
+# The last target is kept for the next request, outside any quota. A longer one is dropped once it is used.
+_LONGEST_KEPT_TARGET = 1024
 _BAD_REQUEST, _HEAD_TOO_LARGE = 400, 431
 _ABSOLUTE_FORM = re.compile(rb"https?://([^/]*)(.*)", re.IGNORECASE)
 _RESPONSE_START = b"HTTP/1.1 "
@@ -321,6 +323,8 @@ class HttpConnection(asyncio.Protocol):
             # Its host stands in for the Host header (RFC 9112, section 3.2.2).
             self._authority, path = absolute[1], absolute[2] or b"/"
         self._path = unquote(path.decode("latin-1"))
+        if len(target) > _LONGEST_KEPT_TARGET:
+            self._loop.call_soon(self._read_target, b"")
 
     def on_body(self, data: bytes) -> None:
         exchange = self._incoming
