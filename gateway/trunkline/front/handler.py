@@ -23,7 +23,7 @@ from trunkline.protocol.errors import (
     INVALID_REQUEST,
     LimitReached,
     RpcError,
-    let_go,
+    drop_tracebacks,
 )
 from trunkline.protocol.wire import Fields, Frame, Pieces, text_of, value_of
 
@@ -77,11 +77,11 @@ class RequestHandler:
                 context.quota.make_room(len(frame))
             return frame, 0
         except RpcError as error:
-            let_go(error)
+            drop_tracebacks(error)
             failure = error if context.session else modern.finish_error(error)
         except asyncio.CancelledError as cancellation:
             task.uncancel()
-            let_go(cancellation)
+            drop_tracebacks(cancellation)
             if not cancellation.args or isinstance(cancellation.args[0], CancelReason):
                 return None, 0
             failure = RpcError(INTERNAL_ERROR, cancellation.args[0])

@@ -10,7 +10,7 @@ from trunkline.protocol.errors import (
     RpcError,
 )
 from trunkline.protocol.methods import MAY_NEED_INPUT
-from trunkline.protocol.questions import Lack, check_capability
+from trunkline.protocol.questions import CapabilityMissing, check_capability
 from trunkline.protocol.revisions import NEWEST_LEGACY
 from trunkline.protocol.wire import Fields
 from trunkline.upstream.oauth.account import ConnectedAccount
@@ -99,7 +99,7 @@ def _prompt(call: Call, account: ConnectedAccount) -> RpcError:
 def _opens_links(call: Call) -> bool:
     try:
         check_capability(call.client.capabilities, "elicitation/create", {"mode": "url"})
-    except Lack:
+    except CapabilityMissing:
         return False
     return call.method in MAY_NEED_INPUT if call.client.modern else call.client.revision == NEWEST_LEGACY
 

@@ -13,7 +13,7 @@ from trunkline.cache.keys import key_of
 from trunkline.core.call import Call, Handler, Route
 from trunkline.observe.log import visible
 from trunkline.protocol.errors import URL_ELICITATION_REQUIRED, NotDelivered, Refused, RouteOutdated, RpcError
-from trunkline.protocol.questions import Lack, check_capability
+from trunkline.protocol.questions import CapabilityMissing, check_capability
 from trunkline.protocol.wire import Fields, readable, text_of
 from trunkline.util.turns import Turns
 
@@ -72,7 +72,7 @@ def _needs_confirming(route: Route) -> bool:
 def _require_forms(call: Call) -> None:
     try:
         check_capability(call.client.capabilities, _ELICIT, {})
-    except Lack:
+    except CapabilityMissing:
         raise Refused(
             f"{call.record.name} needs a person to confirm each call, and this client cannot ask: it does "
             "not support elicitation. Nothing was run. Use a client that does."

@@ -21,8 +21,8 @@ from trunkline.protocol.errors import (
     Refused,
     RpcError,
     ServerFailure,
+    drop_tracebacks,
     failure_text,
-    let_go,
 )
 from trunkline.protocol.methods import MAY_NEED_INPUT, UNMETERED, subject_of
 from trunkline.protocol.questions import needs_input
@@ -75,7 +75,7 @@ class Observer:
                 cause = told = failure_text(record.server, failure)
                 if is_counted and (words := failure.words.rstrip(".")):
                     cause = told.replace(words, _without_arguments(words, arguments))
-                let_go(failure)
+                drop_tracebacks(failure)
                 return _as_reply(call, RpcError(INTERNAL_ERROR, told))
             except Refused as refusal:
                 outcome, cause = "refused", refusal.cause

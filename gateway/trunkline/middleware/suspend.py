@@ -27,12 +27,12 @@ from trunkline.protocol.errors import (
     RouteOutdated,
     RpcError,
     ServerFailure,
-    let_go,
+    drop_tracebacks,
     unreadable_reply,
 )
 from trunkline.protocol.methods import MAY_NEED_INPUT
 from trunkline.protocol.questions import (
-    Lack,
+    CapabilityMissing,
     can_be_asked,
     check_capability,
     missing_capability,
@@ -90,9 +90,9 @@ class _SuspendedCall:
         # A traceback leads back here, and would keep the call's payload until the next collection.
         try:
             if isinstance(error := task.exception(), RpcError | ServerFailure):
-                let_go(error)
+                drop_tracebacks(error)
         except asyncio.CancelledError as cancellation:
-            let_go(cancellation)
+            drop_tracebacks(cancellation)
         try:
             if self.recount:
                 self.recount()
@@ -329,7 +329,7 @@ def _visits(call: Call, error: RpcError) -> Fields:
         params = downgrade_question(_ELICIT, fields_of(page), NEWEST_LEGACY, MODERN)
         try:
             check_capability(call.client.capabilities, _ELICIT, params)
-        except Lack as lack:
+        except CapabilityMissing as lack:
             raise missing_capability(f"{error} ({lack})", lack.required or {}, data) from None
         questions[f"q{number}"] = {"method": _ELICIT, "params": params}
     if not questions:

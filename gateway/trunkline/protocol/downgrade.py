@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Raw, Struct, json
 
-from trunkline.protocol.questions import Lack
+from trunkline.protocol.questions import CapabilityMissing
 from trunkline.protocol.revisions import MODERN
 from trunkline.protocol.wire import Fields, encode, fields_of, is_object, items_of, read_as, text_of, value_of
 
@@ -115,14 +115,14 @@ def downgrade_question(method: str, params: Fields, source: str, target: str) ->
         if target == MODERN:
             params.pop("elicitationId", None)
         elif target < _RICH_QUESTIONS:
-            raise Lack("url elicitation")
+            raise CapabilityMissing("url elicitation")
         else:
             params.setdefault("elicitationId", secrets.token_hex(16))
     elif target >= min(source, _RICH_QUESTIONS):
         pass
     elif method == "elicitation/create":
         if target < _ELICITATION:
-            raise Lack("elicitation")
+            raise CapabilityMissing("elicitation")
         schema = fields_of(params.get("requestedSchema"))
         schema["properties"] = {
             key: _form_field(item) for key, item in fields_of(schema.get("properties")).items()
@@ -133,14 +133,14 @@ def downgrade_question(method: str, params: Fields, source: str, target: str) ->
         for message in items_of(params.get("messages")):
             kind = text_of(fields_of(fields_of(message).get("content")).get("type"))
             if kind not in known:
-                raise Lack(f"sampling with {kind or 'several blocks'} in a message")
+                raise CapabilityMissing(f"sampling with {kind or 'several blocks'} in a message")
     return params
 
 
 def _form_field(item: Any) -> Any:
     fields = fields_of(item)
     if text_of(fields.get("type")) == "array":
-        raise Lack("elicitation with several choices")
+        raise CapabilityMissing("elicitation with several choices")
     options = value_of(fields.pop("oneOf", None))
     if not isinstance(options, list) or not all(isinstance(one, dict) and "const" in one for one in options):
         return item

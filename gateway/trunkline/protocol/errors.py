@@ -109,7 +109,7 @@ def failure_text(server: str, failure: ServerFailure) -> str:
     return f'The server "{server}" failed: {str(failure).rstrip(".")}.'
 
 
-def let_go(error: BaseException | None) -> None:
+def drop_tracebacks(error: BaseException | None) -> None:
     """Drop the tracebacks of an error that has been dealt with.
 
     Their frames hold the call's payload, and through a future the error itself. Such a cycle would

@@ -33,7 +33,7 @@ def can_be_asked(capabilities: dict[str, Any]) -> bool:
     return not capabilities.keys().isdisjoint(CAPABILITY_FOR.values())
 
 
-class Lack(RpcError):
+class CapabilityMissing(RpcError):
     """The refusal that a server is owed when the client has not declared what a question needs."""
 
     def __init__(self, feature: str, required: dict[str, Any] | None = None) -> None:
@@ -43,7 +43,7 @@ class Lack(RpcError):
 
 
 def check_capability(capabilities: dict[str, Any], method: str, params: Fields) -> None:
-    """Raises `Lack`."""
+    """Raises `CapabilityMissing`."""
     name = CAPABILITY_FOR.get(method)
     if name is None:
         return
@@ -51,12 +51,12 @@ def check_capability(capabilities: dict[str, Any], method: str, params: Fields) 
     if name == "elicitation":
         mode = text_of(params.get("mode")) or "form"
         if not isinstance(declared, dict) or mode not in (declared.keys() & {"form", "url"} or {"form"}):
-            raise Lack(f"{mode} elicitation", {name: {mode: {}}})
+            raise CapabilityMissing(f"{mode} elicitation", {name: {mode: {}}})
     elif name == "sampling" and ("tools" in params or "toolChoice" in params):
         if not isinstance(declared, dict) or "tools" not in declared:
-            raise Lack("sampling with tools", {name: {"tools": {}}})
+            raise CapabilityMissing("sampling with tools", {name: {"tools": {}}})
     elif not isinstance(declared, dict):
-        raise Lack(name, {name: {}})
+        raise CapabilityMissing(name, {name: {}})
 
 
 def missing_capability(message: str, required: dict[str, Any], more: Fields | None = None) -> RpcError:

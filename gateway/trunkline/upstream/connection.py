@@ -126,7 +126,7 @@ class Connection:
         # Until when the server's notices may have gone unheard, because no stream was open for them.
         self._unheard_until = 0.0
         # Set when a call went unanswered, which is a reason to check on the server.
-        self.doubt = asyncio.Event()
+        self.check_wanted = asyncio.Event()
         self._loop = asyncio.get_running_loop()
         # Holds the reason, once no more can be sent.
         self.ended: asyncio.Future[str] = self._loop.create_future()
@@ -203,7 +203,7 @@ class Connection:
         if self.pending.pop(request.id, None) is None:
             return
         if request.call is not None:
-            self.doubt.set()
+            self.check_wanted.set()
             self._linger(request.id, request.call.client.to_remember())
         if self.transport.abandon(request) and self.revision:
             self.post(

@@ -23,9 +23,9 @@ async def end_when_hung(connection: Connection, runtime: Runtime, *, is_child: b
         heard = connection.replies_heard
         with suppress(TimeoutError):
             async with clock.timeout(runtime.config.limits.hung_after if is_child else None):
-                await connection.doubt.wait()
-        if connection.doubt.is_set() or connection.replies_heard == heard:
-            connection.doubt.clear()
+                await connection.check_wanted.wait()
+        if connection.check_wanted.is_set() or connection.replies_heard == heard:
+            connection.check_wanted.clear()
             hung_after = runtime.config.limits.hung_after
             if await _is_hung(connection, hung_after):
                 connection.end(f"it left a ping unanswered for {hung_after:g} s")

@@ -15,7 +15,7 @@ from trunkline.protocol import envelope
 from trunkline.protocol.downgrade import downgrade_question
 from trunkline.protocol.envelope import Message
 from trunkline.protocol.errors import INTERNAL_ERROR, METHOD_NOT_FOUND, RpcError, ServerFailure
-from trunkline.protocol.questions import CAPABILITY_FOR, Lack, check_capability
+from trunkline.protocol.questions import CAPABILITY_FOR, CapabilityMissing, check_capability
 from trunkline.protocol.revisions import RELATED_TASK, SEVERITY
 from trunkline.protocol.wire import Fields, fields_of, text_of, value_of
 from trunkline.upstream.bridge.attribution import can_ask, likeliest
@@ -214,7 +214,7 @@ class Inbox:
             raise RpcError(INTERNAL_ERROR, _UNANSWERED)
         try:
             check_capability(client.capabilities, method, params)
-        except Lack as lack:
+        except CapabilityMissing as lack:
             if call in self._calls.states and (certain or len(self._calls.running()) == 1):
                 self._calls.states[call].lacked = lack.required
             raise

@@ -135,7 +135,7 @@ class QuestionTurns:
         self._withdrawn_at = -math.inf
         if state := self._calls.states.get(call):
             state.active = began = clock.now()
-            while clock.now() - began < _BRIEF and self._has_company(call):
+            while clock.now() - began < _BRIEF and self._has_other_clients(call):
                 await clock.sleep(_RECHECK / 5)
 
     def ended(self, call: Call, state: CallState, answered: bool) -> None:
@@ -159,7 +159,7 @@ class QuestionTurns:
     def _habit_of(self, call: Call) -> _Habit | None:
         return self._habits.get(call.target) or self._habits.get(tool_of(call))
 
-    def _has_company(self, call: Call) -> bool:
+    def _has_other_clients(self, call: Call) -> bool:
         return any(other.client.identity != call.client.identity for other in self._calls.running())
 
     def _review_soon(self) -> None:

@@ -16,7 +16,7 @@ from trunkline.protocol.errors import (
     RouteOutdated,
     RpcError,
     ServerFailure,
-    let_go,
+    drop_tracebacks,
 )
 from trunkline.protocol.headers import Mirrors, find_mirrors, mirror
 from trunkline.protocol.names import tag_of
@@ -48,7 +48,7 @@ _MOST_WINDOWS = 10_000
 # Where nobody has asked for sharing, an agent's usual handful of parallel calls goes out at once.
 _FAN_OUT = 16
 # Some servers ignore a second `initialize`.
-_REGREETING_PATIENCE = 2.0
+_SECOND_INITIALIZE_WAIT = 2.0
 
 
 class ConnectionSource(Protocol):
@@ -77,7 +77,7 @@ class CallSender:
         self._server = server
         self._lists = lists
         self._log_level: str | None = None
-        self._regreeting: asyncio.Future[Fields] | None = None
+        self._second_initialize: asyncio.Future[Fields] | None = None
         self._elicitations = Elicitations(tag_of(config.prefix))
         self.timeout = config.timeout or runtime.client_profile.default_timeout
         has_many = not runtime.client_profile.single
@@ -85,7 +85,7 @@ class CallSender:
             BoundedDict[str, CallWindow](_MOST_WINDOWS) if has_many and config.scope == "shared" else None
         )
         # Without `auth` all clients are one user, with one instance. They take turns once there are two.
-        self._awaits_company = has_many and config.scope == "user" and not runtime.has_users
+        self._awaits_second_client = has_many and config.scope == "user" and not runtime.has_users
         self._first_party: Hashable = None
         # Each of their tasks ends by itself once no call waits.
         self._new_window = partial(CallWindow, BackgroundTasks())
@@ -102,8 +102,8 @@ class CallSender:
 
     async def request(self, call: Call) -> Fields:
         """Raises `RpcError` for the server's own errors, and `ServerFailure` when it gives no answer."""
-        if self._regreeting is not None:
-            await self._await_regreeting(self._regreeting)
+        if self._second_initialize is not None:
+            await self._await_second_initialize(self._second_initialize)
         state = self.calls.begin(call)
         turns, place, answered = self.inbox.turns, None, False
         try:
@@ -114,8 +114,8 @@ class CallSender:
                 state.start(clock.now())
             if turns and not connection.modern and not turns.is_clear(call):
                 await turns.wait(call, state, connection)
-            if self._awaits_company and (self.calls.only_client is None or self._first_party is None):
-                self._notice_company(call.client.party)
+            if self._awaits_second_client and (self.calls.only_client is None or self._first_party is None):
+                self._count_client(call.client.party)
             if self._windows is not None:
                 window = self._window_for(self._windows, call, state)
                 user = call.client.party
@@ -131,7 +131,7 @@ class CallSender:
             except NotDelivered as failure:
                 if not connection.ended.done():
                     raise
-                let_go(failure)
+                drop_tracebacks(failure)
                 result = await self._send(await self._connect(call), call)
             answered = True
             return self.tasks.expose_result(call, result)
@@ -157,24 +157,24 @@ class CallSender:
         """Keep new calls back until the server has answered a second `initialize`, which it may refuse."""
 
         def release(_: object) -> None:
-            if self._regreeting is reply:
-                self._regreeting = None
+            if self._second_initialize is reply:
+                self._second_initialize = None
 
-        self._regreeting = reply
+        self._second_initialize = reply
         reply.add_done_callback(release)
 
-    async def _await_regreeting(self, reply: asyncio.Future[Fields]) -> None:
-        await wait_for_all([reply], _REGREETING_PATIENCE)
+    async def _await_second_initialize(self, reply: asyncio.Future[Fields]) -> None:
+        await wait_for_all([reply], _SECOND_INITIALIZE_WAIT)
         if reply.done() and not reply.cancelled() and isinstance(reply.exception(), RpcError):
             # The pool replaces the instance in this turn of the loop.
             await asyncio.sleep(0)
             raise RouteOutdated
 
-    def _notice_company(self, party: Hashable) -> None:
+    def _count_client(self, party: Hashable) -> None:
         if self._first_party is None:
             self._first_party = party
         elif party != self._first_party:
-            self._windows, self._awaits_company = BoundedDict(_MOST_WINDOWS), False
+            self._windows, self._awaits_second_client = BoundedDict(_MOST_WINDOWS), False
             self._new_window = partial(self._new_window, _FAN_OUT)
 
     def _window_for(self, windows: BoundedDict[str, CallWindow], call: Call, state: CallState) -> CallWindow:

@@ -66,21 +66,20 @@ class HttpConnection(asyncio.Protocol):
         "_account",
         "_answering",
         "_authority",
+        "_closes_at",
         "_connections",
         "_counted_unsent",
         "_deadline",
-        "_deaf",
-        "_debtor",
         "_from_proxy",
         "_full",
         "_handle",
         "_head_size",
         "_headers",
+        "_ignores_input",
         "_incoming",
         "_input_ended",
         "_is_aborted",
         "_is_known",
-        "_last_call",
         "_last_unsent",
         "_last_url",
         "_loop",
@@ -95,6 +94,7 @@ class HttpConnection(asyncio.Protocol):
         "_transport",
         "_unclaimed",
         "_unparsed",
+        "_unsent_quota",
         "_url",
         "exchanges",
     )
@@ -129,13 +129,13 @@ class HttpConnection(asyncio.Protocol):
         # Bytes read since the parser last had anything complete to hand over.
         self._head_size = 0
         self._deadline = clock.roughly_now + _PATIENCE
-        self._answering = self._full = self._paused = self._deaf = self._is_aborted = False
-        self._debtor: UserQuota | None = None
+        self._answering = self._full = self._paused = self._ignores_input = self._is_aborted = False
+        self._unsent_quota: UserQuota | None = None
         self._last_unsent = self._counted_unsent = self._most_unsent = 0
         # None until the first request.
         self._from_proxy: bool | None = None
         # At shutdown, until when one last request is awaited.
-        self._last_call = 0.0
+        self._closes_at = 0.0
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -153,7 +153,7 @@ class HttpConnection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
         self._account.release(self)
-        self._settle_debt()
+        self._release_unsent()
         exchanges, self.exchanges = self.exchanges, deque()
         for exchange in exchanges:
             exchange.disconnected()
@@ -218,7 +218,7 @@ class HttpConnection(asyncio.Protocol):
 
     def _parse(self, rest: bytes | memoryview) -> None:
         self._head_size += len(rest)
-        while not self._deaf:
+        while not self._ignores_input:
             try:
                 self._parser.feed_data(rest)
                 if self._head_size > _LARGEST_HEAD:
@@ -232,7 +232,7 @@ class HttpConnection(asyncio.Protocol):
 
     def _stop_reading(self) -> bool:
         """Take no more requests. Return whether whole ones remain to be answered before closing."""
-        self._deaf = True
+        self._ignores_input = True
         if not (self.exchanges and self.exchanges[0].complete):
             return False
         if not self.exchanges[-1].complete:
@@ -308,7 +308,7 @@ class HttpConnection(asyncio.Protocol):
         self._deadline = exchange.last_sent + _PATIENCE
         if self._from_proxy is None:
             self._from_proxy = not _PROXY_HEADERS.isdisjoint(headers)
-        if self._last_call:
+        if self._closes_at:
             exchange.keep_alive = False
         self.exchanges.append(exchange)
         if self._answering or self._full:
@@ -335,7 +335,7 @@ class HttpConnection(asyncio.Protocol):
         exchange.add(data)
         if exchange.is_uploading:
             self._deadline = clock.now() + _PATIENCE
-            exchange.stir()
+            exchange.wake_upload()
         elif exchange.size > _UNCLAIMED:
             self._pause()
 
@@ -346,7 +346,7 @@ class HttpConnection(asyncio.Protocol):
             self._headers.clear()
             exchange.complete = True
             if exchange.is_uploading:
-                exchange.stir()
+                exchange.wake_upload()
             elif self._paused and self._answering and len(self.exchanges) < 2:
                 # Only reading shows that a client has left.
                 self.resume()
@@ -411,25 +411,25 @@ class HttpConnection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._full = False
-        self._settle_debt()
+        self._release_unsent()
         self._loop.call_soon(self._answer_next)
 
     def count_unsent(self, quota: UserQuota | None) -> None:
         """Count what a slow client has left unread against its user, until it catches up."""
         if not self._full:
             return
-        self._debtor = self._debtor or quota
-        if self._debtor and not self._is_aborted:
+        self._unsent_quota = self._unsent_quota or quota
+        if self._unsent_quota and not self._is_aborted:
             unsent = self.unsent()
             # A reply stays in memory whole until its last byte has gone.
             self._most_unsent = max(self._most_unsent, unsent)
-            self._debtor.transfer(self, self._most_unsent, has_moved=unsent < self._counted_unsent)
+            self._unsent_quota.transfer(self, self._most_unsent, has_moved=unsent < self._counted_unsent)
             self._counted_unsent = unsent
 
-    def _settle_debt(self) -> None:
-        if self._debtor:
-            self._debtor.end_transfer(self)
-            self._debtor, self._most_unsent = None, 0
+    def _release_unsent(self) -> None:
+        if self._unsent_quota:
+            self._unsent_quota.end_transfer(self)
+            self._unsent_quota, self._most_unsent = None, 0
 
     def abort(self, reason: str = "") -> None:
         self._is_aborted = True
@@ -437,9 +437,9 @@ class HttpConnection(asyncio.Protocol):
 
     def close_when_idle(self) -> None:
         """Begin to shut down, in a way that cuts off no request."""
-        if self._last_call:
+        if self._closes_at:
             return
-        self._last_call = clock.now() + (_PROXY_GRACE if self._from_proxy else _FIRST_REQUEST_GRACE)
+        self._closes_at = clock.now() + (_PROXY_GRACE if self._from_proxy else _FIRST_REQUEST_GRACE)
         if self.exchanges:
             # A stream's head has already told the proxy that it may use the connection again.
             if not (self._from_proxy and self.exchanges[0].streaming):
@@ -448,11 +448,11 @@ class HttpConnection(asyncio.Protocol):
             self._transport.close()
 
     def awaits_last_request(self) -> bool:
-        if not self._last_call:
+        if not self._closes_at:
             return True
         if self.exchanges and self._from_proxy:
-            self._last_call = clock.now() + _PROXY_GRACE
-        return clock.now() < self._last_call and not self._transport.is_closing()
+            self._closes_at = clock.now() + _PROXY_GRACE
+        return clock.now() < self._closes_at and not self._transport.is_closing()
 
     def sweep(self, now: float) -> None:
         """Drop a client that has stopped sending or reading."""

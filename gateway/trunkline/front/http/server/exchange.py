@@ -76,7 +76,7 @@ class Exchange(ClientChannel):
         # Why the upload had to give way, if it had to.
         self._refusal = ""
         self.complete = self.is_uploading = False
-        self._stirred: asyncio.Future[None] | None = None
+        self._body_waiter: asyncio.Future[None] | None = None
         # The response.
         self.extra_headers: Headers = ()
         self.accepts = accepted(request.headers.get(b"accept"))
@@ -95,9 +95,9 @@ class Exchange(ClientChannel):
         else:
             self.received = bytearray(self.received) + data
 
-    def stir(self) -> None:
-        if self._stirred is not None and not self._stirred.done():
-            self._stirred.set_result(None)
+    def wake_upload(self) -> None:
+        if self._body_waiter is not None and not self._body_waiter.done():
+            self._body_waiter.set_result(None)
 
     @property
     def promised(self) -> int:
@@ -148,11 +148,11 @@ class Exchange(ClientChannel):
                 if self.finished:
                     raise HTTPError(400, "The body was cut short.")
                 self._count_upload(quota, max(promised, self.size))
-                if self._stirred is None and self._is_1_1 and b"expect" in self.request.headers:
+                if self._body_waiter is None and self._is_1_1 and b"expect" in self.request.headers:
                     self.connection.send(b"HTTP/1.1 100 Continue\r\n\r\n")
                 self.connection.resume()
-                self._stirred = asyncio.get_running_loop().create_future()
-                await self._stirred
+                self._body_waiter = asyncio.get_running_loop().create_future()
+                await self._body_waiter
         finally:
             quota.end_transfer(self)
 
@@ -169,7 +169,7 @@ class Exchange(ClientChannel):
         """Give way to others: refuse the upload, or end the request with an error."""
         if self.is_uploading:
             self._refusal, self.received = reason, b""
-            self.stir()
+            self.wake_upload()
         elif self.task is not None:
             self.task.cancel(reason)
 
@@ -262,7 +262,7 @@ class Exchange(ClientChannel):
     def disconnected(self) -> None:
         if not self.finished:
             self.finished = True
-            self.stir()
+            self.wake_upload()
             if self.session is not None:
                 self.session.detach(self)
             if self.task is not None and self.ends_with_connection:
