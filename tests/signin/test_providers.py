@@ -190,7 +190,8 @@ async def test_the_enterprise_grant(company, provider):
     ):
         assert error_of(answer) == (400, "invalid_target")
 
-    given_back = granted(await present(assertion()))
+    company.advance(301)
+    given_back = granted(await present(good))
     await app.http.send("POST", "/revoke", data={"token": given_back["access_token"]})
     assert [await company.status(each.headers) for each in (given_back, tokens)] == [401, 200]
 

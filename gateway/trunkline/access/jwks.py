@@ -6,7 +6,7 @@ import logging
 import math
 from collections.abc import Callable
 
-import httpx
+import httpx2
 import jwt
 
 from trunkline.util import clock
@@ -74,14 +74,14 @@ class SigningKeys:
         self._fetched_at = clock.now()
 
     async def _download(self) -> bytes:
-        async with httpx.AsyncClient(
+        async with httpx2.AsyncClient(
             verify=system_certificates(),
             follow_redirects=True,
             event_hooks={"response": [self._keep_to_https]},
         ) as client:
             return (await client.get(self.url)).raise_for_status().content
 
-    async def _keep_to_https(self, response: httpx.Response) -> None:
+    async def _keep_to_https(self, response: httpx2.Response) -> None:
         """Whoever could change the keys on their way could sign in as anyone."""
         if not response.has_redirect_location:
             return
@@ -103,7 +103,7 @@ def signing_keys_in(published: bytes) -> list[jwt.PyJWK]:
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, httpx.HTTPStatusError):
+    if isinstance(error, httpx2.HTTPStatusError):
         # Its own text holds the URL, which may hold a secret.
         return f"HTTP {error.response.status_code}"
     return str(error) or type(error).__name__

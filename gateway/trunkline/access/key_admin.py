@@ -50,6 +50,11 @@ def key_file(config: Config) -> str:
     return config.auth.keys
 
 
+def check_key_name(name: str) -> None:
+    if len(name) > MAX_NAME_LENGTH or not name.isprintable():
+        raise ConfigError(f"A key's name has up to {MAX_NAME_LENGTH} printable characters.")
+
+
 def add_key(
     config: Config, user: str, roles: list[str], name: str = "", expires: datetime | None = None
 ) -> str:
@@ -60,8 +65,7 @@ def add_key(
     if unknown := [role for role in roles if role not in config.roles]:
         known = f"Choose from {', '.join(config.roles)}, or define" if config.roles else "Define"
         raise ConfigError(f'There is no role {unknown[0]!r}. {known} one under "roles" in {config.path}.')
-    if len(name) > MAX_NAME_LENGTH or not name.isprintable():
-        raise ConfigError(f"A key's name has up to {MAX_NAME_LENGTH} printable characters.")
+    check_key_name(name)
     secret = PREFIX + secrets.token_hex(32)
     with _editing(path) as keys:
         now = datetime.now(UTC).replace(microsecond=0)

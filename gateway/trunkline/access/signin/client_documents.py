@@ -8,11 +8,14 @@ from collections.abc import Collection
 from contextlib import suppress
 from urllib.parse import urlsplit
 
+import httpx2
+
 from trunkline.access.signin.errors import OAuthRefusal
 from trunkline.access.signin.redirects import problem_with
 from trunkline.core.http import Sender
 from trunkline.util import clock
 from trunkline.util.bounded import BoundedDict
+from trunkline.util.public_http import PrivateAddress, PublicTransport
 
 DEADLINE_SECONDS = 5
 # The second is for while there is no turn to fetch a newer one.
@@ -77,10 +80,6 @@ class ClientDocuments:
         )
 
     async def _download(self, url: str) -> bytes:
-        import httpx2
-
-        from trunkline.util.public_http import PrivateAddress, PublicTransport
-
         headers, body = {"accept": "application/json", "accept-encoding": "identity"}, b""
         transport = PublicTransport(self._private_hosts)
         # `ImportError` is for a kind of proxy whose library is missing.

@@ -20,6 +20,8 @@ from trunkline.util import clock
 GRANT_TYPE = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 PROFILE = "urn:ietf:params:oauth:grant-profile:id-jag"
 _TYPE = "oauth-id-jag+jwt"
+# An assertion stands in for a refresh token, so its client may send it again when its token nears its end.
+_REUSE_SECONDS = TRUST_SECONDS / 2
 
 
 class EnterpriseGrant:
@@ -66,11 +68,9 @@ class EnterpriseGrant:
         # Providers put few claims in an assertion.
         if claim_of(claims, config.roles_claim) is None and (person := await self._realm.people.find(user)):
             groups = (await self._realm.people.confirm(user, person.id, clock.wall() - TRUST_SECONDS)).groups
-        life = float(claims["exp"]) - clock.wall() + 60
-        if not claims.get("jti") or not await self._realm.records.is_first_use(
-            s256(str(claims["jti"])), life
-        ):
-            raise _refusal("has no jti, or has been used already", user)
+        jti = claims.get("jti")
+        if not jti or not await self._realm.records.is_first_use(s256(str(jti)), _REUSE_SECONDS):
+            raise _refusal("has no jti, or has just been used", user)
         id = secrets.token_hex(8)
         # Only what has a record can be revoked.
         await self._realm.records.set(user, record_name(id), CredentialRecord(), 2 * TRUST_SECONDS)

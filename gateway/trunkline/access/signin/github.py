@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-import httpx
+import httpx2
 
 from trunkline.access.signin.errors import UserRefused
 from trunkline.access.signin.provider import Attempt, Claims, IdentityProvider, json_of
@@ -85,20 +85,23 @@ class GitHubProvider(IdentityProvider):
             teams = await self._get(tokens, f"/user/teams?per_page={_PAGE_SIZE}&page={page}", list)
             slugs += [team["slug"] for team in teams if team["organization"]["login"].lower() in ours]
             if len(teams) < _PAGE_SIZE:
-                break
-        return slugs
+                return slugs
+        # Going on without the rest could drop a role that only denies.
+        raise UserRefused(
+            f"You are in {_MAX_PAGES * _PAGE_SIZE} teams or more, which the gateway cannot read."
+        )
 
     async def _get(self, tokens: ProviderTokens, path: str, kind: type) -> Any:
         """Return an empty value for what the user may not see."""
         response = await self._send(
             "GET", self._api + path, headers={"authorization": f"Bearer {tokens.access_token}"}
         )
-        if response.status_code == httpx.codes.UNAUTHORIZED:
+        if response.status_code == httpx2.codes.UNAUTHORIZED:
             raise UserRefused("GitHub no longer accepts the sign-in.")
         if response.is_success:
             return json_of(response, kind)
         # GitHub reports its rate limits as 403 too.
         is_limited = "retry-after" in response.headers or "rate limit" in response.text.lower()
-        if is_limited or response.status_code not in (httpx.codes.FORBIDDEN, httpx.codes.NOT_FOUND):
+        if is_limited or response.status_code not in (httpx2.codes.FORBIDDEN, httpx2.codes.NOT_FOUND):
             raise ProviderUnavailable(f"GitHub answers HTTP {response.status_code}.")
         return kind()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from trunkline.access.key_admin import check_key_name
 from trunkline.access.revocation import record_name
 from trunkline.access.signin.credentials import CredentialRecord, StandingKey
 from trunkline.access.signin.errors import OAuthRefusal, UserRefused
@@ -12,7 +13,6 @@ from trunkline.access.signin.realm import Realm
 from trunkline.util import clock
 
 MAX_KEYS = 50
-MAX_NAME_LENGTH = 100
 _LOCK_SECONDS = 10
 _LIST = "keys"
 
@@ -33,7 +33,10 @@ class _KeyList(msgspec.Struct, frozen=True):
 
 
 class OwnKeys:
-    """Makes, lists and revokes people's own keys. Methods raise `OAuthRefusal` or `StoreUnavailable`."""
+    """Makes, lists and revokes people's own keys.
+
+    Methods raise `OAuthRefusal`, `ConfigError` or `StoreUnavailable`.
+    """
 
     def __init__(self, realm: Realm, audit: Callable[[str, str, str, str], None]) -> None:
         self._realm = realm
@@ -43,8 +46,7 @@ class OwnKeys:
         """Return a new key's entry and its secret, which is not kept."""
         if (person := await self._realm.people.find(user)) is None:
             raise UserRefused("Sign in at the identity provider first.", user)
-        if len(name) > MAX_NAME_LENGTH or not name.isprintable():
-            raise OAuthRefusal("invalid_request", f"A name has up to {MAX_NAME_LENGTH} printable characters.")
+        check_key_name(name)
         now = clock.wall()
         key = OwnKey(secrets.token_hex(8), name, now, now + seconds if seconds else None)
 

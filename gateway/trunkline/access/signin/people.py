@@ -67,30 +67,35 @@ class People:
         config = self._provider.config
         user, subject = name_of(claims, config), subject_of(claims)
         groups = groups_of(claims, config, user)
-        async with self._records.lock(user, _LOCK_SECONDS):
-            before = await self.reserve_name(user, subject)
-            id = secrets.token_hex(8)
+
+        def signed_in(old: Person | None) -> Person:
+            before = self._holder(old, user, subject)
+            id, newest = secrets.token_hex(8), tokens
             if before.tokens and self._is_good(before):
                 # Some providers give a refresh token only at the first consent.
                 refresh_token = tokens.refresh_token or before.tokens.refresh_token
-                id, tokens = before.id, replace(tokens, refresh_token=refresh_token)
-            person = Person(id, self._realm, subject, groups, tokens, kept, clock.wall())
-            await self._records.set(user, PERSON_RECORD, person)
-        if tokens.expires and not tokens.refresh_token:
+                id, newest = before.id, replace(tokens, refresh_token=refresh_token)
+            return Person(id, self._realm, subject, groups, newest, kept, clock.wall())
+
+        async with self._records.lock(user, _LOCK_SECONDS):
+            person = await self._records.update(user, PERSON_RECORD, Person, signed_in)
+        assert person is not None and person.tokens is not None
+        if person.tokens.expires and not person.tokens.refresh_token:
             log.warning("%s will soon have to sign in again: allow refresh tokens at the provider", user)
         return user, person
 
-    async def reserve_name(self, user: str, subject: str) -> Person:
+    async def reserve_name(self, user: str, subject: str) -> None:
         """Tie a name to the provider's account that first uses it. Raises `UserRefused` for any other."""
-        new = Person(secrets.token_hex(8), self._realm, subject)
-        holder = await self._records.update(
-            user, PERSON_RECORD, Person, lambda old: old if old and old.realm == self._realm else new
-        )
-        if holder is None or holder.subject != subject:
+        await self._records.update(user, PERSON_RECORD, Person, lambda old: self._holder(old, user, subject))
+
+    def _holder(self, stored: Person | None, user: str, subject: str) -> Person:
+        if stored is None or stored.realm != self._realm:
+            return Person(secrets.token_hex(8), self._realm, subject)
+        if stored.subject != subject:
             # The name leads to the former holder's connections, cached results and servers' files.
             text = "Another account has your name here. An admin can free it: trunkline key revoke."
             raise UserRefused(text, user)
-        return holder
+        return stored
 
     async def find(self, user: str) -> Person | None:
         person = await self._records.get(user, PERSON_RECORD, Person)

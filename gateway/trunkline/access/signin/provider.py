@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import quote_plus
 
-import httpx
+import httpx2
 
 from trunkline.access.signin.errors import UserRefused
 from trunkline.config.models import SignInConfig
@@ -51,9 +51,9 @@ class IdentityProvider(ABC):
     def __init__(self, config: SignInConfig, allow_http: bool) -> None:
         self.config = config
         self._allow_http = allow_http
-        self._http = httpx.AsyncClient(
+        self._http = httpx2.AsyncClient(
             verify=system_certificates(),
-            timeout=httpx.Timeout(None, connect=TIMEOUT_SECONDS),
+            timeout=httpx2.Timeout(None, connect=TIMEOUT_SECONDS),
             headers={"accept": "application/json"},
         )
 
@@ -90,17 +90,17 @@ class IdentityProvider(ABC):
 
     async def _send(
         self, method: str, url: str, seconds: float = TIMEOUT_SECONDS, **options: Any
-    ) -> httpx.Response:
+    ) -> httpx2.Response:
         try:
             async with clock.timeout(seconds):
                 response = await self._http.request(method, self._checked(url), **options)
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError) as error:
-            cause = str(error) if isinstance(error, httpx.ConnectError) else type(error).__name__
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError, ValueError) as error:
+            cause = str(error) if isinstance(error, httpx2.ConnectError) else type(error).__name__
             raise ProviderUnavailable(f"The identity provider cannot be reached: {cause}.") from None
         finally:
             # The client serves all users.
             self._http.cookies.clear()
-        if response.is_server_error or response.status_code == httpx.codes.TOO_MANY_REQUESTS:
+        if response.is_server_error or response.status_code == httpx2.codes.TOO_MANY_REQUESTS:
             raise ProviderUnavailable(f"The identity provider answers HTTP {response.status_code}.")
         return response
 
@@ -131,7 +131,7 @@ class IdentityProvider(ABC):
         )
 
 
-def json_of(response: httpx.Response, kind: type) -> Any:
+def json_of(response: httpx2.Response, kind: type) -> Any:
     try:
         if isinstance(value := response.json(), kind):
             return value

@@ -124,15 +124,20 @@ class Store:
                 return old
 
     async def set(self, key: str, value: bytes, seconds: float = 0) -> None:
-        await self.update(key, lambda _: value, seconds)
+        # Most keys are new, which spares the read.
+        if not await self.compare_and_set(key, None, value, seconds):
+            await self.update(key, lambda _: value, seconds)
 
     async def take(self, key: str) -> bytes | None:
         """Remove a value and return it. Of all who try at once, one gets it."""
         return await self.update(key, lambda _: None)
 
     async def claim(self, key: str, seconds: float) -> bool:
-        """Return True to the first who asks within so many seconds."""
-        return await self.compare_and_set(key, None, b"", seconds)
+        """Return True to the first who asks within so many seconds.
+
+        It reaches the disk with the next flushed write, such as that of what was claimed.
+        """
+        return await self.compare_and_set(key, None, b"", seconds, flush=False)
 
     async def count(self, key: str, seconds: float, amount: int = 1) -> tuple[int, float]:
         """Add to a counter that ends `seconds` after its first count. Return its total and seconds left."""
@@ -152,7 +157,7 @@ class Store:
     async def lock(self, key: str, seconds: float) -> AsyncIterator[None]:
         """Take turns with all processes. A turn ends after `seconds`, in case its holder has died."""
         holder, pause, give_up_at = secrets.token_bytes(16), 0.01, monotonic() + 2 * seconds
-        while not await self.compare_and_set(key, None, holder, seconds):
+        while not await self.compare_and_set(key, None, holder, seconds, flush=False):
             if monotonic() > give_up_at:
                 raise StoreUnavailable("Others have held a lock for too long.")
             await asyncio.sleep(pause := min(2 * pause, 0.2))
@@ -160,7 +165,7 @@ class Store:
             yield
         finally:
             with suppress(StoreUnavailable):
-                await self.compare_and_set(key, holder, None)
+                await self.compare_and_set(key, holder, None, flush=False)
 
     async def close(self) -> None:
         if "_database" in vars(self):
