@@ -223,7 +223,7 @@ async def test_an_outage_of_the_provider_signs_nobody_out(company, provider):
     assert await company.status(tokens.headers) == 200
 
     provider.outage = None
-    company.advance(3600)
+    company.advance(1800)
     assert await company.status(granted(await app.refresh(tokens)).headers) == 200
 
 
