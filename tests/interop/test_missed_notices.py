@@ -72,6 +72,21 @@ async def test_a_server_that_has_no_way_to_announce_is_asked_for_its_list_again(
             await eventually(lambda: lists(client, "far__new"))
 
 
+async def test_a_stateless_server_is_asked_again_though_its_stream_is_open(serve):
+    class Stateless(Announcing):
+        def send_header(self, name, value):
+            if name != "Mcp-Session-Id":
+                super().send_header(name, value)
+
+    with announcing() as server:
+        server.RequestHandlerClass = Stateless
+        server.stream = lambda to: (to.hang_up(STREAM), to.rfile.read())
+        async with connect(serve(server, "legacy")) as client:
+            await eventually(lambda: lists(client, "far__old"))
+            server.tool = "new"
+            await eventually(lambda: lists(client, "far__new"))
+
+
 async def test_a_change_while_the_stream_was_broken_is_listed(serve):
     ends = queue.Queue()
 

@@ -1,7 +1,9 @@
 """What the gateway does with a remote server's sessions, streams and connections."""
 
 import json
+import queue
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -97,6 +99,39 @@ async def test_a_server_that_ignores_pings_is_not_taken_for_hung(gateways, tmp_p
             await eventually(lambda: count(server, "notifications/cancelled") == 2)
             assert await client.report("far__work") == "done"
         assert count(server, "initialize") == 1
+
+
+async def test_a_cancelled_call_to_an_sse_server_gives_up_its_post(gateways):
+    replies, given_up = queue.Queue(), threading.Event()
+
+    class OldSse(Handler):
+        def answer(self, status, body=b"", **_):
+            if body:
+                replies.put(body)
+            super().answer(202)
+
+    def stream(to):
+        to.hang_up(
+            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\nevent: endpoint\ndata: /post\n\n"
+        )
+        for reply in iter(replies.get, None):
+            to.wfile.write(b"data: %b\n\n" % reply)
+
+    def hold(to):
+        with suppress(OSError):
+            to.rfile.read()
+        given_up.set()
+
+    with remote() as server:
+        server.RequestHandlerClass, server.stream = OldSse, stream
+        server.faults.append(hold)
+        async with connect(gateways.stdio(config(far={"url": server.url, "transport": "sse"}))) as client:
+            call = client.spawn(client.call("far__work"))
+            await eventually(server.calls)
+            call.cancel()
+            await eventually(given_up.is_set)
+            assert await client.report("far__work") == "done"
+        replies.put(None)
 
 
 async def test_a_late_reply_on_another_calls_stream_is_not_that_calls(gateways):

@@ -28,11 +28,13 @@ class NoticeStream:
         open_stream: Callable[[str | None], Awaitable[ClientResponse]],
         check: SessionCheck,
         tasks: BackgroundTasks,
+        has_session: Callable[[], bool],
     ) -> None:
         self._connection = connection
         self._open_stream = open_stream
         self._check = check
         self._tasks = tasks
+        self._has_session = has_session
         self._events = Events(connection.limit)
         self._has_worked = False
         self._task: asyncio.Task[None] | None = None
@@ -59,7 +61,11 @@ class NoticeStream:
             if self.lost.done():
                 self.lost = asyncio.get_running_loop().create_future()
             response = None
-            self._connection.notices_resumed()
+            # A stateless server may hold the stream open, though it has no client to tell on it.
+            if self._has_session():
+                self._connection.notices_resumed()
+            else:
+                self._connection.notices_stopped()
             with suppress(ServerFailure):
                 response = await self._open_stream(self._events.last_id)
             if not opened.done():

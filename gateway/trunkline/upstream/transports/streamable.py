@@ -56,7 +56,9 @@ class StreamableTransport:
         self._tasks = BackgroundTasks()
         self._outbox = Outbox(self._deliver, connection.account)
         self._check = SessionCheck(connection, self._tasks)
-        self._notice_stream = NoticeStream(connection, self._open_stream, self._check, self._tasks)
+        self._notice_stream = NoticeStream(
+            connection, self._open_stream, self._check, self._tasks, lambda: self._session is not None
+        )
         self.stream_keeper = StreamKeeper(
             connection, http.pool.streams, self._notice_stream, self._tasks, self._post, self.abandon
         )
