@@ -58,7 +58,7 @@ class OpenId(LoopbackServer):
         usual = {
             "iss": self.issuer,
             "iat": time.time(),
-            "exp": time.time() + 3600,
+            "exp": time.time() + 86400,
             "jti": secrets.token_hex(8),
         }
         present = {name: value for name, value in (usual | claims).items() if value is not None}
