@@ -81,6 +81,7 @@ async def test_tokens_are_for_that_server_and_are_never_stored_or_logged_plainly
     assert await alice.call() == "alice"
     assert {request["resource"] for request in (*crm.logins, *crm.token_requests)} == {crm.url}
 
+    office.gateway.stop()
     written = b"".join(path.read_bytes() for path in state_dir().rglob("*") if path.is_file())
     written += office.gateway.log.encode() + office.audit_path.read_bytes()
     assert b"account/crm/" in written

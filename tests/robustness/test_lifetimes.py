@@ -7,7 +7,7 @@ import os
 import pytest
 
 from tests.robustness.raw_http import Wire, call
-from tests.robustness.watch import config, ended, pid_of, starts, works
+from tests.robustness.watch import config, ended, pid_of, snapshots_saved, starts, works
 from tests.support.clients import Failure, connect
 from tests.support.clock import advance, movable, stopped
 from tests.support.polling import eventually
@@ -81,6 +81,7 @@ async def test_a_snapshot_stands_in_for_a_server_that_now_hangs_and_is_then_corr
     first = gateways.stdio(settings)
     async with connect(first) as client:
         names = await client.names()
+    await snapshots_saved()
     first.stop()
     gate.unlink()
     catalog.write_text(json.dumps({"tools": [{"name": "new", "inputSchema": {"type": "object"}}]}))
@@ -98,6 +99,7 @@ async def test_a_damaged_or_newer_snapshot_counts_as_none(gateways, snapshots, r
     first = gateways.stdio(settings)
     async with connect(first) as client:
         names = await client.names()
+    await snapshots_saved()
     first.stop()
     (file,) = snapshots.iterdir()
     file.write_bytes(file.read_bytes().replace(b'"format":1', b'"format":2') if damage is None else damage)
@@ -131,6 +133,7 @@ async def test_gateways_share_a_state_folder(gateways, snapshots):
     started = [gateways.stdio(config(a=entry(lazy=True), b=entry())) for _ in range(4)]
     lists, pids = zip(*await asyncio.gather(*map(use, started)), strict=True)
     assert all(names == lists[0] for names in lists) and len(set(pids)) == 4
+    await snapshots_saved(2)
     for gateway in started:
         gateway.stop()
         assert "WARNING" not in gateway.log

@@ -10,7 +10,7 @@ import pytest
 
 import trunkline
 from tests.robustness.remote import remote
-from tests.robustness.watch import calls, ended
+from tests.robustness.watch import calls, ended, snapshots_saved
 from tests.support.polling import eventually
 from tests.support.programs import free_port
 from tests.support.scripted import LEGACY, entry, listening
@@ -48,7 +48,7 @@ async def test_a_list_does_not_wait_for_a_server_that_has_a_snapshot(tmp_path):
     server = behind(f'until [ -e "{gate}" ]; do sleep 0.05; done')
     async with gateway_of(server) as gateway, gateway.connect() as session:
         first = await names(session)
-        await pid_in(session)
+        await snapshots_saved()
     gate.unlink()
     async with gateway_of(server) as gateway, gateway.connect() as session:
         assert gateway.catalog.backends["a"].expect(local_caller(), "tools") is None
@@ -73,6 +73,7 @@ async def test_a_call_that_starts_a_server_is_judged_by_its_live_definition(tmp_
     list_echo(description="old")
     async with gateway_of(server) as gateway, gateway.connect() as session:
         await pid_in(session)
+        await snapshots_saved()
     list_echo(description="new")
     async with gateway_of(server, middleware=[note]) as gateway, gateway.connect() as session:
         await session.call_tool("a__mine", {})
@@ -90,6 +91,7 @@ async def test_a_lazy_server_that_crashes_is_failing_in_later_runs_too_until_it_
     server, began = behind(f'[ -e "{broken}" ] && exit 3', lazy=True), time.time()
     async with gateway_of(server) as gateway, gateway.connect() as session:
         await pid_in(session)
+        await snapshots_saved()
     broken.touch()
     async with gateway_of(server) as gateway, gateway.connect() as session:
         assert (await session.call_tool("a__echo", {}))["isError"]
@@ -174,6 +176,7 @@ async def test_a_call_is_not_sent_on_a_snapshot_while_the_live_list_fails(tmp_pa
     server = entry(LEGACY, lazy=True, lists_fail_while=str(broken), record=str(record))
     async with gateway_of(server) as gateway, gateway.connect() as session:
         await pid_in(session)
+        await snapshots_saved()
     broken.touch()
     async with gateway_of(server) as gateway, gateway.connect() as session:
         for _ in range(2):

@@ -10,6 +10,7 @@ import psutil
 
 from tests.support.clients import text_of
 from tests.support.polling import eventually
+from trunkline.config.places import state_dir
 
 
 async def logged(gateway, pattern):
@@ -81,6 +82,15 @@ async def until_listed(client, name, listed=True):
         return (name in await client.names()) == listed
 
     await eventually(is_as_wanted, 60)
+
+
+async def snapshots_saved(count=1):
+    """A gateway that is stopped before it has read every list of a server keeps none of them."""
+
+    def saved():
+        return [json.loads(file.read_bytes())["listing"] for file in state_dir().glob("*snapshots/*.json")]
+
+    await eventually(lambda: sum(map(bool, saved())) >= count)
 
 
 def config(limits=None, **servers):

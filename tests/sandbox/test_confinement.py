@@ -329,10 +329,14 @@ def test_check_names_the_key_that_lets_a_stopped_server_run(tmp_path):
 
 
 def test_check_says_that_the_key_file_is_protected_and_not_how_to_get_at_it(tmp_path):
-    team = Team(tmp_path, {"a": {"command": "sh", "args": ["-c", f"cat {tmp_path}/keys.json"]}})
+    reading = f"cat {tmp_path}/keys.json"
+    # Programs write such a line in pieces, which may be read apart.
+    slowly = f'said=$({reading} 2>&1); printf %s "${{said%: *}}"; sleep 0.3; echo ": ${{said##*: }}"'
+    scripts = {"a": reading, "b": f"exec 3>&1 >&2; {slowly}"}
+    team = Team(tmp_path, {name: {"command": "sh", "args": ["-c", text]} for name, text in scripts.items()})
     team.key("ada")
-    remedy = checked(team.path)["a"]["remedy"]
-    assert f"{team.keys_path}, which is protected" in remedy and "false" not in remedy
+    for report in checked(team.path).values():
+        assert f"{team.keys_path}, which is protected" in report["remedy"] and "false" not in report["remedy"]
 
 
 # Runs Trunkline under a seccomp filter that fails `landlock_create_ruleset`, as a kernel without it does.

@@ -121,13 +121,14 @@ class Child(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         self._tail = (self._tail + data[-_TAIL_BYTES:])[-_TAIL_BYTES:]
-        *lines, rest = (self._unfinished + data).split(b"\n", 100)
+        *lines, rest = (output := self._unfinished + data).split(b"\n", 100)
         self._unfinished = rest.rpartition(b"\n")[2][:_TAIL_BYTES]
         for line in lines:
             if not self._allowance.take():
                 break
             logger.info("[%s] %s", self._name, self._text(line[:_TAIL_BYTES]))
-        self._look_for_denial(self._tail[-len(data) - 64 :])
+        # From the start of the line, whose path may have come in an earlier piece than the refusal.
+        self._look_for_denial(output[-_TAIL_BYTES:])
         if len(data) > 4 * _TAIL_BYTES and fd in self._outputs:
             self._hold(fd)
             self._loop.call_later(FLOOD_PAUSE, self._release, fd)
