@@ -15,7 +15,7 @@ from tests.support.clients import ANSWERS, LEGACY, MODERN, connect, text_of
 from tests.support.scripted import entry
 from tests.team.crew import Team
 from trunkline.protocol.wire import finish
-from trunkline.providers.code.lines import REACHED, MarkedCode
+from trunkline.providers.code.rewriting import REACHED, MarkedCode
 
 pytestmark = pytest.mark.anyio
 CONFIG = {"discovery": "code", "mcpServers": {"a": entry()}}
@@ -141,6 +141,20 @@ async def test_the_progress_of_a_programs_calls_rises_under_its_token(gateways, 
         reports = client.received("notifications/progress")
     assert [each["progress"] for each in reports] == [0.5, 1, 1.25, 1.5, 1.75, 2]
     assert reports[2] == {"progressToken": "mine", "progress": 1.25, "message": "a__progress: step 1"}
+
+
+async def test_gather_can_return_exceptions(gateways):
+    code = (
+        "import asyncio\n"
+        "calls = [call_tool('a__echo', {'é': 'asyncio.gather('}), call_tool('a__nothing')]\n"
+        "é, (one, other) = 1, await asyncio.gather(*calls, return_exceptions=True)\n"
+        "print(one, isinstance(other, RuntimeError))\n"
+        "await asyncio.gather(7)"
+    )
+    async with connect(gateways.stdio(CONFIG)) as client:
+        said = await error(client, code)
+    assert said.startswith("{'é': 'asyncio.gather('} True\n")
+    assert re.findall(r"line (\d+).*\n +(.*)", said) == [("5", "await asyncio.gather(7)")]
 
 
 async def test_sleeps_overlap_calls_and_a_result_waits_to_be_awaited(gateways):

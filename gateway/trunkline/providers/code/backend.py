@@ -74,10 +74,9 @@ class CodeBackend(SearchBackend):
             "description": f"Run a short Python program that calls tools found with {SEARCH_TOOLS}. Only"
             " what it prints and its last expression come back, so use it to filter results and chain calls."
             " `await call_tool(name, arguments)` returns the structured result, or else the text, and raises"
-            " RuntimeError if the tool fails. `await asyncio.gather(a, b)` runs calls side by side; it has no"
-            " return_exceptions, so catch errors in an `async def` around each call. You can import base64,"
-            " collections, csv, datetime, itertools, json, math, re and statistics. There is no `yield`, no"
-            " files or network, and nothing is kept between programs.",
+            " RuntimeError if the tool fails. `await asyncio.gather(a, b)` runs calls side by side. You can"
+            " import asyncio, base64, collections, csv, datetime, itertools, json, math, re and statistics."
+            " There are no files, network, `yield` or Semaphore, and nothing is kept between programs.",
             "inputSchema": {
                 "type": "object",
                 "properties": {"code": {"type": "string"}},

@@ -26,7 +26,7 @@ from pydantic_monty import (
 
 from trunkline.config.models import Limits
 from trunkline.protocol.wire import Fields
-from trunkline.providers.code.lines import REACHED, MarkedCode
+from trunkline.providers.code.rewriting import REACHED, MarkedCode
 from trunkline.util import clock
 from trunkline.util.turns import Turns
 

@@ -1,8 +1,10 @@
-"""Finds the line at which a program ran out of time, which Monty does not tell.
+"""Rewrites a program for two things that Monty lacks, and puts its tracebacks right again.
 
-Before each statement goes a line that notes the statement's number in a list. Monty keeps a session's
-variables after a time limit, so the list can be read then. The program's own lines stay as they are, and
-only their numbers have to be put right in a traceback.
+Monty does not tell at which line a program ran out of time. So before each statement goes a line that notes
+the statement's number in a list. A session keeps its variables after a time limit, so the list can be read.
+
+And its `asyncio.gather` has no `return_exceptions`, which models are fond of. Where a program uses that, a
+function of ours takes its place, under a name of the same length, so that a traceback's columns hold.
 """
 
 import io
@@ -12,6 +14,18 @@ from collections.abc import Generator
 
 # The program's global variable that holds the list.
 REACHED = "__line_reached"
+_GATHER, _OUR_GATHER = "asyncio.gather", "asyncio_gather"
+_PRELUDE = f"""\
+import asyncio as __asyncio
+async def __settled(work):
+    try:
+        return await work
+    except Exception as error:
+        return error
+def {_OUR_GATHER}(*works, return_exceptions=False):
+    return __asyncio.gather(*[__settled(work) if return_exceptions else work for work in works])
+"""
+_IN_PRELUDE = re.compile(rf"^  File .*, in {_OUR_GATHER}\n(    .*\n)*", re.MULTILINE)
 # Nothing may stand before a clause, and a definition or an import takes no time.
 _UNMARKED = {"elif", "else", "except", "finally", "case", "def", "class", "@", "import", "from"}
 _NO_STATEMENT = {tokenize.NL, tokenize.COMMENT, tokenize.ENDMARKER}
@@ -21,7 +35,7 @@ _LONGEST_QUOTE = 200
 
 
 class MarkedCode:
-    """A program's text, and the same with its statements marked once `mark` has run."""
+    """A program's text, which is as it was written until `mark` has run."""
 
     def __init__(self, code: str) -> None:
         self._lines = io.StringIO(code, newline=None).readlines()
@@ -31,11 +45,18 @@ class MarkedCode:
 
     def mark(self) -> Generator[None, None, None]:
         try:
-            starts = yield from _statement_starts(self._lines)
+            starts, gathers = yield from _scan(self._lines)
         except (tokenize.TokenError, SyntaxError, ValueError):
             return
-        marked = []
-        for number, line in enumerate(self._lines, 1):
+        lines, marked = list(self._lines), []
+        if gathers and "return_exceptions" in self.text:
+            marked = _PRELUDE.splitlines(keepends=True)
+            self._numbers = [1] * len(marked)
+            for number, column in gathers:
+                line = lines[number - 1]
+                lines[number - 1] = line[:column] + _OUR_GATHER + line[column + len(_GATHER) :]
+                yield
+        for number, line in enumerate(lines, 1):
             if number in starts:
                 marked.append(f"{line[: starts[number]]}{REACHED}[0] = {number}\n")
                 self._numbers.append(number)
@@ -53,7 +74,8 @@ class MarkedCode:
                 number = self._numbers[min(number, len(self._numbers)) - 1]
             return f'  File "program", line {number}'
 
-        return _MARK.sub("", _PLACE.sub(place, display))
+        display = _IN_PRELUDE.sub("", _MARK.sub("", display))
+        return _PLACE.sub(place, display).replace(_OUR_GATHER, _GATHER)
 
     def traceback_at(self, number: object) -> str:
         """Return the beginning of a traceback for the line that was noted, or nothing if none was."""
@@ -63,14 +85,18 @@ class MarkedCode:
         return f'Traceback (most recent call last):\n  File "program", line {number}\n    {quote}\n'
 
 
-def _statement_starts(lines: list[str]) -> Generator[None, None, dict[int, int]]:
-    """Return the indentation of each line that begins a statement to mark, by the line's number."""
+def _scan(lines: list[str]) -> Generator[None, None, tuple[dict[int, int], list[tuple[int, int]]]]:
+    """Return the column of each statement to mark, by its line, and the line and column of each `gather`."""
     starts: dict[int, int] = {}
+    gathers = []
     # The first word of the statement that opened each block, and of the latest statement.
     blocks, first, is_start = [""], "", True
     for token in tokenize.generate_tokens(iter(lines).__next__):
         if token.type == tokenize.ERRORTOKEN:
             raise SyntaxError
+        number, column = token.start
+        if token.string == "asyncio" and lines[number - 1].startswith(f"{_GATHER}(", column):
+            gathers.append(token.start)
         if token.type == tokenize.INDENT:
             blocks.append(first)
         elif token.type == tokenize.DEDENT:
@@ -81,7 +107,7 @@ def _statement_starts(lines: list[str]) -> Generator[None, None, dict[int, int]]
             # A docstring has to stay first, and Monty allows few kinds of statement in a class.
             is_plain = token.type != tokenize.STRING and token.string not in _UNMARKED
             if is_plain and first != "@" and blocks[-1] != "class":
-                starts[token.start[0]] = token.start[1]
+                starts[number] = column
             first, is_start = token.string, False
         yield
-    return starts
+    return starts, gathers
