@@ -79,6 +79,17 @@ def test_a_server_that_knows_the_subject_wins_a_tie():
     assert ranked.index("b__delete_thing") < ranked.index("a__delete_thing")
 
 
+@pytest.mark.parametrize("slip", ["forcast", "orecasts", "foreecast", "forekast", "ofrecast", "forecsat"])
+def test_a_slip_in_a_long_word_is_forgiven_on_either_side_while_other_words_match(slip):
+    def first(query, word):
+        tools = [{"name": "a__get_first"}, {"name": "a__get_second", "description": f"{word}."}]
+        return found(f"get the {query}", 1, tools)
+
+    assert first(slip, "forecast") == first("forecast", slip) == ["a__get_second"]
+    assert first("umbrella", slip) == ["a__get_second"]
+    assert first("foxxcast", "forecast") == ["a__get_first"]
+
+
 def test_no_match_and_no_room_give_nothing():
     assert (
         found("zebra")

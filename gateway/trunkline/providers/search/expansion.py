@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -66,11 +67,14 @@ def expand(query: str) -> list[Idea]:
 
 def wants_to_read(query: str) -> bool:
     """Tell whether a request is a question, or starts with a verb like "show"."""
-    verbs = [verb for term in terms(query)[:1] for verb in (term, *_synonyms().get(term, ()))]
-    return bool(_QUESTION.match(query)) or has_reading_verb(verbs)
+    return bool(_QUESTION.match(query)) or has_reading_verb(with_synonyms(terms(query)[:1]))
 
 
-def has_reading_verb(words: list[str]) -> bool:
+def with_synonyms(words: Iterable[str]) -> set[str]:
+    return {each for term in words for each in (term, *_synonyms().get(term, ()))}
+
+
+def has_reading_verb(words: Iterable[str]) -> bool:
     return not _terms_of(_READING_VERBS).isdisjoint(words)
 
 

@@ -8,12 +8,12 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from difflib import get_close_matches
 from itertools import islice
 from typing import Any, NamedTuple
 
 from trunkline.protocol.wire import readable
-from trunkline.providers.search.expansion import Idea, expand, has_reading_verb, wants_to_read
+from trunkline.providers.search.expansion import Idea, expand, has_reading_verb, wants_to_read, with_synonyms
+from trunkline.providers.search.spelling import Spellings
 from trunkline.providers.search.words import terms
 
 
@@ -41,12 +41,14 @@ _SERVER_SUBJECT = 0.7
 # It reads if the request does, and writes if the request does not.
 _INTENT = 0.5
 # The request covers its name: the general tool goes before its special cases.
-_WHOLE_NAME = 1.0
+_WHOLE_NAME = 1.5
+# What a near spelling is worth, and how much a wording has to be worth for its own to be tried.
+_SLIP, _CLOSE_WORDING = 0.7, 0.5
 
 # A query's work has a bound that no text and no catalog can raise.
 _QUERY_TERMS = 400
 _CANDIDATES = 1000
-_RESPELLED_WORDS, _SPELLINGS = 3, 200
+_RESPELLED_WORDS = 3
 # And one huge definition must not hold up the index.
 _FIELD_CHARACTERS = 4000
 _SCHEMA_TEXTS = 400
@@ -73,7 +75,7 @@ class KeywordIndex:
         # For each term, how strongly each tool has it, highest first, and the average in each server.
         self._in_tools: dict[str, dict[int, float]] = {}
         self._in_servers: dict[str, dict[str, float]] = {}
-        self._by_start: defaultdict[str, list[str]] = defaultdict(list)
+        self._spellings = Spellings()
 
     def build(self, tools: Sequence[ToolText]) -> Generator[None, None, None]:
         for tool in tools:
@@ -96,7 +98,7 @@ class KeywordIndex:
         sizes = Counter(self._servers)
         while counts:
             term, found = counts.popitem()
-            self._by_start[term[:2]].append(term)
+            self._spellings.add(term)
             best_first = sorted(found, key=found.__getitem__, reverse=True)
             self._in_tools[term] = {at: found[at] / (found[at] + _SATURATION) for at in best_first}
             averages = self._in_servers[term] = defaultdict(float)
@@ -106,16 +108,20 @@ class KeywordIndex:
 
     def scores(self, query: str, also: Iterable[int] = ()) -> Generator[None, None, dict[int, float]]:
         """Return the scores of the likeliest tools, and of those in `also`, by position."""
-        ideas = expand(query)
+        ideas = []
+        for written in expand(query):
+            ideas.append(self._with_slips(written))
+            yield
         if not any(self._matches(ideas)):
-            ideas = [self._respell(term) for term in terms(query)[:_RESPELLED_WORDS]]
+            words = terms(query)[:_RESPELLED_WORDS]
+            ideas = [Idea(term, 1, dict.fromkeys(self._spellings.loosely_like(term), 1)) for term in words]
         matches = sorted(self._matches(ideas), reverse=True)[:_QUERY_TERMS]
         candidates = set(also)
         for _, term, _ in matches:
             candidates.update(islice(self._in_tools[term], max(0, _CANDIDATES - len(candidates))))
         servers = {self._servers[position] for position in candidates}
 
-        reading, said = wants_to_read(query), {idea.term for idea in ideas}
+        reading, said = wants_to_read(query), with_synonyms(idea.term for idea in ideas)
         totals = {
             position: _INTENT * (self._reads[position] == reading)
             + _WHOLE_NAME * len(self._names[position] & said) / (len(self._names[position]) or 1)
@@ -151,11 +157,15 @@ class KeywordIndex:
                     weight = idea.related[term] * math.sqrt(weight * rarity_of_idea)
                 yield idea.weight * weight, term, number
 
-    def _respell(self, term: str) -> Idea:
-        """Take an unknown term for a slip of the keys, or for the start of a word."""
-        known = self._by_start.get(term[:2], [])[:_SPELLINGS]
-        longer = [other for other in known if other.startswith(term)]
-        return Idea(term, 1, dict.fromkeys(get_close_matches(term, known, cutoff=0.75) + longer, 1))
+    def _with_slips(self, idea: Idea) -> Idea:
+        """Add near spellings of the idea's wordings that no tool has. Either side may have made the slip."""
+        slips = {
+            other: _SLIP * weight
+            for term, weight in (idea.related | {idea.term: 1}).items()
+            if weight > _CLOSE_WORDING and term not in self._in_tools
+            for other in self._spellings.one_slip_from(term)
+        }
+        return idea._replace(related=slips | idea.related)
 
     def _rarity(self, holders: int) -> float:
         total = len(self._servers)
