@@ -11,6 +11,7 @@ import pytest
 from tests.robustness.watch import until_listed
 from tests.support.clients import connect
 from tests.support.gateway import TRUNKLINE, trunkline
+from tests.support.programs import free_port
 from tests.support.scripted import command, entry
 from trunkline.config.documents import read_document
 from trunkline.config.places import client_config, default_config
@@ -132,6 +133,9 @@ def test_a_clients_own_file_is_edited_in_its_spelling(tmp_path):
     ("words", "remedy"),
     [
         (["add", "b"], "either --url"),
+        (["add", "a"], "either --url"),
+        (["add", "b", "--env", "X=1"], "either --url"),
+        (["add", "a", "--header", "X: 1"], "takes --env"),
         (["add", "b", "npx", "server"], "goes after --"),
         (["add", "b", "--env", "X", "--", "x"], "NAME=VALUE"),
         (["add", "b", "--url", "example"], "web address"),
@@ -185,3 +189,21 @@ def test_uninstall_says_that_a_client_cannot_read_a_token_from_a_file(home):
     done("install", "claude-code", "--yes")
     done("add", "a", "--env", "TOKEN=${file:~/token}", "--", *command())
     assert "Claude Code cannot read ${file:…}" in done("uninstall", "claude-code", "--yes")
+
+
+def test_a_token_is_changed_without_the_command_or_the_url(tmp_path):
+    remote = {"url": f"http://127.0.0.1:{free_port()}", "headers": {"authorization": "old", "X": "1"}}
+    servers = {"child": entry() | {"env": {"TOKEN": "old", "X": "1"}}, "remote": remote}
+    (path := tmp_path / "config.json").write_text(json.dumps({"mcpServers": servers}))
+    (folder := tmp_path / "here").mkdir()
+    (folder / "token").write_text("new")
+    assert "ready" in done("add", "child", "--env", "TOKEN=${file:token}", "--config", path, cwd=folder)
+    trunkline("add", "remote", "--header", "Authorization: new", "--config", path)
+    servers["child"]["env"]["TOKEN"] = f"${{file:{folder / 'token'}}}"
+    remote["headers"]["authorization"] = "new"
+    assert read_document(path)["mcpServers"] == servers
+
+
+def test_a_name_with_a_dot_puts_no_hash_into_its_tools_names(tmp_path):
+    done("add", "my.notes", "--config", path := tmp_path / "config.json", "--", *command())
+    assert "my_notes__echo " in done("list", "--config", path)

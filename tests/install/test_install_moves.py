@@ -293,3 +293,48 @@ def test_a_file_that_was_made_for_the_entry_goes_with_it():
     assert load(path) == {"servers": {"trunkline": {"type": "http", "url": URL}}}
     uninstall(path)
     assert not path.exists()
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        (
+            ".codex/config.toml",
+            'model = "old"\n\n# Work.\n[mcp_servers.a]\ncommand = "x"\n\n# Play.\n[mcp_servers.b]\n'
+            'command = "y"\n\n[tui]\nx = 1\n',
+        ),
+        (
+            ".config/zed/settings.json",
+            '{\n\t"context_servers": {\n\t\t// Work.\n\t\t"a": {"command": "x"}, // Why.\n'
+            '\t\t"extension": {"settings": {}},\n\t\t"b": {"command": "y"}\n\t},\n\t"theme": "old"\n}\n',
+        ),
+        (
+            ".gemini/settings.json",
+            '{\n  "theme": "old",\n  "mcp": {\n    "allowed": [\n      "a"\n    ]\n  },\n'
+            '  "mcpServers": {\n    // Work.\n    "a": {"command": "x"}\n  }\n}\n',
+        ),
+    ],
+    ids=["codex", "zed", "gemini"],
+)
+def test_servers_return_to_their_places_after_the_client_has_written_to_its_file(home, file, text, newline):
+    (path := home / file).parent.mkdir(parents=True)
+    path.write_bytes(before := text.replace("\n", newline).encode())
+    install(path)
+    path.write_bytes(path.read_bytes().replace(b'"old"', b'"new"'))
+    uninstall(path)
+    assert path.read_bytes() == before.replace(b'"old"', b'"new"')
+
+
+@pytest.mark.parametrize("names", ["as", "sa", "asb"])
+@pytest.mark.parametrize("later", [{}, {"s": None}, {"new": {"command": "z"}}, {"s": {"command": 5, "x": 1}}])
+def test_strict_json_stays_strict_whatever_became_of_the_neighbours(home, names, later):
+    servers = {name: {"command": 5 if name == "s" else name} for name in names}
+    (path := home / ".claude.json").write_text(json.dumps({"mcpServers": servers}, indent=2))
+    assert list(install(path).stays) == ["s"]
+    now = {name: each for name, each in (json.loads(path.read_text())["mcpServers"] | later).items() if each}
+    path.write_text(json.dumps({"mcpServers": now, "numStartups": 2}, indent=2))
+    uninstall(path)
+    assert json.loads(path.read_text())["mcpServers"] == {
+        n: each for n, each in (servers | later).items() if each
+    }

@@ -164,7 +164,91 @@ def test_a_commands_list_is_edited_and_its_text_is_not(home, newline):
     ]
     file.write_bytes(file.read_bytes() + b"More")
     uninstall(path)
-    assert file.read_bytes() == text.replace("  - ", "- ").replace("\n", newline).encode() + b"More"
+    assert file.read_bytes() == text.replace("\n", newline).encode() + b"More"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (" Read, mcp__a__get # Why.", " Read, mcp__a__get, NEW # Why."),
+        (" Bash(git add:*) mcp__a__get Read", " Bash(git add:*) mcp__a__get NEW Read"),
+        (' "mcp__a__get"', ' "mcp__a__get, NEW"'),
+        (" ['mcp__a__get', Read]", " ['mcp__a__get', 'NEW', Read]"),
+        (" >-\n  mcp__a__get,\n  Read", " >-\n  mcp__a__get, NEW,\n  Read"),
+        (" Bash(a: b), mcp__a__get", " Bash(a: b), mcp__a__get, NEW"),
+        ("\n  # é\n  - mcp__a__get  # Why.\n  - Read", "\n  # é\n  - mcp__a__get  # Why.\n  - NEW\n  - Read"),
+    ],
+)
+def test_a_list_in_frontmatter_keeps_its_style_and_comments(home, before, after):
+    text = "---\nallowed-tools:%s\nmodel: x\n---\n"
+    file, path = write(home / ".claude/skills/s/SKILL.md", text % before), save("claude-code", {"a": X})
+    install(path)
+    assert file.read_text() == text % after.replace("NEW", "mcp__trunkline__a__get")
+    file.write_text(file.read_text() + "More")
+    uninstall(path)
+    assert file.read_text() == text % before + "More"
+
+
+def test_an_opencode_agents_permission_is_repeated_with_its_value(home):
+    old = '  "a_*":\n    "*": ask # Why.\n'
+    file = write(home / ".config/opencode/agents/r.md", text := f"---\npermission:\n{old}  bash: deny\n---\n")
+    install(path := save("opencode", {"a": LOCAL}))
+    assert file.read_text() == text.replace(old, old + '  "trunkline_a__*":\n    "*": ask\n')
+    file.write_text(file.read_text() + "More")
+    uninstall(path)
+    assert file.read_text() == text + "More"
+
+
+def test_subagents_in_a_linked_folder_are_read(home, tmp_path):
+    file = write(tmp_path / "dotfiles/r.md", "---\ndisallowedTools: mcp__a__rm\n---\n")
+    (home / ".claude/agents").mkdir(parents=True)
+    (home / ".claude/agents/mine").symlink_to(file.parent)
+    (file.parent / "loop").symlink_to(home / ".claude/agents")
+    install(save("claude-code", {"a": X}))
+    assert "mcp__a__rm, mcp__trunkline__a__rm\n" in file.read_text()
+
+
+def test_a_projects_server_that_was_not_approved_is_not_approved_with_the_others(project):
+    write(project / ".claude/settings.local.json", {"enabledMcpjsonServers": ["a"]})
+    plan = install(save("claude-code", {"a": X, "pulled": X}, project / ".mcp.json"))
+    assert list(plan.moves) == ["a"] and "without your approval" in plan.stays["pulled"]
+
+
+def test_a_broken_file_is_the_reason_for_the_servers_that_it_names(home):
+    write(home / ".claude/settings.json", '{"permissions": {"deny": ["mcp__a__rm"] "ask": []}}')
+    plan = install(save("claude-code", {"a": X, "b": X}))
+    assert list(plan.moves) == ["b"] and plan.stays["a"].endswith("names it, and cannot be read")
+
+
+@pytest.mark.parametrize("is_installed_again", [False, True])
+def test_a_project_that_was_moved_keeps_its_record(tmp_path, is_installed_again):
+    rules = write(tmp_path / "old/app/.claude/settings.local.json", {"permissions": {"allow": ["mcp__a"]}})
+    path = save("claude-code", {"a": X}, tmp_path / "old/app/.mcp.json")
+    before = [file.read_bytes() for file in (rules, path)]
+    config = install(path).config
+    moved = (tmp_path / "old").rename(tmp_path / "new") / "app"
+    if is_installed_again:
+        assert install(moved / ".mcp.json").config == config
+    uninstall(moved / ".mcp.json")
+    assert [(moved / name).read_bytes() for name in (".claude/settings.local.json", ".mcp.json")] == before
+    assert not config.exists() and not list((state_dir() / "installs").iterdir())
+
+
+def test_a_denial_for_every_server_is_not_taken_for_a_typo(home):
+    write(home / ".claude/settings.json", {"permissions": {"deny": ["mcp__*__echo"]}})
+    install(save("claude-code", {"a": scripted("claude-code")}))
+    output = trunkline("check", "--config", "claude-code").stdout
+    assert "a (stdio): ready" in output and "Did you mean" not in output
+
+
+def test_a_local_server_of_another_project_is_started_once_in_that_project(tmp_path):
+    (other := tmp_path / "other").mkdir()
+    server = scripted("claude-code")
+    local = {"command": "sh", "args": ["-c", 'touch ran; exec "$@"', "-", server["command"], *server["args"]]}
+    projects = {str(other): {"mcpServers": {"a": local}}, str(tmp_path / "gone"): {"mcpServers": {"b": X}}}
+    save("claude-code", {}, projects=projects)
+    output = trunkline("install", "claude-code", "--yes").stdout
+    assert "ok      a:" in output and "failed" not in output and (other / "ran").exists()
 
 
 def test_approvals_in_a_servers_entry_go_to_the_gateways():

@@ -1,6 +1,7 @@
 """`install CLIENT --config NAME`, `--url`, and options that cannot be followed."""
 
 import json
+import shlex
 
 import pytest
 
@@ -8,7 +9,8 @@ from tests.install.stand_in import edit, install, launched, save, scripted, serv
 from tests.support.gateway import trunkline
 from tests.support.programs import free_port
 from tests.support.scripted import entry
-from trunkline.config.load import load_config
+from trunkline.config.errors import ConfigError
+from trunkline.config.load import chosen_config, load_config
 
 pytestmark = pytest.mark.anyio
 
@@ -97,3 +99,34 @@ def test_the_same_command_in_another_folder_is_another_server(tmp_path):
     first = install(save("cursor", {"a": {"command": "x", "cwd": str(tmp_path)}}))
     path = save("gemini", {"a": {"command": "x", "cwd": str(tmp_path.parent)}})
     assert "has a different" in install(path, shared=first.config).stays["a"]
+
+
+def test_a_joined_client_is_shown_with_its_own_rules_and_gets_its_own_longer_names(
+    home, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    config = install(save("gemini", {"a": X})).config
+    install(save("claude-code", {}, permissions={"deny": ["mcp__a"]}), shared=config)
+    first, second = load_config("gemini"), load_config("claude-code")
+    assert (first.max_name_length, first.servers["a"].disabled) == (49, False)
+    assert (second.max_name_length, second.servers["a"].disabled) == (112, True)
+    edit(config, lambda d: d.update(maxNameLength=40))
+    assert load_config("claude-code").max_name_length == 40
+
+
+def test_the_only_installed_client_may_have_joined_a_config_and_a_deleted_project_does_not_count(tmp_path):
+    (config := tmp_path / "mine.json").write_text('{"mcpServers": {"a": {"command": "x"}}}')
+    install(save("cursor", {}), shared=config)
+    install(gone := save("vscode", {"b": Y}, tmp_path / "gone/.vscode/mcp.json"))
+    with pytest.raises(ConfigError, match="several clients"):
+        chosen_config(None)
+    gone.unlink()
+    assert chosen_config(None) == config
+
+
+def test_a_client_without_servers_is_told_how_to_get_an_entry():
+    path = save("cursor", {})
+    advice = trunkline("install", "cursor", "--yes").stdout.splitlines()[-1]
+    trunkline("add", "a", "--", "no-such-program")
+    assert trunkline(*shlex.split(advice)[1:], "--yes").returncode == 0
+    assert list(servers_in("cursor", path)) == ["trunkline"]

@@ -89,7 +89,8 @@ def misnamed_tools(config: Config, offered: Mapping[str, Collection[str]]) -> It
     # A rule from `defaults` is meant for whichever server has that tool.
     useful = {(key, tool) for server, key, tool in named if tool in offered[server]}
     for server, key, tool in named:
-        if (key, tool) not in useful:
+        # A client's rule for `mcp__*__wipe` also takes in `_wipe`, so `install` writes both.
+        if (key, tool) not in useful and (key, tool.removeprefix("_")) not in useful:
             nearest = difflib.get_close_matches(tool.rpartition("__")[2], offered[server], n=1)
             guess = f" Did you mean {nearest[0]}?" if nearest else ""
             yield server, f"`{key}` names {tool}, which is none of this server's own tool names.{guess}"

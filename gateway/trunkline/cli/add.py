@@ -10,34 +10,47 @@ from msgspec.structs import replace
 from trunkline.app.check import Report
 from trunkline.cli.check import facts_of, lines_of
 from trunkline.cli.enable import tell_if_hidden
-from trunkline.cli.output import complain, say
+from trunkline.cli.output import agrees, complain, say
 from trunkline.config.clients.records import InstallRecord, all_records
+from trunkline.config.clients.translation import map_templates
 from trunkline.config.documents import Document
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import chosen_config
 from trunkline.config.models import ServerConfig
 from trunkline.config.remedies import command_line
+from trunkline.config.variables import Reference, rewrite
 from trunkline.install.entry import references_needed
 from trunkline.install.moving import note_search_path
 from trunkline.install.server_edits import editing, read_servers
 from trunkline.install.warming import must_run_anyway, start_once, startable
 from trunkline.observe.log import printable, start_logging
 
+_NEEDS_ONE = "give either --url URL, or the server's command after --, as in `-- uvx my-server`."
+
 
 def run(args: argparse.Namespace) -> int:
     start_logging("error")
     name, entry, path = args.name, _entry(args), _path(args.config)
     clients = [record for record in all_records() if record.config == path]
-    may_replace = args.yes or (name in read_servers(path).entries and _agrees(name, path))
-    with editing(path) as servers:
-        if (is_known := name in servers.entries) and not may_replace:
-            complain(f'{path} has a server "{name}" already, which stays. Add --yes to replace it.')
-            return 1
-        servers.put(name, entry | {"lazy": True} if clients else entry)
-        if clients:
-            note_search_path(servers.draft, entry)
-    say(printable(f"{'Replaced' if is_known else 'Added'} {name} in {path}"))
-    config, _ = startable(path)
+    is_known = name in read_servers(path).entries
+    if args.url or args.words:
+        may_replace = args.yes or (is_known and _agrees_to_replace(name, path))
+        with editing(path) as servers:
+            # Another edit may have come first.
+            if (is_known := name in servers.entries) and not may_replace:
+                complain(f'{path} has a server "{name}" already, which stays. Add --yes to replace it.')
+                return 1
+            servers.put(name, entry | {"lazy": True} if clients else entry)
+            if clients:
+                note_search_path(servers.draft, entry)
+        say(printable(f"{'Replaced' if is_known else 'Added'} {name} in {path}"))
+    elif is_known and entry:
+        with editing(path) as servers:
+            servers.amend(name, entry)
+        say(printable(f"Changed {name} in {path}"))
+    else:
+        raise ConfigError(_NEEDS_ONE)
+    config, _ = startable(path, [name])
     if (server := config.servers.get(name)) is None:
         say("It is not started here: it is disabled, or needs a value that only the client has.")
         return 0
@@ -49,7 +62,8 @@ def run(args: argparse.Namespace) -> int:
     _tell_of_variables(server, clients)
     tell_if_hidden(path, name)
     if report.state == "failed":
-        complain(f"{name} stays in the config. Add it again with --yes, or run `trunkline remove {name}`.")
+        remove = command_line("remove", name, config=args.config)
+        complain(f"{name} stays in the config. Add it again with --yes, or run `{remove}`.")
     return int(report.state == "failed")
 
 
@@ -61,26 +75,39 @@ def _path(argument: str | None) -> Path:
 
 
 def _entry(args: argparse.Namespace) -> Document:
-    if bool(args.url) == bool(args.words):
-        raise ConfigError(
-            "give either --url URL, or the server's command after --, as in `-- uvx my-server`."
-        )
-    if args.url:
-        if args.env:
-            raise ConfigError("--env is for a command. A server at a URL takes --header.")
-        if args.singleton:
-            raise ConfigError("--singleton is for a command. A server at a URL has no process here to share.")
-        if not args.url.lower().startswith(("http://", "https://", "${")):
-            raise ConfigError("--url: is not a web address. Write it as in https://example.com/mcp.")
-        headers = _pairs(args.header, ":", '--header "Name: value"')
-        headers = {name: value.strip() for name, value in headers.items()}
-        return {"url": args.url} | ({"headers": headers} if headers else {})
-    if args.header:
+    """Return what the command line says about the server, in Trunkline's spelling."""
+    if args.url and args.words:
+        raise ConfigError(_NEEDS_ONE)
+    if args.url and args.env:
+        raise ConfigError("--env is for a command. A server at a URL takes --header.")
+    if args.url and args.singleton:
+        raise ConfigError("--singleton is for a command. A server at a URL has no process here to share.")
+    if args.url and not args.url.lower().startswith(("http://", "https://", "${")):
+        raise ConfigError("--url: is not a web address. Write it as in https://example.com/mcp.")
+    if args.words and args.header:
         raise ConfigError("--header is for --url. A command takes --env.")
     # The gateway will run in whatever folder its client starts it in.
-    command, *words = [os.path.abspath(word) if _is_path_here(word) else word for word in args.words]
-    optional = {"args": words, "env": _pairs(args.env, "=", "--env NAME=VALUE"), "singleton": args.singleton}
-    return {"command": command} | {key: value for key, value in optional.items() if value}
+    words = [os.path.abspath(word) if _is_path_here(word) else word for word in args.words]
+    headers = _pairs(args.header, ":", '--header "Name: value"')
+    entry = {
+        "command": words and words[0],
+        "args": words[1:],
+        "env": _pairs(args.env, "=", "--env NAME=VALUE"),
+        "url": args.url,
+        "headers": {name: value.strip() for name, value in headers.items()},
+        "singleton": args.singleton,
+    }
+    return map_templates({key: value for key, value in entry.items() if value}, _with_full_paths)
+
+
+def _with_full_paths(template: str) -> str:
+    """In a config, `${file:token}` would mean a file beside that config."""
+
+    def anchor(reference: Reference) -> str:
+        is_here = reference.kind == "file" and os.path.isfile(reference.name)
+        return (replace(reference, name=os.path.abspath(reference.name)) if is_here else reference).text
+
+    return rewrite(template, anchor)
 
 
 def _is_path_here(word: str) -> bool:
@@ -99,13 +126,8 @@ def _pairs(written: list[str], separator: str, form: str) -> dict[str, str]:
     return {name.strip(): value for name, _, value in pairs}
 
 
-def _agrees(name: str, path: Path) -> bool:
-    if not sys.stdin.isatty():
-        return False
-    try:
-        return input(printable(f'Replace the "{name}" in {path}? [y/N] ')).strip().lower() in ("y", "yes")
-    except EOFError:
-        return False
+def _agrees_to_replace(name: str, path: Path) -> bool:
+    return sys.stdin.isatty() and agrees(printable(f'Replace the "{name}" in {path}?'), False)
 
 
 def _keep_running_if_need_be(path: Path, report: Report, clients: list[InstallRecord]) -> None:

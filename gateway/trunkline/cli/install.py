@@ -11,10 +11,10 @@ from trunkline.cli.changes import confirm_and_apply, show_entry, show_rules, sho
 from trunkline.cli.output import count
 from trunkline.config.clients.enforcement import with_client_rules
 from trunkline.config.clients.formats import CLIENTS
-from trunkline.config.clients.records import record_served_by
+from trunkline.config.clients.records import installed_clients
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import find_config
-from trunkline.config.places import client_config
+from trunkline.config.places import client_config, default_config
 from trunkline.config.remedies import command_line
 from trunkline.install.choosing import candidates_in
 from trunkline.install.installing import plan_install
@@ -45,9 +45,7 @@ def run(args: argparse.Namespace) -> int:
         print(f"{target.client.title}: {target.path}")
         show_servers(plan, f"These servers move to {plan.config}:", "These stay where they are:")
         if not plan.writes:
-            print(
-                "\nAlready installed; nothing to change." if plan.entry else "\nThere is no server to move."
-            )
+            print("\nAlready installed; nothing to change." if plan.entry else _nothing_to_move(args.target))
             _show_listed_tools(plan, None)
             show_warnings(plan.warnings)
             continue
@@ -65,6 +63,11 @@ def run(args: argparse.Namespace) -> int:
                 f"\nDone. Restart the client. To undo: {command_line('uninstall', args.target, config=None)}"
             )
     return 0
+
+
+def _nothing_to_move(target: str) -> str:
+    join = command_line("install", target, config=next(iter(installed_clients()), str(default_config())))
+    return f"\nThere is no server to move. For an entry all the same, `trunkline add` one, and run:\n  {join}"
 
 
 def _apply_findings(plan: Plan, reports: list[Report]) -> None:
@@ -87,7 +90,7 @@ def _apply_findings(plan: Plan, reports: list[Report]) -> None:
 
 def _show_listed_tools(plan: Plan, reports: list[Report] | None) -> None:
     """Say which tools stay listed under `discovery`. Without reports, it starts the servers if need be."""
-    if not plan.config or not plan.config.exists() or not (record := record_served_by(plan.config)):
+    if not plan.config or not plan.config.exists() or not (record := plan.record):
         return
     config = startable(plan.config)[0]
     if config.discoveries == {"list"}:
@@ -98,6 +101,7 @@ def _show_listed_tools(plan: Plan, reports: list[Report] | None) -> None:
             [
                 f"{report.name}: {warning}"
                 for report in (_start_servers(plan) if reports is None else reports)
+                if report.name in config.servers
                 for warning in listed_for_client_rules(config, report.name, report.own_tools)
             ]
         )
@@ -125,7 +129,7 @@ def _start_servers(plan: Plan) -> list[Report]:
     if not plan.config or not plan.config.exists():
         return []
     start_logging("error")
-    config, waiting = startable(plan.config)
+    config, waiting = startable(plan.config, plan.arrivals)
     print("\nStarting each server once, so that the client's first list is complete:")
     for name in waiting:
         print(f"  later   {printable(name)}: it needs a value that the editor asks you for")

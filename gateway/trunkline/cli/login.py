@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
+from trunkline.config.clients.records import installed_clients
 from trunkline.config.errors import ConfigError
 from trunkline.config.launch.prepare import prepare
 from trunkline.config.load import load_config
 from trunkline.config.models import Config, ServerConfig
-from trunkline.config.places import installed_clients
 from trunkline.config.remedies import command_line
 from trunkline.config.variables import caller_inputs
 from trunkline.upstream.oauth.choice import has_own_credential

@@ -126,8 +126,9 @@ def _parser() -> argparse.ArgumentParser:
 def _server_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     add = command("add", "add or replace a server, and start it once")
     add.usage = (
-        '%(prog)s NAME [--env K=V] [--header "K: V"] [--singleton] [--yes] (--url URL | -- COMMAND...)'
+        '%(prog)s NAME [--env K=V] [--header "K: V"] [--singleton] [--yes] [--url URL | -- COMMAND...]'
     )
+    add.epilog = "Without a URL or a command, the options change a server that is there, as for a new token."
     add.add_argument("name", metavar="NAME")
     add.add_argument("--url", help="the address of a remote server")
     add.add_argument("--env", metavar="K=V", action="append", default=[], help="may be repeated")

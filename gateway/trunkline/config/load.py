@@ -11,7 +11,12 @@ from msgspec.structs import replace
 from trunkline.config.bundled import default_document
 from trunkline.config.clients.formats import TRUNKLINE
 from trunkline.config.clients.projects import is_current_project
-from trunkline.config.clients.records import config_joined_by, record_served_by
+from trunkline.config.clients.records import (
+    config_joined_by,
+    installed_clients,
+    joined_client,
+    record_served_by,
+)
 from trunkline.config.clients.source import Source, identify
 from trunkline.config.clients.translation import translate
 from trunkline.config.conversion import convert
@@ -19,7 +24,7 @@ from trunkline.config.documents import Document, dig, members, read_document, te
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config, ServerConfig
 from trunkline.config.oauth import check_oauth
-from trunkline.config.places import client_config, default_config, installed_clients
+from trunkline.config.places import client_config, default_config
 from trunkline.config.redact_patterns import with_redaction
 from trunkline.config.servers import DEFAULT_KEYS, SERVER_KEYS, build_server, note_unknown
 from trunkline.config.settings import read_settings
@@ -31,7 +36,7 @@ def load_config(argument: str | None, *, provided: Collection[str] = ()) -> Conf
     if path is None:
         return replace(build_config(identify(default_config(), default_document())), path=None)
     config = build_config(identify(path, read_document(path)), provided)
-    if record := record_served_by(path):
+    if record := record_served_by(path, joined_client(argument)):
         from trunkline.config.clients.enforcement import with_client_rules
 
         return with_client_rules(config, record)
@@ -57,7 +62,7 @@ def find_config(argument: str | None) -> Path | None:
     # A name comes first, so that a file called `cursor` in a cloned repository cannot stand in for it.
     if Path(argument).name == argument and os.path.isfile(client_config(argument)):
         return client_config(argument)
-    if Path(argument).name == argument and (joined := config_joined_by(argument)):
+    if joined := config_joined_by(argument):
         return joined
     path = Path(os.path.abspath(os.path.expanduser(argument)))
     if not os.path.exists(path):
@@ -76,7 +81,7 @@ def chosen_config(argument: str | None) -> Path:
         return path
     if len(names := installed_clients()) > 1:
         raise ConfigError(f"several clients are installed. Add --config {' or --config '.join(names)}.")
-    return client_config(names[0]) if names else default_config()
+    return (names and find_config(names[0])) or default_config()
 
 
 def load_chosen(path: Path) -> Config:

@@ -40,11 +40,6 @@ def client_config(name: str) -> Path:
     return config_dir() / "clients" / f"{name}.json"
 
 
-def installed_clients() -> list[str]:
-    """Return the names that `--config` takes in place of a path."""
-    return sorted(file.stem for file in client_config("any").parent.glob("*.json"))
-
-
 def user_files(client: ClientFormat) -> list[Path]:
     """Return the files of a client's user-level settings that exist, or else the likeliest one."""
     home = Path.home()

@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from trunkline.config.places import installed_clients
+from trunkline.config.clients.records import installed_clients
 
 
 def command_line(*words: str, config: str | None) -> str:

@@ -19,7 +19,7 @@ from trunkline.config.load import build_config
 from trunkline.install.approvals import blanket_approval, commonest_approval
 from trunkline.install.editing import Draft
 from trunkline.install.entry import references_needed
-from trunkline.install.moving import Stays, move, note_search_path
+from trunkline.install.moving import Stays, mended_prefix, move, note_search_path
 from trunkline.install.plans import Plan
 from trunkline.install.protections import why_rule_holds_it
 from trunkline.install.replacing import outdated_keys
@@ -71,13 +71,8 @@ class ServerMover:
     def __init__(
         self, plan: Plan, record: InstallRecord, reader: RuleReader, config: Draft, limit: int
     ) -> None:
-        self._plan, self._record, self._reader, self._config, self._limit = (
-            plan,
-            record,
-            reader,
-            config,
-            limit,
-        )
+        self._plan, self._record, self._reader = plan, record, reader
+        self._config, self._limit = config, limit
         self._source = plan.target.source
         self._moved = dict(record.moved)
         self._behind = build_config(identify(record.config, config.document)).servers
@@ -168,9 +163,8 @@ class ServerMover:
         others |= {
             server.prefix for each, server in self._behind.items() if each != name and server.prefix != name
         }
-        # Otherwise every one of its tools would get a hash in its name.
-        if mend_name(name) not in (name, *others):
-            entry.setdefault("prefix", mend_name(name))
+        if "prefix" not in entry:
+            entry |= mended_prefix(name, others)
         if project:
             entry["onlyInProject"] = project
         old = ToolNames(reader.naming, name)
@@ -178,18 +172,24 @@ class ServerMover:
             reader.naming, self._record.entry, entry.get("prefix", name), entry.get("rename", {}), self._limit
         )
         if changed := translate_rules(rules, old, new, other_prefixes=others).changed:
+            if Path(file := changed[0].file) in reader.problems:
+                raise Stays(f"{file} names it, and cannot be read")
             raise Stays(why_rule_holds_it(changed[0]))
-        if (known := self._behind.get(name)) and self._record.shared and name not in self._moved:
-            theirs = members(dig(self._config.document, "mcpServers", name))
-            if known.only_in_project or any(theirs.get(key) != entry.get(key) for key in _IDENTIFYING):
-                raise Stays(f'the shared config has a different "{name}"; rename one, or remove this one')
-            if any(
-                entry.get(key) not in (None, theirs.get(key)) for key in ("include", "exclude", "disabled")
-            ):
-                raise Stays(
-                    f'the shared config has the same "{name}", but does not restrict it as this client does'
-                )
+        if name in self._behind and self._record.shared and name not in self._moved:
+            self._compare_with_shared(name, entry)
         candidate.entry = entry
+
+    def _compare_with_shared(self, name: str, entry: Document) -> None:
+        """Raise `Stays` unless the shared config's server of this name can stand in for the client's."""
+        theirs = members(dig(self._config.document, "mcpServers", name))
+        if self._behind[name].only_in_project or any(
+            theirs.get(key) != entry.get(key) for key in _IDENTIFYING
+        ):
+            raise Stays(f'the shared config has a different "{name}"; rename one, or remove this one')
+        if any(entry.get(key) not in (None, theirs.get(key)) for key in ("include", "exclude", "disabled")):
+            raise Stays(
+                f'the shared config has the same "{name}", but does not restrict it as this client does'
+            )
 
     def _why_entry_is_refused(self) -> str | None:
         # A list of allowed servers in the file itself is about to get the name.
@@ -211,13 +211,13 @@ class ServerMover:
         name = known[0] if known else free_name(candidate.name, servers)
         entry, remarks = candidate.entry, _restrictions(candidate.entry) + candidate.remarks
         is_unchanged = name in self._moved and self._moved[name].original == candidate.original
-        if known and name in self._record.foreign:
-            entry = servers[name] if name not in self._moved else _replaced(servers[name], entry)
-            remarks.append(
-                "the shared config has it already"
-                if name not in self._moved
-                else "it replaces the shared one"
-            )
+        is_shared = known and name in self._record.foreign
+        if is_shared and name not in self._moved:
+            entry = servers[name]
+            remarks.append("the shared config has it already")
+        elif is_shared:
+            entry = _replaced(servers[name], entry)
+            remarks.append("it replaces the shared one")
         elif known and not is_unchanged:
             entry = _replaced(servers[name], entry)
             remarks.append(f'it replaces the "{name}" that is there; to keep both, rename it first')

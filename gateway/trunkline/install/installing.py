@@ -72,13 +72,15 @@ def plan_install(
     if config.edited or not existing or url:
         plan.write(record.config, config.finish() if config.document.get("mcpServers") else None)
     after = file.finish() if file.edited else target.data
-    if plan.writes or plan.rules or file.edited:
+    has_moved = record.is_saved and not target.record
+    if plan.writes or plan.rules or file.edited or has_moved:
         user_file = next(iter(user_files(target.client)), target.path)
         record = replace(record, url=url, place=str(target.path), user_file=str(user_file))
         record = replace(record, edits=rule_files.edits(record.edits))
         plan.write(record.path, msgspec.json.encode(_with_undo_data(record, target, after, has_entry)))
         rule_files.write()
         plan.write(target.path, after, is_clients=True)
+    plan.record = record
     return plan
 
 

@@ -34,10 +34,25 @@ def find_record(target: Target) -> tuple[InstallRecord, Path | None]:
     for name in ENTRY_NAMES:
         if config := _config_of(target.source.entries.get(name)):
             other = next((other for other in records if other.config == config), None)
+            if other and not os.path.lexists(other.file):
+                return _relocated(other, Path(file)), config
             if other:
                 return replace(record, entry=name, url=other.url, moved=other.moved), config
             return replace(record, entry=name, name=config.stem), config
     return record, None
+
+
+def _relocated(record: InstallRecord, file: Path) -> InstallRecord:
+    """Return the record of a file that has moved, along with the files of rules around it."""
+    old, new = Path(record.file).parent, file.parent
+    while old.name == new.name and old != old.parent:
+        old, new = old.parent, new.parent
+
+    def now(path: str) -> str:
+        has_moved = Path(path).is_relative_to(old) and not os.path.lexists(path)
+        return str(new / Path(path).relative_to(old)) if has_moved else path
+
+    return replace(record, file=str(file), edits={now(path): edit for path, edit in record.edits.items()})
 
 
 def _free_name(target: Target, file: str, taken: set[str]) -> str:

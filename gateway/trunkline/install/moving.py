@@ -1,6 +1,7 @@
 """One server's way from a client's file into Trunkline's config."""
 
 import os
+from collections.abc import Container
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -19,6 +20,7 @@ from trunkline.config.variables import Reference, env_file_path, escape, rewrite
 from trunkline.install.editing import Draft
 from trunkline.install.entry import references_needed
 from trunkline.install.protections import what_is_dropped, why_it_stays
+from trunkline.protocol.names import mend_name
 
 
 class Stays(Exception):
@@ -71,6 +73,12 @@ def move(
     if entry.get("transport") == ("http" if "url" in entry else "stdio"):
         del entry["transport"]
     return entry, remarks
+
+
+def mended_prefix(name: str, taken: Container[str]) -> Document:
+    """Return the `prefix` for a name such as `my.server`, each of whose tools would otherwise get a hash."""
+    prefix = mend_name(name)
+    return {} if prefix == name or prefix in taken else {"prefix": prefix}
 
 
 def note_search_path(config: Draft, entry: Document) -> None:

@@ -1,6 +1,5 @@
 """Puts Trunkline's entry into a client's file, and takes it out."""
 
-import json
 import math
 from typing import Any
 
@@ -13,7 +12,7 @@ from trunkline.install.editing import Draft
 from trunkline.install.plans import Plan
 
 # Gemini CLI starts no server that this list leaves out.
-ALLOWED = ("mcp", "allowed")
+_ALLOWED = ("mcp", "allowed")
 _CODEX_STARTUP = 10
 
 
@@ -29,23 +28,18 @@ def write_entry(
     if ("command" in old) == ("command" in entry):
         entry = old | {key: _merged(key, old.get(key), value) for key, value in entry.items()}
     file.put(keys, entry)
-    allowed = texts(dig(file.document, *ALLOWED))
+    allowed = texts(dig(file.document, *_ALLOWED))
     if not allowed or record.entry in allowed:
         return record
-    _allow(file, [*allowed, record.entry])
+    file.add_after(_ALLOWED, allowed[-1], record.entry)
     return replace(record, allowed=True)
 
 
 def remove_entry(file: Draft, key: KeyPath, record: InstallRecord) -> None:
     file.remove((*key, record.entry))
-    others = [name for name in texts(dig(file.document, *ALLOWED)) if name != record.entry]
     # An empty list would allow every server.
-    if record.allowed and others:
-        _allow(file, others)
-
-
-def _allow(file: Draft, names: list[str]) -> None:
-    file.put(ALLOWED, names, json.dumps(names, ensure_ascii=False))
+    if record.allowed and set(texts(dig(file.document, *_ALLOWED))) - {record.entry}:
+        file.remove_item(_ALLOWED, record.entry)
 
 
 def _startup(original: Document) -> float:

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from trunkline.config.clients.records import InstallRecord
 from trunkline.config.documents import Document, read_bytes
 from trunkline.config.errors import ConfigError
 from trunkline.config.places import state_dir
@@ -33,6 +34,8 @@ class Plan:
     # Trunkline's entry under its name, as the client's file will hold it.
     entry: Document = field(default_factory=dict)
     config: Path | None = None
+    # What `install` will remember, if there is an entry.
+    record: InstallRecord | None = None
     _seen: dict[Path, bytes | None] = field(default_factory=dict)
     _clients_files: set[Path] = field(default_factory=set)
 

@@ -43,6 +43,7 @@ def plan_uninstall(target: Target) -> Plan:
     file = Draft(target.path, record.before if unchanged else target.data)
     if not unchanged:
         remove_entry(file, target.source.key, record)
+        _put_back_in_place(target, record, file)
     edits, twins = record.edits, list[Twin]()
     servers = {name: moved.translated for name, moved in record.moved.items()}
     if config and not record.url:
@@ -69,6 +70,15 @@ def plan_uninstall(target: Target) -> Plan:
 def place_of(source: Source, project: str | None) -> KeyPath:
     """Return where a client's file keeps its servers, or those of one project."""
     return ("projects", project, "mcpServers") if project else source.key
+
+
+def _put_back_in_place(target: Target, record: InstallRecord, file: Draft) -> None:
+    """Clients write to their files all the time, which must not part the servers from their comments."""
+    earlier = Draft(target.path, record.before)
+    places = {(*place_of(target.source, each.project), each.name): each for each in record.moved.values()}
+    file.put_back(
+        earlier, [keys for keys, each in places.items() if dig(earlier.document, *keys) == each.original]
+    )
 
 
 def _translate_back(

@@ -1,15 +1,15 @@
 """Writes added rules into a client's files, and takes them out again."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import tomlkit
 
-from trunkline.config.clients import frontmatter
 from trunkline.config.clients.records import Edit, digest
 from trunkline.config.documents import read_document
+from trunkline.config.errors import ConfigError
+from trunkline.install import markdown
 from trunkline.install.editing import Draft
 from trunkline.install.plans import Plan, contents
 from trunkline.install.rule_translation import Twin
@@ -79,7 +79,17 @@ class RuleFiles:
     def _change(self, path: Path, keys: Sequence[str], item: str, twin: str | None) -> None:
         """Put `twin` after `item`, or without one take `item` out."""
         if path.suffix == ".md":
-            self._data[path] = _change_frontmatter(self._read(path) or b"", keys[0], _list_edit(item, twin))
+            text = (self._read(path) or b"").decode(errors="surrogateescape")
+            if twin is None:
+                text = markdown.remove_item(text, keys[0], item)
+            else:
+                text = markdown.add_after(text, keys[0], item, twin)
+                if not markdown.has_item(text, keys[0], twin):
+                    raise ConfigError(
+                        f'{path}: "{twin}" cannot be added to "{keys[0]}" as that is written, and nothing '
+                        "was changed. Write it as a plain list, and run this again."
+                    )
+            self._data[path] = text.encode(errors="surrogateescape")
             return
         draft = self._own if self._is_own(path) else Draft(path, self._read(path))
         if twin is None:
@@ -96,31 +106,3 @@ def _policy(twin: Twin) -> str:
     rule |= {"mcpName": twin.entry, "toolName": twin.listed}
     source = json.dumps(Path(twin.original.file).name)
     return f"# Added by Trunkline, after a rule in {source}.\n{tomlkit.dumps({table: [rule]})}\n"
-
-
-def _list_edit(item: str, twin: str | None) -> Callable[[Any], Any]:
-    def replaced(each: Any) -> list[Any]:
-        return [each] if each != item else [item, twin] if twin else []
-
-    def edit(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {new: own for key, own in value.items() for new in replaced(key)}
-        if isinstance(value, list):
-            return [new for each in value for new in replaced(each)]
-        return ", ".join(edit(frontmatter.names_in(value)))
-
-    return edit
-
-
-def _change_frontmatter(data: bytes, key: str, edit: Callable[[Any], Any]) -> bytes:
-    import yaml
-
-    text = data.decode(errors="surrogateescape")
-    if (span := frontmatter.span_of(text, key)) is None:
-        return data
-    value = edit(frontmatter.value_of(text, key))
-    newline = "\r\n" if "\r\n" in text else "\n"
-    block: str = yaml.safe_dump(
-        {key: value}, sort_keys=False, width=1 << 30, allow_unicode=True, line_break=newline
-    )
-    return (text[: span[0]] + block + text[span[1] :]).encode(errors="surrogateescape")

@@ -14,6 +14,7 @@ from trunkline.config.errors import ConfigError
 from trunkline.config.load import build_config
 from trunkline.config.places import default_config, lock_for
 from trunkline.install.editing import Draft
+from trunkline.install.moving import mended_prefix
 from trunkline.install.rendering import render, why_inexpressible
 from trunkline.install.replacing import LAUNCH_SPELLINGS, outdated_keys
 from trunkline.util.files import write_atomically
@@ -47,6 +48,9 @@ class ServerList:
             if reason := why_inexpressible(self._client, entry):
                 raise ConfigError(f"{self.path}: {reason}. Run `trunkline install` on it first.")
             entry = render(self._client, entry) | ({"singleton": True} if "singleton" in entry else {})
+        elif not old:
+            taken = {members(each).get("prefix", other) for other, each in self.entries.items()}
+            entry = entry | mended_prefix(name, taken)
         if not old:
             self.draft.put((*self._key, name), entry)
             return
@@ -56,6 +60,27 @@ class ServerList:
         for key in outdated:
             if key not in entry:
                 self.draft.remove((*self._key, name, key))
+
+    def amend(self, name: str, settings: Document) -> None:
+        """Set single variables or headers of a server, or `singleton`, and leave all else as it is."""
+        old = self._entry(name)
+        if not self.is_own_format:
+            raise ConfigError(
+                f"{self.path}: is a client's own file, so give the server's command or --url too."
+            )
+        if "headers" in settings and not old.keys() & {"url", "openapi"}:
+            raise ConfigError(f"--header is for a server at a URL. {name} has a command, and takes --env.")
+        if settings.keys() - {"headers"} and not old.keys() & {"command", "bundled"}:
+            raise ConfigError(
+                f"--env and --singleton are for a command. {name} is at a URL, and takes --header."
+            )
+        written = {header.lower(): header for header in members(old.get("headers"))}
+        for header, value in settings.get("headers", {}).items():
+            self.draft.put((*self._key, name, "headers", written.get(header.lower(), header)), value)
+        for variable, value in settings.get("env", {}).items():
+            self.draft.put((*self._key, name, "env", variable), value)
+        if "singleton" in settings:
+            self.draft.put((*self._key, name, "singleton"), True)
 
     def remove(self, name: str) -> None:
         self._entry(name)

@@ -36,9 +36,15 @@ def join(target: Target, record: InstallRecord, config: Path, installed: bool) -
             f"{config}: is {source.client.title}'s own file, which Trunkline does not add to. "
             "Install that client, and give its name to --config."
         )
-    names = list(build_config(source).servers)
-    record = replace(record, shared=str(config), foreign=names)
-    if any(other.url for other in other_clients(record)):
+    joined = build_config(source)
+    record = replace(record, shared=str(config), foreign=list(joined.servers))
+    others = other_clients(record)
+    fitted = {
+        each.foreign_limit if each.shared else each.client_format.room_for(each.entry) for each in others
+    }
+    if "maxNameLength" not in source.document or joined.max_name_length in fitted:
+        record = replace(record, foreign_limit=joined.max_name_length)
+    if any(other.url for other in others):
         raise ConfigError(f"{config}: is the bridge to a team's gateway. Give this client the same --url.")
     return record
 

@@ -97,7 +97,8 @@ def _why_hidden(
         if entry in (True, "approve"):
             return (
                 f'the "{record.entry}" entry in {record.file} approves all its tools in advance, which was '
-                f'never granted to this server; remove "{record.trusted}" from that entry'
+                "never granted to this server; add it in the client itself, or "
+                f'remove "{record.trusted}" from that entry'
             )
     final = [rule for rule in rules.rules if rule.final and not rule.matches(rules.new, ANY_TOOL)]
     if record.shared:

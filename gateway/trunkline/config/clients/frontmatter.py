@@ -7,6 +7,8 @@ import re
 from typing import Any
 
 _HEAD = re.compile(r"\A\ufeff?---[ \t]*\r?\n(.*?)^---", re.S | re.M)
+# One tool in a text that lists several, with any condition in brackets.
+NAME = re.compile(r"""[^\s,()\[\]"']+(?:\([^)]*\))?""")
 
 
 def span_of(text: str, key: str) -> tuple[int, int] | None:
@@ -33,4 +35,4 @@ def names_in(value: Any) -> list[str]:
     """Return the tools of a list, or of a text that parts them with commas or spaces."""
     if isinstance(value, list):
         return [item for item in value if isinstance(item, str)]
-    return re.findall(r"""[^\s,()\[\]"']+(?:\([^)]*\))?""", value) if isinstance(value, str) else []
+    return NAME.findall(value) if isinstance(value, str) else []

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,15 +69,19 @@ class InstallRecord(Struct, frozen=True, kw_only=True):
     # The config that the client has joined, in place of one of its own, and the servers that others brought.
     shared: str | None = None
     foreign: list[str] = []
+    # The `maxNameLength` there, if the user did not choose it. It then does not bind this client.
+    foreign_limit: int | None = None
 
     @property
     def client_format(self) -> ClientFormat:
         return CLIENTS.get(self.client, TRUNKLINE)
 
     def name_limit(self, configured: int) -> int:
-        """A shared config may allow longer names than this client takes."""
+        """Each client of a shared config gets names as long as it takes, unless the user has set a limit."""
         room = self.client_format.room_for(self.entry)
-        return min(configured, room) if self.shared else configured
+        if not self.shared:
+            return configured
+        return room if configured == self.foreign_limit else min(configured, room)
 
     @property
     def is_saved(self) -> bool:
@@ -99,15 +104,40 @@ def all_records() -> list[InstallRecord]:
     return [_read(path) for path in sorted(_records_folder().glob("*.json"))]
 
 
+def installed_clients() -> list[str]:
+    """Return one name that `--config` takes for each config of an installed client."""
+    names = {file: file.stem for file in client_config("any").parent.glob("*.json")}
+    records = []
+    with suppress(ConfigError):
+        records = [record for record in all_records() if os.path.isfile(record.config)]
+    # A project that was deleted leaves its record behind.
+    present = [record for record in records if os.path.isfile(record.file)] or records
+    for record in records:
+        names.pop(record.config, None)
+    for record in sorted(present, key=lambda record: bool(record.shared)):
+        names.setdefault(record.config, record.name)
+    return sorted(names.values())
+
+
 def config_joined_by(name: str) -> Path | None:
     """Return the config that the installed client of this name shares, if it has none of its own."""
-    path = _record_path(name)
-    return Path(shared) if os.path.isfile(path) and (shared := _read(path).shared) else None
+    if Path(name).name != name or not os.path.isfile(path := _record_path(name)):
+        return None
+    return Path(shared) if (shared := _read(path).shared) else None
 
 
-def record_served_by(config: Path) -> InstallRecord | None:
-    """Return the record of the client that a gateway with this config runs for, if it is an installed one."""
-    joined = os.environ.get(CLIENT_VARIABLE)
+def joined_client(argument: str | None) -> str | None:
+    """Return the value of `--config` if it is the name of a client that joined a config."""
+    is_joined = argument and not os.path.isfile(client_config(argument)) and config_joined_by(argument)
+    return argument if is_joined else None
+
+
+def record_served_by(config: Path, joined: str | None = None) -> InstallRecord | None:
+    """Return the record of the client that a gateway with this config runs for, if it is an installed one.
+
+    That is the config's first client, unless `joined` or the entry's variable names one that joined it.
+    """
+    joined = joined or os.environ.get(CLIENT_VARIABLE)
     path = _record_path(joined or config.stem)
     if not (joined or config.parent.name == "clients") or not os.path.isfile(path):
         return None

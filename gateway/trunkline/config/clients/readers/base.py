@@ -122,6 +122,16 @@ class RuleReader:
         self.watched[folder] = None
         return sorted(folder.glob(pattern)) if os.path.isdir(folder) else []
 
+    def files_below(self, folder: Path, pattern: str) -> list[Path]:
+        """As `files`, at any depth. The clients follow links to folders, as dotfiles are often kept."""
+        found, folders, seen = [], [folder], set()
+        for each in folders:
+            if (real := os.path.realpath(each)) not in seen:
+                seen.add(real)
+                found += self.files(each, pattern)
+                folders += filter(os.path.isdir, self.files(each, "*"))
+        return sorted(found)
+
     def hooks(self, path: Path, events: Any) -> None:
         for event, groups in members(events).items():
             for group in map(members, groups if isinstance(groups, list) else ()):

@@ -84,6 +84,13 @@ class ClaudeReader(RuleReader):
             self.switch_off(
                 local[0], refused + texts(self.document(self.own_file).get("disabledMcpjsonServers"))
             )
+            if approved and not approves_all:
+                unapproved = members(self.document(self.own_file).get("mcpServers")).keys() - {
+                    *approved,
+                    *refused,
+                }
+                text = "has it without your approval, which approving the entry would give it"
+                self.add("use", self.own_file, text, servers=tuple(sorted(unapproved)))
             return
         for file in (folder / ".mcp.json" for folder in (project, *project.parents)):
             for name in members(self.document(file).get("mcpServers")).keys() - refused:
@@ -121,8 +128,9 @@ class ClaudeReader(RuleReader):
 
     def _definitions(self, folder: Path, *, editable: bool) -> None:
         """Read the subagents, commands and skills in a folder."""
-        files = [file for kind in ("agents", "commands") for file in self.files(folder / kind, "**/*.md")]
-        for path in filter(self.first_time, [*files, *self.files(folder / "skills", "*/SKILL.md")]):
+        files = [file for kind in ("agents", "commands") for file in self.files_below(folder / kind, "*.md")]
+        files += [skill / "SKILL.md" for skill in self.files(folder / "skills", "*") if os.path.isdir(skill)]
+        for path in filter(self.first_time, files):
             source = self.text(path)
             for key, verdict in _LISTS.items() if "mcp_" in source else ():
                 # A subagent's lists take a tool or a whole server, and no other wildcard.

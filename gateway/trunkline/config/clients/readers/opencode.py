@@ -65,7 +65,7 @@ class OpenCodeReader(RuleReader):
     def _folder(self, folder: Path, *, editable: bool) -> None:
         self.settings(*(folder / file for file in _FILES), editable=editable)
         for kind in ("agent", "agents", "mode", "modes"):
-            for path in filter(self.first_time, self.files(folder / kind, "**/*.md")):
+            for path in filter(self.first_time, self.files_below(folder / kind, "*.md")):
                 source = self.text(path)
                 own = {key: frontmatter.value_of(source, key) for key in ("tools", "permission")}
                 self._rules(path, own, (), f'the agent "{path.stem}"', editable)
