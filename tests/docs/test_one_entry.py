@@ -15,7 +15,6 @@ pytestmark = pytest.mark.anyio
 # Nothing is downloaded, and nobody is there to type.
 STAND_INS = {
     "uvx mcp-server": "mcp-server",
-    "npx -y @modelcontextprotocol/server-memory": "mcp-server-memory",
     "github-mcp-server": "mcp-server-everything",
     "trunkline install claude-code ": "trunkline install claude-code --yes ",
     "install codex": "install codex --yes",

@@ -1,5 +1,6 @@
 """What moves, what stays, and what comes back."""
 
+import json
 import os
 import shutil
 import stat
@@ -11,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from tests.install.stand_in import behind, edit, install, load, save, servers_in, uninstall
-from tests.support.gateway import DEADLINE
+from tests.support.gateway import DEADLINE, TRUNKLINE, trunkline
+from tests.support.programs import missing, need
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import load_config
 from trunkline.config.places import client_config, state_dir
@@ -338,3 +340,54 @@ def test_strict_json_stays_strict_whatever_became_of_the_neighbours(home, names,
     assert json.loads(path.read_text())["mcpServers"] == {
         n: each for n, each in (servers | later).items() if each
     }
+
+
+def test_a_server_that_was_taken_back_by_hand_stays_at_uninstall():
+    path = save("cursor", {"a": X, "b": Y})
+    edit(install(path).config, lambda d: d["mcpServers"].pop("a"))
+    edit(path, lambda d: d["mcpServers"].update(a=X))
+    assert not uninstall(path).stays
+    assert servers_in("cursor", path) == {"a": X, "b": Y}
+
+
+def test_a_disabled_server_that_is_added_again_is_enabled():
+    path = save("cursor", {"a": X})
+    edit(install(path).config, lambda d: d["mcpServers"]["a"].update(disabled=True))
+    edit(path, lambda d: d["mcpServers"].update(a=X))
+    assert not behind(install(path))["a"].disabled
+
+
+def test_the_config_of_a_deleted_project_can_be_uninstalled(tmp_path):
+    config = install(path := save("cursor", {"a": X}, tmp_path / "app/.cursor/mcp.json")).config
+    shutil.rmtree(tmp_path / "app")
+    assert "backups have it" in trunkline("uninstall", path, "--yes").stdout
+    assert not config.exists() and not (tmp_path / "app").exists()
+
+
+@pytest.mark.parametrize("locked", ["mcp.json", "."])
+def test_a_read_only_file_or_folder_is_refused_before_the_question(locked):
+    path = save("cursor", {"a": X})
+    (path.parent / locked).chmod(0o555)
+    done = without_privileges("install", "cursor")
+    (path.parent / locked).chmod(0o755)
+    assert "read-only" in done.stderr and "Go ahead" not in done.stdout
+    assert not client_config("cursor").exists()
+
+
+def test_a_rule_in_a_read_only_file_holds_its_server_back(home):
+    (home / ".claude").mkdir()
+    (settings := home / ".claude/settings.json").write_text('{"permissions": {"allow": ["mcp__a"]}}')
+    settings.chmod(0o444)
+    path = save("claude-code", {"a": X, "b": Y})
+    assert "that file is read-only" in without_privileges("install", "claude-code", "--yes").stdout
+    assert list(servers_in("claude-code", path)) == ["a", "trunkline"]
+
+
+def without_privileges(*words):
+    """Root may write anything, but not from a user namespace of its own."""
+    start = [need("unshare"), "--user"] if os.geteuid() == 0 else []
+    if start and subprocess.run([*start, "true"], check=False).returncode:
+        missing("An `unshare` that may make user namespaces")
+    return subprocess.run(
+        [*start, *TRUNKLINE, *words], input="", capture_output=True, text=True, timeout=DEADLINE, check=False
+    )

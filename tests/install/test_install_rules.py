@@ -468,3 +468,15 @@ def test_an_item_goes_into_a_list_and_out_again(items, indent, data):
 def test_no_frontmatter_makes_the_reader_fail(parts):
     names = frontmatter.names_in(frontmatter.value_of("---\ntools:" + "".join(parts) + "\n---\n", "tools"))
     assert all(isinstance(name, str) for name in names)
+
+
+def test_an_entry_that_the_user_has_renamed_is_still_the_gateway(home):
+    file = write(home / ".claude/settings.json", {"permissions": {"ask": ["mcp__a__rm"]}})
+    before, path = file.read_bytes(), save("claude-code", {"a": X})
+    plan = install(path)
+    edit(path, lambda d: d["mcpServers"].update(all=d["mcpServers"].pop("trunkline")))
+    assert behind(plan)["a"].client_rules.lapsed("rm")
+    assert not install(path).moves and "mcp__all__a__rm" in file.read_text()
+    assert not behind(plan)["a"].client_rules.lapsed("rm")
+    uninstall(path)
+    assert (servers_in("claude-code", path), file.read_bytes()) == ({"a": X}, before)

@@ -45,6 +45,7 @@ def show_entry(plan: Plan) -> None:
 
 
 def confirm_and_apply(plan: Plan, yes: bool) -> bool:
+    plan.require_writable()
     show_rules(plan)
     show_warnings(plan.warnings)
     if not agrees("\nGo ahead?", yes):

@@ -45,7 +45,10 @@ def run(args: argparse.Namespace) -> int:
         print(f"{target.client.title}: {target.path}")
         show_servers(plan, f"These servers move to {plan.config}:", "These stay where they are:")
         if not plan.writes:
-            print("\nAlready installed; nothing to change." if plan.entry else _nothing_to_move(args.target))
+            is_installed = plan.entry or target.record
+            print(
+                "\nAlready installed; nothing to change." if is_installed else _nothing_to_move(args.target)
+            )
             _show_listed_tools(plan, None)
             show_warnings(plan.warnings)
             continue

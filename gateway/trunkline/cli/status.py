@@ -11,12 +11,11 @@ import psutil
 
 from trunkline.app import loop
 from trunkline.cli.output import count, say, say_json
-from trunkline.config.clients.records import all_records
+from trunkline.config.clients.records import all_records, entry_words
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import find_config
 from trunkline.config.remedies import command_line
 from trunkline.core.control import Registration, ask_all
-from trunkline.install.lookup import entry_words
 from trunkline.install.targets import Target
 from trunkline.observe.log import printable
 
@@ -113,10 +112,12 @@ def _broken_entries() -> Iterator[str]:
         if record.url or not os.path.isfile(record.file):
             continue
         try:
-            words = entry_words(Target(Path(record.file)).source.entries.get(record.entry))
+            entries = Target(Path(record.file)).source.entries
         except ConfigError as error:
             yield str(error)
             continue
+        record = record.with_entry_in(entries)
+        words = entry_words(entries.get(record.entry))
         if words and os.path.isabs(words[0]) and not os.path.exists(words[0]):
             yield (
                 f'the "{record.entry}" entry in {record.file} starts {words[0]}, which is gone. '

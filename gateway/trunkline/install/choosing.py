@@ -210,7 +210,12 @@ class ServerMover:
         known = [name for name in self._behind if self._is_same(name, candidate)]
         name = known[0] if known else free_name(candidate.name, servers)
         entry, remarks = candidate.entry, _restrictions(candidate.entry) + candidate.remarks
-        is_unchanged = name in self._moved and self._moved[name].original == candidate.original
+        # A run that was cut short, or a file that was put back, must not undo later edits of the config.
+        is_unchanged = (
+            name in self._moved
+            and self._moved[name].original == candidate.original
+            and (entry.get("disabled") or not dig(servers, name, "disabled"))
+        )
         is_shared = known and name in self._record.foreign
         if is_shared and name not in self._moved:
             entry = servers[name]

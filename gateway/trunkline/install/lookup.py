@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from trunkline.config.clients.records import InstallRecord, all_records, digest
-from trunkline.config.documents import dig, members, texts
+from trunkline.config.clients.records import InstallRecord, all_records, config_in_entry, digest
 from trunkline.config.places import client_config
 from trunkline.install.targets import Target
 
@@ -62,15 +61,6 @@ def _free_name(target: Target, file: str, taken: set[str]) -> str:
     return f"{name if target.client.user_files else 'file'}-{digest(os.fsencode(file))[:8]}"
 
 
-def entry_words(entry: Any) -> list[str]:
-    """Return the command line of a client's entry."""
-    command = dig(entry, "command")
-    return texts([command] if isinstance(command, str) else command) + texts(members(entry).get("args"))
-
-
 def _config_of(entry: Any) -> Path | None:
-    words = entry_words(entry)
-    if "--config" not in words[:-1]:
-        return None
-    config = Path(words[words.index("--config") + 1])
-    return config if config == client_config(config.stem) and config.exists() else None
+    config = config_in_entry(entry)
+    return config if config and config == client_config(config.stem) and config.exists() else None

@@ -47,6 +47,12 @@ class Plan:
         if data != now:
             self.writes[path], self._seen[path] = data, now
 
+    def require_writable(self) -> None:
+        # A file is replaced whole, which takes its folder too.
+        for place in (each for path in self.writes for each in (path, path.resolve().parent)):
+            if place.exists() and not os.access(place, os.W_OK):
+                raise ConfigError(f"{place}: is read-only, and nothing was written. Make it writable.")
+
     def apply(self, *, back_up: bool = True) -> Path:
         """Make the change, and return the folder that holds the files as they were."""
         for path, seen in self._seen.items():
@@ -54,8 +60,7 @@ class Plan:
                 raise ConfigError(
                     f"{path}: changed in the meantime, and nothing was written. Run this again."
                 )
-            if seen is not None and not os.access(path, os.W_OK):
-                raise ConfigError(f"{path}: is read-only, and nothing was written. Make it writable.")
+        self.require_writable()
         backups = (
             state_dir() / "backups" / f"{self.name}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         )

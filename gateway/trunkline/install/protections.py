@@ -5,6 +5,7 @@ from trunkline.config.clients.rules import Rule
 from trunkline.config.clients.source import Source
 from trunkline.config.documents import Document, dig, members
 from trunkline.install.approvals import carried_keys
+from trunkline.install.rule_translation import is_read_only
 
 # Keys with which the client itself signs in to a server.
 _SIGN_IN = (
@@ -44,6 +45,8 @@ def why_rule_holds_it(rule: Rule) -> str:
         cause = "and a hook would not know its tools by their new names"
     elif rule.keys is None:
         cause = "and that file is not one that `install` may edit"
+    elif is_read_only(rule):
+        cause = "and that file is read-only"
     else:
         cause = "which cannot be written exactly for the new names"
     agent = f" for {rule.scope}" if rule.scope.startswith("the agent") else ""

@@ -39,6 +39,17 @@ def plan_uninstall(target: Target) -> Plan:
     plan = Plan(target, record.name, config=record.config, entry={record.entry: None})
     if not (config or record.is_saved):
         return plan
+    if target.is_user_file or target.path.parent.exists():
+        _restore_files(plan, record, config)
+    else:
+        plan.stays = dict.fromkeys(record.moved, "that folder is gone; the backups have it")
+    leave(plan, record)
+    plan.write(record.path, None)
+    return plan
+
+
+def _restore_files(plan: Plan, record: InstallRecord, config: Path | None) -> None:
+    target = plan.target
     unchanged = digest(target.data) == record.after
     file = Draft(target.path, record.before if unchanged else target.data)
     if not unchanged:
@@ -62,9 +73,6 @@ def plan_uninstall(target: Target) -> Plan:
         target.path, record.before if unchanged and not file.edited else file.finish(), is_clients=True
     )
     rule_files.write()
-    leave(plan, record)
-    plan.write(record.path, None)
-    return plan
 
 
 def place_of(source: Source, project: str | None) -> KeyPath:
@@ -170,6 +178,9 @@ def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: D
     is_back = moved and present.get(own_name) == moved.original
     place = own_name if is_back else free_name(own_name, present)
     if entry is None or (entry.get("disabled") and not was.get("disabled") and not client.off):
+        if own_name in members(dig(plan.target.source.document, *key)):
+            # The user has taken it back already.
+            return
         if is_back:
             file.remove((*key, place))
         plan.stays[name] = (

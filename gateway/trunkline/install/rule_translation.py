@@ -59,7 +59,7 @@ def translate_rules(
         added: list[Rule] = []
         for rule in scope:
             # The gateway itself hides what is denied for good.
-            if rule.keys is None or (rule.final and new.is_behind_gateway) or _is_read_only(rule):
+            if rule.keys is None or (rule.final and new.is_behind_gateway) or is_read_only(rule):
                 continue
             missed = sorted(t for t in samples if rule.matches(old, t) and not rule.matches(new, t))
             globs = (
@@ -86,7 +86,7 @@ def translate_rules(
     return result
 
 
-def _is_read_only(rule: Rule) -> bool:
+def is_read_only(rule: Rule) -> bool:
     return not os.access(rule.file, os.W_OK)
 
 

@@ -28,6 +28,7 @@ class Target:
         client = client or next((c for c in CLIENTS.values() if path in user_files(c)), None)
         self.source: Source = identify(path, Draft(path, self.data).document, client)
         self.client = self.source.client
+        self.record = self.record and self.record.with_entry_in(self.source.entries)
 
     @property
     def is_user_file(self) -> bool:
@@ -49,7 +50,10 @@ def resolve(argument: str) -> list[Target]:
 
 
 def resolve_installed(argument: str) -> list[Target]:
-    """As `resolve`, but a client's name also finds its entry when its files are elsewhere by now."""
+    """As `resolve`, but a client's name also finds its entry when its files are elsewhere by now, or gone."""
+    path = Path(argument).expanduser().resolve()
+    if not path.exists() and any(record.file == str(path) for record in all_records()):
+        return [Target(path)]
     targets = resolve(argument)
     if any(target.record for target in targets) or os.path.isfile(argument):
         return targets

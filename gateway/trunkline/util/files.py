@@ -25,8 +25,8 @@ def write_atomically(path: Path, data: bytes, *, private: bool = True) -> None:
             file.flush()
             os.fsync(file.fileno())
         if before and hasattr(os, "chown"):
-            # Run through sudo, a write must not take the file from its owner.
-            with suppress(PermissionError):
+            # Run through sudo, a write must not take the file from its owner. A container may not know them.
+            with suppress(OSError):
                 os.chown(draft, before.st_uid, before.st_gid)
         if before and not private:
             draft.chmod(stat.S_IMODE(before.st_mode))

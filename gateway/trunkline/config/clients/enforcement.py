@@ -25,8 +25,9 @@ def with_client_rules(config: Config, record: InstallRecord) -> Config:
     own_file = Path(record.place or record.file)
     reader = reader_for(client, own_file, Path(record.user_file) if record.user_file else None)
     reader.read([Path.cwd()])
-    config = replace(config, max_name_length=record.name_limit(config.max_name_length))
     in_file = next(filter(None, (members(dig(reader.document(own_file), *key)) for key in client.keys)), {})
+    record = record.with_entry_in(in_file)
+    config = replace(config, max_name_length=record.name_limit(config.max_name_length))
     servers = {}
     for name, server in config.servers.items():
         if not server.disabled:

@@ -8,9 +8,10 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trunkline.config.clients.formats import CLIENTS, TRUNKLINE, ClientFormat
-from trunkline.config.documents import read_bytes
+from trunkline.config.documents import Document, dig, read_bytes, texts
 from trunkline.config.errors import ConfigError
 from trunkline.config.places import client_config, state_dir, user_files
 
@@ -83,6 +84,11 @@ class InstallRecord(Struct, frozen=True, kw_only=True):
             return configured
         return room if configured == self.foreign_limit else min(configured, room)
 
+    def with_entry_in(self, entries: Document) -> "InstallRecord":
+        """Return the record with the name that its entry has now, since the user can rename it."""
+        serving = (name for name, entry in entries.items() if config_in_entry(entry) == self.config)
+        return self if self.entry in entries else replace(self, entry=next(serving, self.entry))
+
     @property
     def is_saved(self) -> bool:
         return self.after is not None
@@ -94,6 +100,17 @@ class InstallRecord(Struct, frozen=True, kw_only=True):
     @property
     def config(self) -> Path:
         return Path(self.shared) if self.shared else client_config(self.name)
+
+
+def entry_words(entry: Any) -> list[str]:
+    """Return the command line of a client's entry."""
+    command = dig(entry, "command")
+    return texts([command] if isinstance(command, str) else command) + texts(dig(entry, "args"))
+
+
+def config_in_entry(entry: Any) -> Path | None:
+    words = entry_words(entry)
+    return Path(words[words.index("--config") + 1]) if "--config" in words[:-1] else None
 
 
 def digest(data: bytes | None) -> str:
