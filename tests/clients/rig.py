@@ -27,6 +27,9 @@ from tests.support.programs import missing, need, tools_path
 
 HERE = Path(__file__).parent
 MODEL = f"http://127.0.0.1:{PORT}"
+# By default Claude Code and Codex begin their first turn without any server that takes a second or two to
+# start, as each does on a busy machine.
+FIRST_TURN_WAIT_MS = 45_000
 
 
 @dataclass
@@ -139,6 +142,7 @@ class Claude(RealClient):
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
         "DISABLE_TELEMETRY": "1",
         "DISABLE_AUTOUPDATER": "1",
+        "CLAUDE_CODE_MCP_STARTUP_WAIT_MS": str(FIRST_TURN_WAIT_MS),
     }
 
     @property
@@ -160,6 +164,7 @@ class Codex(RealClient):
     settings = {
         "model_provider": "scripted",
         "check_for_update_on_startup": False,
+        "mcp_optional_startup_grace_ms": FIRST_TURN_WAIT_MS,
         "analytics": {"enabled": False},
         "model_providers": {
             "scripted": {

@@ -36,7 +36,7 @@ def test_a_slow_server_costs_the_first_turn_nothing_and_a_dead_one_is_named(tmp_
     slow, gate = client.server("slow", "get"), tmp_path / "slow"
     # Quick while `install` looks at it, and slower than either client waits from then on.
     slow = client.entry(
-        ["sh", "-c", f'[ -e "{gate}" ] && sleep 60; exec "$@"', "-", slow["command"], *slow["args"]]
+        ["sh", "-c", f'[ -e "{gate}" ] && sleep 600; exec "$@"', "-", slow["command"], *slow["args"]]
     )
     dead = client.entry([sys.executable, "-S", "-c", "raise SystemExit('the licence has run out')"])
     client.configure({"quick": client.server("quick", "get"), "slow": slow, "dead": dead})
