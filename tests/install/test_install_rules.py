@@ -29,7 +29,7 @@ from trunkline.config.clients import frontmatter
 from trunkline.config.clients.rules import Naming, Rule, ServerRules, ToolNames
 from trunkline.config.load import load_config
 from trunkline.config.places import state_dir
-from trunkline.install import jsonc
+from trunkline.install import jsonc, markdown
 from trunkline.install.rule_translation import translate_rules
 
 pytestmark = pytest.mark.anyio
@@ -480,3 +480,12 @@ def test_an_entry_that_the_user_has_renamed_is_still_the_gateway(home):
     assert not behind(plan)["a"].client_rules.lapsed("rm")
     uninstall(path)
     assert (servers_in("claude-code", path), file.read_bytes()) == ({"a": X}, before)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=500)
+@given(st.lists(st.sampled_from([*" \n[]{}a,*&?'\"#|", "\n  ", "\n- ", ": ", "mcp__a", "mcp__a", "\r\n"])))
+def test_an_addition_to_any_frontmatter_can_be_undone(parts):
+    text = "---\ntools: " + "".join(parts) + "\n---\n"
+    added = markdown.add_after(text, "tools", "mcp__a", "mcp__new")
+    if markdown.has_item(added, "tools", "mcp__new"):
+        assert markdown.remove_item(added, "tools", "mcp__new") == text

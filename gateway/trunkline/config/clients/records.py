@@ -86,7 +86,10 @@ class InstallRecord(Struct, frozen=True, kw_only=True):
 
     def with_entry_in(self, entries: Document) -> "InstallRecord":
         """Return the record with the name that its entry has now, since the user can rename it."""
-        serving = (name for name, entry in entries.items() if config_in_entry(entry) == self.config)
+        # The gateway may lack the variable that moved the config folder, so only the path's end counts.
+        ending = self.config.parts[-2:]
+        configs = ((name, config_in_entry(entry)) for name, entry in entries.items())
+        serving = (name for name, config in configs if config and config.parts[-2:] == ending)
         return self if self.entry in entries else replace(self, entry=next(serving, self.entry))
 
     @property
