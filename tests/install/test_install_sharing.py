@@ -130,3 +130,9 @@ def test_a_client_without_servers_is_told_how_to_get_an_entry():
     trunkline("add", "a", "--", "no-such-program")
     assert trunkline(*shlex.split(advice)[1:], "--yes").returncode == 0
     assert list(servers_in("cursor", path)) == ["trunkline"]
+
+
+def test_add_tells_when_a_client_that_joined_will_not_get_the_server():
+    config = install(save("cursor", {"a": X | {"disabled": True}})).config
+    install(save("gemini", {"b": Y | {"trust": True}}), shared=config)
+    assert "approves all its tools in advance" in trunkline("add", "c", "--", "no-such-program").stderr

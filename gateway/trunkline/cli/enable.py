@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 
 from trunkline.cli.output import complain, say
-from trunkline.config.load import chosen_config, load_chosen
+from trunkline.config.clients.records import all_records
+from trunkline.config.load import chosen_config, load_chosen, load_config
 from trunkline.install.server_edits import editing
 from trunkline.observe.log import printable
 
@@ -18,6 +19,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def tell_if_hidden(path: Path, name: str) -> None:
-    server = load_chosen(path).servers.get(name)
-    if server and server.disabled_reason:
-        complain(f"in this folder {name} is hidden: {server.disabled_reason}")
+    """Each client of a shared config has rules of its own."""
+    joined = [record.name for record in all_records() if record.shared and record.config == path]
+    servers = (config.servers.get(name) for config in (load_chosen(path), *map(load_config, joined)))
+    for reason in dict.fromkeys(each.disabled_reason for each in servers if each and each.disabled_reason):
+        complain(f"in this folder {name} is hidden: {reason}")

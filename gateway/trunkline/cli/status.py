@@ -102,7 +102,7 @@ def _lines(gateway: dict[str, Any]) -> Iterator[str]:
 
 
 def _broken_entries() -> Iterator[str]:
-    """A client says no more of an entry that cannot start than that it failed."""
+    """Yield why an installed entry cannot start, which its client would not say."""
     try:
         records = all_records()
     except ConfigError as error:

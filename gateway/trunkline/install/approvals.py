@@ -19,13 +19,14 @@ def blanket_approval(client: ClientFormat, entry: Any) -> str | bool | None:
 
 
 def commonest_approval(client: ClientFormat, entries: Iterable[Any]) -> str | bool | None:
-    """One entry has one such setting, so the servers that agree with the most others get to move."""
+    """Return the blanket approval that most entries have. The gateway's entry can have only one."""
     counts = Counter(blanket_approval(client, entry) for entry in entries)
     return max(counts, key=lambda value: (counts[value], value is None), default=None)
 
 
 def carried_keys(client: ClientFormat) -> set[str]:
-    own = ("tools", "required") if client.forward_key else ()
+    """Return the keys of a server's entry that the gateway's entry takes over."""
+    own = ("tools", "required") if client.name == "codex" else ()
     return {*_LISTS, *own, client.approval_key or ""}
 
 
@@ -36,14 +37,12 @@ def approvals_by_tool(
     fields: Document = {}
     for name, server in config.servers.items():
         original = moved[name].original if name in moved else {}
-        tables = members(original.get("tools")) if client.forward_key else {}
-        for key, tools in (("tools", tables), *((key, texts(original.get(key))) for key in _LISTS)):
-            for tool in tools:
-                listed = server.exposed_name(tool, limit)
-                if key == "tools":
-                    fields.setdefault(key, {})[listed] = tables[tool]
-                else:
-                    fields.setdefault(key, []).append(listed)
-        if client.forward_key and original.get("required") is True and not server.disabled:
-            fields["required"] = True
+        for key in _LISTS:
+            for tool in texts(original.get(key)):
+                fields.setdefault(key, []).append(server.exposed_name(tool, limit))
+        if client.name == "codex":
+            for tool, table in members(original.get("tools")).items():
+                fields.setdefault("tools", {})[server.exposed_name(tool, limit)] = table
+            if original.get("required") is True and not server.disabled:
+                fields["required"] = True
     return fields

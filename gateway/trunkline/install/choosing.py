@@ -107,6 +107,7 @@ class ServerMover:
         return self._source.entries[self._record.entry] if has_entry else None
 
     def _approval(self, movable: list[Candidate], has_entry: bool) -> str | bool | None:
+        """Return the blanket approval for the gateway's entry. Only servers that have the same can move."""
         client = self._source.client
         written = blanket_approval(client, self._own_entry(has_entry))
         if written or (has_entry and self._record.trusted):
@@ -241,7 +242,7 @@ class ServerMover:
         self._plan.moves[candidate.label] = remarks
 
     def _is_apart(self, candidate: Candidate) -> bool:
-        """Servers of different projects never run together, so their tools can keep the same prefix."""
+        """Tell whether a server and its namesake are in different projects, and so can share a prefix."""
         namesake = dig(self._config.document, "mcpServers", candidate.name, "onlyInProject")
         return bool(candidate.project and namesake)
 
@@ -257,6 +258,7 @@ def _users_servers(source: Source, reader: RuleReader) -> set[str]:
 
 
 def _replaced(old: Document, new: Document) -> Document:
+    """Return the entry of a server that was added again. It keeps the settings made for the old one."""
     outdated = ("cwd", *outdated_keys(old, new))
     kept = {key: value for key, value in old.items() if key not in outdated}
     merged = new | kept | {key: new[key] for key in ("include", "timeout", "inheritEnv") if key in new}

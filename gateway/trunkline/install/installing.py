@@ -1,4 +1,10 @@
-"""Works out what `install` does to one file."""
+"""Works out what `install` does to one file.
+
+Nothing is written here. Every edit goes into a `Plan`, which the command shows and then applies. The servers
+move to a config of Trunkline's (`choosing`, `moving`), the client's rules get twins for the tools' new names
+(`rule_translation`, `rule_files`), and the file gets one entry (`entry`, `placing`). A record keeps what
+`uninstall` needs to undo each step. A second run on the same file plans only what is still missing.
+"""
 
 import json
 from collections.abc import Collection, Mapping
@@ -44,7 +50,10 @@ def plan_install(
     tools: Mapping[str, Collection[str]] = {},
     eager: Collection[str] = (),
 ) -> Plan:
-    """`tools` and `eager` are what starting the servers showed: their tools, and which must not be lazy."""
+    """Plan an entry for the client's own servers, the `shared` config, or the gateway at `url`.
+
+    `tools` and `eager` are what starting the servers showed: their tools, and which must not be lazy.
+    """
     record, existing = find_record(target)
     installed = bool(existing or record.is_saved)
     if shared:
@@ -130,6 +139,7 @@ def _translate_rules(
     rule_files: RuleFiles,
     tools: Mapping[str, Collection[str]],
 ) -> None:
+    """Add the twins for every server of the config, and warn of restrictions that get none."""
     written = set()
     for name, server in config.servers.items():
         old, new = names_of(reader, record, server, record.name_limit(config.max_name_length))

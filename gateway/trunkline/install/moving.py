@@ -1,4 +1,4 @@
-"""One server's way from a client's file into Trunkline's config."""
+"""Translates one server of a client's file into an entry of Trunkline's config, or refuses to."""
 
 import os
 from collections.abc import Container
@@ -82,6 +82,7 @@ def mended_prefix(name: str, taken: Container[str]) -> Document:
 
 
 def note_search_path(config: Draft, entry: Document) -> None:
+    """Add the folders in which this shell finds the entry's command to the config's `searchPath`."""
     paths = texts(dig(config.document, "defaults", "searchPath"))
     if folders := [folder for folder in _folders_needed(entry) if folder not in paths]:
         config.put(("defaults", "searchPath"), paths + folders)

@@ -23,7 +23,8 @@ def remote_entry(plan: Plan, url: str, config: Draft, config_path: Path) -> Docu
     client = plan.target.client
     server: Document = {"url": escape(gateway_endpoint(url))}
     key = gateway_key()
-    if client.url_key and (not key or client.forward_key or not client.expands_nothing):
+    reads_key_from_variable = client.name == "codex" or not client.expands_nothing
+    if client.url_key and (not key or reads_key_from_variable):
         if key:
             server["headers"] = {"Authorization": "Bearer ${TRUNKLINE_KEY}"}
             plan.warnings.append(

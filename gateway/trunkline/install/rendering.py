@@ -14,7 +14,7 @@ def render(client: ClientFormat, entry: Document) -> Document:
     """Return as much of an entry as the client can express."""
     if "bundled" in entry:
         entry = unbundle("", entry | {"transport": "stdio"})
-    entry = map_templates(entry, lambda template: substitute(template, lambda ref: spell(client, ref)))
+    entry = map_templates(entry, lambda template: substitute(template, lambda ref: _spell(client, ref)))
     result = _child(client, entry) if "command" in entry else _remote(client, entry)
     if client.timeout_key and entry.get("timeout"):
         result[client.timeout_key] = max(1, round(entry["timeout"] * (1000 if client.milliseconds else 1)))
@@ -35,7 +35,8 @@ def why_inexpressible(client: ClientFormat, entry: Document) -> str | None:
     return None if client.url_key else f"{client.title} takes no remote server in this file"
 
 
-def spell(client: ClientFormat, reference: Reference) -> str:
+def _spell(client: ClientFormat, reference: Reference) -> str:
+    """Return a variable as the client writes it."""
     if client.variable == "{env:NAME}" and reference.kind == "file":
         return f"{{file:{reference.name}}}"
     if reference.is_workspace:
@@ -58,11 +59,11 @@ def _child(client: ClientFormat, entry: Document) -> Document:
 
 def _remote(client: ClientFormat, entry: Document) -> Document:
     result = client.url_fields | {client.url_key or "url": entry["url"]}
-    if entry.get("transport") == "sse" and not client.command_array and not client.forward_key:
+    if entry.get("transport") == "sse" and client.name not in ("opencode", "codex"):
         result = {"type": "sse", "url": entry["url"]}
     for header, value in entry.get("headers", {}).items():
         # Codex expands nothing, and has keys of its own for headers that come from variables.
-        found = client.forward_key and re.fullmatch(r"(Bearer )?\$\{(?:env:)?(\w+)\}", value)
+        found = client.name == "codex" and re.fullmatch(r"(Bearer )?\$\{(?:env:)?(\w+)\}", value)
         if found and found[1] and header.lower() == "authorization":
             result["bearer_token_env_var"] = found[2]
         elif found and not found[1]:

@@ -1,4 +1,9 @@
-"""Works out what `uninstall` does to one file."""
+"""Works out what `uninstall` does to one file.
+
+If the file is as `install` left it, the work starts from the bytes that the record kept. Otherwise it starts
+from the file as it is now, less the entry. Either way each server then goes back as Trunkline's config has it
+now, the twins are removed, and rules that were written for the new names get twins for the old.
+"""
 
 import itertools
 import json
@@ -8,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from trunkline.config.clients.enforcement import names_of
-from trunkline.config.clients.formats import TRUNKLINE, KeyPath
+from trunkline.config.clients.formats import TRUNKLINE, ClientFormat, KeyPath
 from trunkline.config.clients.permissions import read_rules
 from trunkline.config.clients.records import Edit, InstallRecord, Moved, digest
 from trunkline.config.clients.rules import Rule, ToolNames
@@ -81,7 +86,7 @@ def place_of(source: Source, project: str | None) -> KeyPath:
 
 
 def _put_back_in_place(target: Target, record: InstallRecord, file: Draft) -> None:
-    """Clients write to their files all the time, which must not part the servers from their comments."""
+    """Return the servers to their old lines, beside their comments, in a file that has changed since."""
     earlier = Draft(target.path, record.before)
     places = {(*place_of(target.source, each.project), each.name): each for each in record.moved.values()}
     file.put_back(
@@ -139,7 +144,7 @@ def _translate_back(
 
 
 def _has_original(twin: Rule, rules: list[Rule], old: ToolNames, new: ToolNames) -> bool:
-    """An added rule is the user's own once they have changed it, or removed the one that it repeats."""
+    """Tell whether a twin still repeats a rule beside it. If not, it has become the user's own."""
     place = twin.file, twin.keys, twin.scope, twin.verdict
     beside = [rule for rule in rules if (rule.file, rule.keys, rule.scope, rule.verdict) == place]
     originals = {new.listed(tool) for rule in beside for tool in rule.samples(old)}
@@ -165,7 +170,10 @@ def _servers_in(config: Path) -> Document:
 
 
 def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: Document | None) -> None:
-    """`moved` is the server as it left the client, and `entry` as it is in Trunkline's config now."""
+    """Put one server back into the client's file, or note why not.
+
+    `moved` is the server as it left the client, and `entry` as it is in Trunkline's config now.
+    """
     project = (entry or {}).get("onlyInProject") or (moved.project if moved else None)
     client = plan.target.client
     if project and client.name != "claude-code" and not moved:
@@ -203,15 +211,25 @@ def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: D
             kept |= {k: v for k, v in members(moved.original).items() if k == "oauth"}
         file.put((*key, place), render(client, entry) | kept)
         remarks.append("with the changes made in Trunkline's config")
-        kinds = {each.kind for each in references(json.dumps(render(client, entry)))}
-        if client.expands_nothing and kinds:
-            remarks.append(f"{client.title} fills in no ${{…}}, so write those values out")
-        elif unread := " or ".join(f"${{{kind}:…}}" for kind in ("secret", "file") if kind in kinds):
-            remarks.append(f"{client.title} cannot read {unread}, so write those values out")
+        remarks += _unread_variables(client, entry)
+    plan.moves[name] = remarks + _lost_limits(client, entry, was)
+
+
+def _unread_variables(client: ClientFormat, entry: Document) -> list[str]:
+    kinds = {each.kind for each in references(json.dumps(render(client, entry)))}
+    if client.expands_nothing and kinds:
+        return [f"{client.title} fills in no ${{…}}, so write those values out"]
+    unread = " or ".join(f"${{{kind}:…}}" for kind in ("secret", "file") if kind in kinds)
+    return [f"{client.title} cannot read {unread}, so write those values out"] if unread else []
+
+
+def _lost_limits(client: ClientFormat, entry: Document, was: Document) -> list[str]:
+    """Return remarks on the filters and guards that were added to an entry, and which the client lacks."""
+    remarks = []
     for word, spelling in (("include", client.include_key), ("exclude", client.exclude_key)):
         globs = entry.get(word)
         if globs not in (None, was.get(word)) and (not spelling or set("".join(globs or ())) & set("*?[")):
             remarks.append(f'{client.title} cannot apply its "{word}", so that limit ends')
     if guards := [f'"{key}"' for key in _GUARDS if entry.get(key) and entry[key] != was.get(key)]:
         remarks.append(f"{client.title} cannot apply its {', '.join(guards)}, so that protection ends")
-    plan.moves[name] = remarks
+    return remarks

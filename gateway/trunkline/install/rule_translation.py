@@ -43,7 +43,11 @@ def translate_rules(
     *,
     other_prefixes: Iterable[str] = (),
 ) -> Translation:
-    """`tools` are the server's real ones, if they are known. Without a gateway, a prefix is an entry."""
+    """Return the twins that one server's rules need when its tools go from the `old` names to the `new`.
+
+    `tools` are the server's real ones, if they are known. `other_prefixes` are those of the other servers,
+    or on the way out of the gateway the names of the other entries.
+    """
     # A wildcard for the prefix `a` would also take in the server `a__b`, and in some clients `a_b`.
     if new.is_behind_gateway:
         is_alone = bool(new.prefix) and not any(
@@ -80,7 +84,7 @@ def translate_rules(
             changed = _changed(before, after, new)
             if changed and new.is_behind_gateway and _gateway_upholds(changed, rules, old, tool):
                 changed = None
-            changed = changed or _pinning(scope, old, tool) or _tied(scope, before, old, new, tool)
+            changed = changed or _needing_own_entry(scope, old, tool) or _tied(scope, before, old, new, tool)
             if changed and changed not in result.changed:
                 result.changed.append(changed)
     return result
@@ -110,6 +114,7 @@ def _is_written(twin: Twin, other: Rule) -> bool:
 
 
 def _changed(before: Rule | None, after: Rule | None, new: ToolNames) -> Rule | None:
+    """Return the rule to blame if a tool gets another verdict under its new name."""
     if (before and before.verdict) == (after and after.verdict):
         return None
     # Whoever wrote a rule for the new name meant it, unless it loosens one that is still there.
@@ -119,14 +124,15 @@ def _changed(before: Rule | None, after: Rule | None, new: ToolNames) -> Rule | 
     return after if before is None or (after and before.matches(new, ANY_TOOL)) else before
 
 
-def _pinning(scope: list[Rule], old: ToolNames, tool: str) -> Rule | None:
+def _needing_own_entry(scope: list[Rule], old: ToolNames, tool: str) -> Rule | None:
+    """Return a rule that works only while the server has an entry of its own in the client."""
     return next(
         (rule for rule in scope if rule.verdict in ("use", "override") and rule.matches(old, tool)), None
     )
 
 
 def _tied(scope: list[Rule], rule: Rule | None, old: ToolNames, new: ToolNames, tool: str) -> Rule | None:
-    """Among policies of one priority the order of the files decides, which a twin would not keep."""
+    """Return a rule that only the order of the policy files decides, since a twin would not keep that."""
     if rule is None:
         return None
     equals = [other for other in scope if other.rank == rule.rank and other.matches(old, tool)]

@@ -55,7 +55,7 @@ def other_clients(record: InstallRecord) -> list[InstallRecord]:
 
 
 def warn_other_clients(record: InstallRecord, config: Config, arrivals: Collection[str]) -> list[str]:
-    """The entries of the others have to hand over the variables that the new servers name."""
+    """Return a warning for each other client whose entry does not yet pass on the new servers' variables."""
     servers = [config.servers[name] for name in arrivals]
     if not references_needed(servers) and not any(isinstance(s.inherit_env, tuple) for s in servers):
         return []

@@ -59,7 +59,7 @@ def start_once(config: Config, folder: Path | None, on_done: Callable[[Report], 
 
 
 def must_run_anyway(report: Report, patience: float) -> bool:
-    """No call would ever start a server that offers nothing, and a slow one's first call would time out."""
+    """Tell whether a server cannot be lazy: it offers nothing to call, or its first call would time out."""
     offers = report.tools + report.prompts + report.resources + report.resource_templates
     return report.state == "ready" and (not offers or (report.start_seconds or 0) > min(patience, 60) / 2)
 

@@ -53,6 +53,7 @@ def why_off(reader: RuleReader, name: str, rules: list[Rule]) -> str | None:
 
 
 def denial_of_all(names: ToolNames, rules: list[Rule]) -> Rule | None:
+    """Return the rule that leaves a server no tool, if there is one."""
     only, _, denial = _filters(names, rules)
     return denial if only == [] else None
 

@@ -77,7 +77,7 @@ class RuleReader:
             self.read_settings(path, editable=editable or path == self.own_file)
 
     def first_time(self, path: Path) -> bool:
-        """The home folder can be a project too, whose files have been read as the user's."""
+        """Tell whether a file is still unread. Links, or a project in the home folder, lead to one twice."""
         real = os.path.realpath(path)
         is_new = real not in self._done
         self._done.add(real)
