@@ -458,7 +458,7 @@ def test_an_item_goes_into_a_list_and_out_again(items, indent, data):
     assert json.loads(added)["k"] == [
         each for item in items for each in ([item, "new"] if item == anchor else [item])
     ]
-    assert json.loads(jsonc.remove_item(added, ["k"], "new"))["k"] == items
+    assert jsonc.remove_item(added, ["k"], "new") == text
 
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=300)

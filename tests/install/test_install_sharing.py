@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from tests.install.stand_in import edit, install, launched, save, scripted, servers_in, uninstall
+from tests.install.stand_in import behind, edit, install, launched, save, scripted, servers_in, uninstall
 from tests.support.gateway import trunkline
 from tests.support.programs import free_port
 from tests.support.scripted import entry
@@ -136,3 +136,17 @@ def test_add_tells_when_a_client_that_joined_will_not_get_the_server():
     config = install(save("cursor", {"a": X | {"disabled": True}})).config
     install(save("gemini", {"b": Y | {"trust": True}}), shared=config)
     assert "approves all its tools in advance" in trunkline("add", "c", "--", "no-such-program").stderr
+
+
+def test_a_client_that_cannot_ask_for_an_input_does_not_hand_over_its_name():
+    config = install(save("vscode", {"a": X | {"env": {"TOKEN": "${input:token}"}}})).config
+    plan = install(path := save("zed", {}), shared=config)
+    assert "input" not in path.read_text() and '"a" needs ${input:token}' in plan.warnings[0]
+
+
+def test_a_server_that_was_added_beside_a_bridge_is_not_lost():
+    path = save("claude-desktop", {})
+    edit(install(path, "http://127.0.0.1:1/mcp").config, lambda d: d["mcpServers"].update(a=X))
+    assert list(behind(install(path, "http://127.0.0.1:2/mcp"))) == ["team", "a"]
+    uninstall(path)
+    assert servers_in("claude-desktop", path) == {"a": X | {"args": []}}

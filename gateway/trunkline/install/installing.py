@@ -36,7 +36,7 @@ from trunkline.install.remote import remote_entry
 from trunkline.install.rendering import render
 from trunkline.install.rule_files import RuleFiles
 from trunkline.install.rule_translation import translate_rules
-from trunkline.install.sharing import join, warn_other_clients
+from trunkline.install.sharing import join, warn_other_clients, withhold_inputs
 from trunkline.install.targets import Target
 
 _EMPTY = json.dumps({"configVersion": CONFIG_VERSION, "mcpServers": {}}, indent=2).encode() + b"\n"
@@ -63,7 +63,7 @@ def plan_install(
     has_entry = installed and record.entry in target.source.entries
     file = Draft(target.path, target.data)
     rule_files = RuleFiles(plan, file)
-    config = Draft(record.config, read_bytes(existing) if existing and not url else _EMPTY)
+    config = Draft(record.config, read_bytes(existing) if existing else _EMPTY)
     if url:
         entry = render(target.client, remote_entry(plan, url, config, record.config))
     else:
@@ -116,6 +116,7 @@ def _serve_own_servers(
     _translate_rules(plan, record, reader, served, rule_files, tools)
     entry = gateway_entry(client, record.config, served.servers.values())
     if record.shared:
+        plan.warnings += withhold_inputs(record, served, entry)
         entry["env"][CLIENT_VARIABLE] = record.name
     plan.warnings += general_warnings(source, entry) + warn_other_clients(record, served, plan.arrivals)
     return record, render(client, entry) | blanket | approvals_by_tool(client, record.moved, served, limit)

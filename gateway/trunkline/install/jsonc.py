@@ -63,7 +63,9 @@ def _children(text: str, keys: Sequence[str]) -> list[Member]:
 def _without(text: str, member: Member, siblings: list[Member]) -> str:
     if member.comma is not None:
         text = _cut(text, member.comma, member.comma + 1)
-    text = _cut(text, member.start, member.end)
+    # One that follows another on its line takes the space between them along.
+    before = text[: member.start].rstrip(" ")
+    text = _cut(text, len(before) if before.endswith(",") else member.start, member.end)
     if member.comma is None and len(siblings) > 1 and (comma := siblings[-2].comma) is not None:
         text = _cut(text, comma, comma + 1)
     return text

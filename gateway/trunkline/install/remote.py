@@ -12,6 +12,7 @@ from trunkline.config.variables import escape
 from trunkline.install.editing import Draft
 from trunkline.install.entry import gateway_entry
 from trunkline.install.plans import Plan
+from trunkline.install.sharing import BRIDGED
 from trunkline.util.network import system_certificates
 from trunkline.version import __version__
 
@@ -30,11 +31,12 @@ def remote_entry(plan: Plan, url: str, config: Draft, config_path: Path) -> Docu
             plan.warnings.append(
                 f"The key is not written down. Set TRUNKLINE_KEY where {client.title} starts."
             )
+        config.remove(("mcpServers", BRIDGED))
         return server
     # The client's own file is not private, so the key goes into the bridge's.
     if key:
         server["headers"] = {"Authorization": f"Bearer {escape(key)}"}
-    config.put(("mcpServers", "team"), server | {"prefix": ""})
+    config.put(("mcpServers", BRIDGED), server | {"prefix": ""})
     # The team's gateway has already fitted the names.
     config.put(("maxNameLength",), 128)
     return gateway_entry(client, config_path, ())

@@ -62,7 +62,7 @@ def _restore_files(plan: Plan, record: InstallRecord, config: Path | None) -> No
         _put_back_in_place(target, record, file)
     edits, twins = record.edits, list[Twin]()
     servers = {name: moved.translated for name, moved in record.moved.items()}
-    if config and not record.url:
+    if config:
         theirs = belongs_to_others(record)
         servers = {name: entry for name, entry in _servers_in(config).items() if name not in theirs}
         # A config that someone wrote by hand keeps what the client did not bring.

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from trunkline.config.clients.formats import TRUNKLINE
 from trunkline.config.clients.records import InstallRecord, all_records
 from trunkline.config.clients.source import identify
-from trunkline.config.documents import is_toml, read_bytes, read_document
+from trunkline.config.documents import Document, is_toml, read_bytes, read_document
 from trunkline.config.errors import ConfigError
 from trunkline.config.load import build_config
 from trunkline.config.models import Config
@@ -19,6 +19,9 @@ from trunkline.install.editing import Draft
 from trunkline.install.entry import references_needed
 from trunkline.install.plans import Plan
 from trunkline.install.targets import Target
+
+# The name of a team's gateway in the config of a bridge to it.
+BRIDGED = "team"
 
 
 def join(target: Target, record: InstallRecord, config: Path, installed: bool) -> InstallRecord:
@@ -67,8 +70,25 @@ def warn_other_clients(record: InstallRecord, config: Config, arrivals: Collecti
     ]
 
 
+def withhold_inputs(record: InstallRecord, config: Config, entry: Document) -> list[str]:
+    """Take VS Code's inputs out of an entry that would pass them on unfilled, and return warnings."""
+    warnings = []
+    for name, server in config.servers.items():
+        if record.client != "vscode" and name not in record.moved and not server.disabled:
+            for reference in references_needed([server]):
+                if reference.kind not in ("env", "built-in"):
+                    entry["env"].pop(reference.carrier, None)
+                    warnings.append(
+                        f'"{name}" needs {reference.text}, which only VS Code can ask for. '
+                        "Give it a ${secret:NAME} instead, with `trunkline secret set` and `trunkline add`."
+                    )
+    return warnings
+
+
 def belongs_to_others(record: InstallRecord) -> set[str]:
     """Return the servers of a config that this client does not get when it leaves."""
+    if record.url:
+        return {BRIDGED}
     theirs = {*record.foreign, *(name for other in other_clients(record) for name in other.moved)}
     return theirs - record.moved.keys()
 
