@@ -12,6 +12,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.console.screens import go_to, home, row
+from tests.support.clients import connect
 from tests.support.clock import advance, movable, stopped
 from tests.support.gateway import trunkline
 from tests.support.handler import LoopbackServer
@@ -45,6 +46,23 @@ def browser_of(gateway, key):
     http.headers["X-CSRF-Token"] = http.get("session").json()["csrf"]
     http.post("signin", json={"secret": key}).raise_for_status()
     return http
+
+
+async def test_a_call_without_a_timeout_is_slow_only_once_it_has_waited(gateways, tmp_path):
+    gateway = gateways.stdio({"mcpServers": {"a": entry()}}, env=movable(tmp_path))
+    async with connect(gateway) as client:
+        await client.names()
+        await eventually(registrations)
+        base, _, token = (await new_link()).partition("#token=")
+        with httpx.Client(base_url=base) as http, stopped(gateway):
+            session = http.post("console/signin", json={"secret": token}).raise_for_status().json()
+            http.headers.update(bearer(session["session"]))
+            waiting = asyncio.create_task(client.call("a__wait", {"gate": "g"}))
+            await client.call("a__until", {"event": "waiting at g"})
+            advance(gateway, 12)
+            assert http.get("status.json").json()["servers"][0]["slow"]["waited"] == pytest.approx(12, abs=1)
+        await client.call("a__release", {"gate": "g"})
+        await waiting
 
 
 async def test_ui_opens_a_stdio_gateways_console_once(gateways, tmp_path, page):

@@ -158,7 +158,7 @@ class Connection:
         if meta:
             params = {**params, "_meta": {**meta, "progressToken": id} if "progressToken" in meta else meta}
         modern = self.modern or method == "server/discover"
-        since = 0 if timeout is None else clock.now()
+        since = clock.roughly_now if timeout is None else clock.now()
         request = Pending(id, method, params, modern, call, timeout, since, self._loop.create_future())
         frame = envelope.large_request(id, method, params)
         if len(frame) > _LARGE_COPY and call is not None and isinstance(frame, bytes):
