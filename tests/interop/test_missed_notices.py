@@ -11,7 +11,7 @@ import pytest
 from tests.robustness.remote import Handler, remote
 from tests.robustness.watch import config
 from tests.support.clients import LEGACY, MODERN, Failure, connect
-from tests.support.clock import advance, movable
+from tests.support.clock import advance, movable, stopped
 from tests.support.polling import eventually
 
 pytestmark = pytest.mark.anyio
@@ -69,6 +69,24 @@ async def test_a_server_that_has_no_way_to_announce_is_asked_for_its_list_again(
         async with connect(serve(server, protocol)) as client:
             await eventually(lambda: lists(client, "far__old"))
             server.tool = "new"
+            await eventually(lambda: lists(client, "far__new"))
+
+
+async def test_steady_lists_reach_such_a_server_only_twice_a_minute(serve):
+    def readings():
+        return [method for method, _, _ in server.seen].count("tools/list")
+
+    with announcing() as server:
+        async with connect(gateway := serve(server, "legacy")) as client:
+            await eventually(lambda: lists(client, "far__old"))
+            with stopped(gateway):
+                before = readings()
+                for _ in range(25):
+                    advance(gateway, 1.1)
+                    await client.names()
+                assert readings() - before <= 12
+            server.tool = "new"
+            advance(gateway, 30)
             await eventually(lambda: lists(client, "far__new"))
 
 

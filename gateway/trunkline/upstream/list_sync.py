@@ -32,6 +32,9 @@ _AFTER_NOTICE = 2.0
 _WITHOUT_NOTICE = 0.25
 # A server that announces no changes is asked again no sooner than this.
 _RECHECK = 1.0
+# Most stateless servers promise announcements that they cannot make, and many are metered. After a burst of
+# readings, such a server gets one in so many seconds.
+_UNHEARD_BURST, _UNHEARD_RECHECK = 10, 30.0
 _MOST_COMPARED = 2**18
 _KIND_CALLED = {"tools/call": "tools", "prompts/get": "prompts"}
 
@@ -78,6 +81,8 @@ class ListSync:
         self._outdated: set[str] = set()
         self._reading: dict[str, asyncio.Task[None]] = {}
         self._read_at: dict[str, float] = {}
+        # For each kind, when a whole burst of readings is allowed again.
+        self._rested_at: dict[str, float] = {}
         # For each kind that is awaited: what to wait on, and until when.
         self._awaited: dict[str, tuple[asyncio.Future[None], float]] = {}
         # Kinds that some client was shown as they stand, and so must be told about.
@@ -218,12 +223,23 @@ class ListSync:
         family, read_at = KINDS[kind][1], self._read_at.get(kind, -math.inf)
         if family not in self.listing.server_info.capabilities or clock.now() - read_at < _RECHECK:
             return
-        has_listened = self._connection.has_listened_since(read_at)
-        is_announced = has_listened and self.listing.server_info.offers(family, "listChanged")
-        is_current = is_announced or monotonic() < self.expires.get(kind, 0)
-        if missed or not is_current or kind in self.problems:
-            self._hold(kind, _WITHOUT_NOTICE)
-            self._read_again(kind)
+        if not (missed or kind in self.problems):
+            if monotonic() < self.expires.get(kind, 0):
+                return
+            if self.listing.server_info.offers(family, "listChanged"):
+                if self._connection.has_listened_since(read_at):
+                    return
+                if not (self._connection.has_listened_since(clock.now()) or self._take_reading(kind)):
+                    return
+        self._hold(kind, _WITHOUT_NOTICE)
+        self._read_again(kind)
+
+    def _take_reading(self, kind: str) -> bool:
+        now = clock.now()
+        rested_at = max(self._rested_at.get(kind, now), now) + _UNHEARD_RECHECK
+        if is_allowed := rested_at - now <= _UNHEARD_BURST * _UNHEARD_RECHECK:
+            self._rested_at[kind] = rested_at
+        return is_allowed
 
     def read_announced_tools(self) -> None:
         """A client that relies on announcements never asks again, and guards go by the definitions."""
