@@ -9,6 +9,7 @@ from fastapi import Depends, FastAPI, HTTPException, Security, security
 from tests.openapi.service import serving
 from tests.openapi.test_rest_calls import answer, refusal, session_for
 from tests.support.gateway import trunkline
+from trunkline import Gateway
 from trunkline.providers.openapi.operations import Service
 from trunkline.providers.openapi.security import settings_for
 
@@ -71,6 +72,19 @@ async def test_with_those_settings_calls_work_and_no_tool_takes_a_credential(url
         taken = {name for tool in await session.list_tools() for name in tool["inputSchema"]["properties"]}
         assert taken == {"city"}
         assert "credentials" not in await refusal(session, "undeclared")
+
+
+async def test_a_callers_own_key_is_left_alone_and_the_operators_is_not(url):
+    own = "e4b7a1c90d3f62585b1a"
+    query = {"mine": "${header:X-Own}", "ours": "8d03b6e1f47a92c5d1e0"}
+    entry = {"openapi": f"{url}/openapi.json", "headers": {"X-Key": KEY}, "redact": True}
+    servers = {name: entry | {"baseUrl": f"{url}?appid={value}"} for name, value in query.items()}
+    async with (
+        Gateway({"mcpServers": servers}) as gateway,
+        gateway.connect(headers={"x-own": own}) as session,
+    ):
+        assert await answer(session, "mine__both") == {"next": f"/both?appid={own}"}
+        assert await answer(session, "ours__both") == {"next": "/both?appid=***"}
 
 
 def test_check_says_what_the_entry_lacks(url, gateways):

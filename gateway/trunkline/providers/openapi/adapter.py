@@ -11,6 +11,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self
 
+from msgspec.structs import replace
+
 from trunkline.config.launch.prepare import Launch
 from trunkline.config.models import ServerConfig
 from trunkline.observe.log import logger
@@ -32,6 +34,7 @@ from trunkline.upstream.transports.http.connection import ClientResponse
 from trunkline.upstream.transports.http.urls import Url, parse_url
 from trunkline.util.tasks import wait_for_all
 
+_CALLERS_OWN = re.compile(r"(\w+ )?\$\{header:[\w-]+\}")
 _ACCEPT = {"Accept": "application/json, */*;q=0.8"}
 # Larger arguments are encoded in a thread.
 _SMALL_CALL = 2**16
@@ -81,8 +84,13 @@ class OpenApiAdapter:
         if home and not parse_url(home).origin.covers(base.origin):
             raise ServerFailure("its service is on another host than its description; set `baseUrl`")
         # A key's name need not look like a credential's, and services repeat it in links to further pages.
-        keys = (value for carrier, value in supplied_by(launch).items() if carrier in service.key_carriers)
-        connection.redaction.add_lasting(keys)
+        query = "?" + (config.url or "").partition("?")[2]
+        written = supplied_by(replace(launch, url=query, headers=config.headers))
+        connection.redaction.add_lasting(
+            value
+            for carrier, value in supplied_by(launch).items()
+            if carrier in service.key_carriers and not _CALLERS_OWN.fullmatch(written.get(carrier, ""))
+        )
         http = open_http(launch.url or base.absolute, True)
         # A service may redirect to wherever an argument says.
         http.leaves_origin = False
