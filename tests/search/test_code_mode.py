@@ -157,6 +157,13 @@ async def test_gather_can_return_exceptions(gateways):
     assert re.findall(r"line (\d+).*\n +(.*)", said) == [("5", "await asyncio.gather(7)")]
 
 
+async def test_an_exception_in_the_last_value_keeps_its_message(gateways):
+    code = "import asyncio\nawait asyncio.gather(call_tool('a__nothing'), return_exceptions=True)"
+    async with connect(gateways.stdio(CONFIG)) as client:
+        result = await client.call("run_code", {"code": code})
+    assert result["content"][0]["text"].startswith('["RuntimeError: a__nothing failed: Unknown tool')
+
+
 async def test_sleeps_overlap_calls_and_a_result_waits_to_be_awaited(gateways):
     code = (
         "import asyncio, time\n"

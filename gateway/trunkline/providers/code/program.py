@@ -38,6 +38,8 @@ def _nearest_json(value: Any) -> Any:
         return list(value)
     if isinstance(value, MontyClassProxy):
         return value.attributes
+    if isinstance(value, Exception):
+        return f"{type(value).__name__}: {value}"
     return str(value) if isinstance(value, bytes | date | time | timedelta) else f"<{type(value).__name__}>"
 
 
