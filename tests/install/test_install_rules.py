@@ -489,3 +489,12 @@ def test_an_addition_to_any_frontmatter_can_be_undone(parts):
     added = markdown.add_after(text, "tools", "mcp__a", "mcp__new")
     if markdown.has_item(added, "tools", "mcp__new"):
         assert markdown.remove_item(added, "tools", "mcp__new") == text
+
+
+def test_a_replaced_server_does_not_come_back_under_a_name_that_its_rules_miss(home):
+    write(home / ".claude/settings.json", {"permissions": {"deny": ["mcp__a__rm"]}})
+    install(path := save("claude-code", {"a": X, "b": X}))
+    again = {"a": X | {"args": ["new"]}, "b": X | {"args": ["new"]}}
+    edit(path, lambda d: d["mcpServers"].update(again))
+    assert 'denies "mcp__a__rm"' in uninstall(path).stays["a"]
+    assert servers_in("claude-code", path) == again | {"b-2": X}

@@ -157,7 +157,7 @@ def _translate_rules(
         plan.warnings += [
             f'Tools of "{name}" are hidden wherever this holds: {rule.explain()}, by their old name.'
             for rule in translation.changed
-            if rule.verdict in ("ask", "deny", "hook") and not rule.matches(new, "") and not server.disabled
+            if rule.restricts and not rule.matches(new, "") and not server.disabled
         ]
 
 

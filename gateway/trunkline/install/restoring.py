@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from trunkline.config.clients.enforcement import names_of
 from trunkline.config.clients.formats import TRUNKLINE, ClientFormat, KeyPath
 from trunkline.config.clients.permissions import read_rules
+from trunkline.config.clients.readers.base import RuleReader
 from trunkline.config.clients.records import Edit, InstallRecord, Moved, digest
 from trunkline.config.clients.rules import Rule, ToolNames
 from trunkline.config.clients.source import Source, identify
@@ -60,6 +61,7 @@ def _restore_files(plan: Plan, record: InstallRecord, config: Path | None) -> No
     if not unchanged:
         remove_entry(file, target.source.key, record)
         _put_back_in_place(target, record, file)
+    reader = read_rules(target.source, every_project=True)
     edits, twins = record.edits, list[Twin]()
     servers = {name: moved.translated for name, moved in record.moved.items()}
     if config:
@@ -68,12 +70,12 @@ def _restore_files(plan: Plan, record: InstallRecord, config: Path | None) -> No
         # A config that someone wrote by hand keeps what the client did not bring.
         if config != client_config(config.stem):
             servers = {name: entry for name, entry in servers.items() if name in record.moved}
-        edits, twins = _translate_back(plan, record, config, servers)
+        edits, twins = _translate_back(plan, record, reader, config, servers)
     rule_files = RuleFiles(plan, file)
     rule_files.undo(edits, own_is_restored=unchanged)
     rule_files.add(twins)
     for name in dict.fromkeys([*record.moved, *servers]):
-        _give_back(plan, file, name, record.moved.get(name), servers.get(name))
+        _give_back(plan, file, reader, name, record.moved.get(name), servers.get(name))
     plan.write(
         target.path, record.before if unchanged and not file.edited else file.finish(), is_clients=True
     )
@@ -95,10 +97,9 @@ def _put_back_in_place(target: Target, record: InstallRecord, file: Draft) -> No
 
 
 def _translate_back(
-    plan: Plan, record: InstallRecord, path: Path, names: Collection[str]
+    plan: Plan, record: InstallRecord, reader: RuleReader, path: Path, names: Collection[str]
 ) -> tuple[dict[str, Edit], list[Twin]]:
     """Return the edits to undo, and the rules that make those written for the new names hold for the old."""
-    reader = read_rules(plan.target.source, every_project=True)
     added = {(file, item) for file, edit in record.edits.items() for _, item in edit.added}
     own_policies = {file for file in record.edits if file.endswith(".toml")}
     ours = [rule for rule in reader.rules if (rule.file, rule.text) in added]
@@ -125,7 +126,7 @@ def _translate_back(
         plan.warnings += [
             f'This stops holding for "{old.entry}", whose tools get their old names: {rule.explain()}.'
             for rule in translation.changed
-            if rule in later and rule.verdict in ("ask", "deny", "hook")
+            if rule in later and rule.restricts
         ]
     entry = members(plan.target.source.entries.get(record.entry))
     written = approvals_by_tool(
@@ -169,7 +170,9 @@ def _servers_in(config: Path) -> Document:
     }
 
 
-def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: Document | None) -> None:
+def _give_back(
+    plan: Plan, file: Draft, reader: RuleReader, name: str, moved: Moved | None, entry: Document | None
+) -> None:
     """Put one server back into the client's file, or note why not.
 
     `moved` is the server as it left the client, and `entry` as it is in Trunkline's config now.
@@ -195,6 +198,12 @@ def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: D
             f"it was {'disabled in' if entry else 'removed from'} Trunkline's config; the backups have it"
         )
         return
+    if place != own_name and (rule := _lapsing_rule(reader, own_name, place)):
+        plan.stays[name] = (
+            f'the file has another "{own_name}", and under a new name this would not hold: {rule.explain()}; '
+            "the backups have it"
+        )
+        return
     remarks = [] if place == own_name else [f'as "{place}", since the file has another "{own_name}"']
     is_same = moved and "openapi" not in entry and render(client, entry) == render(client, was)
     obstacle = None if is_same else why_inexpressible(client, entry)
@@ -213,6 +222,21 @@ def _give_back(plan: Plan, file: Draft, name: str, moved: Moved | None, entry: D
         remarks.append("with the changes made in Trunkline's config")
         remarks += _unread_variables(client, entry)
     plan.moves[name] = remarks + _lost_limits(client, entry, was)
+
+
+def _lapsing_rule(reader: RuleReader, name: str, new_name: str) -> Rule | None:
+    """Return a restriction on a server that would end if its entry were renamed."""
+    old, new = ToolNames(reader.naming, name), ToolNames(reader.naming, new_name)
+    restricting = (rule for rule in reader.rules if rule.restricts)
+    return next(
+        (
+            r
+            for r in restricting
+            for tool in r.samples(old)
+            if r.matches(old, tool) and not r.matches(new, tool)
+        ),
+        None,
+    )
 
 
 def _unread_variables(client: ClientFormat, entry: Document) -> list[str]:

@@ -102,6 +102,10 @@ class Rule(Struct, frozen=True, kw_only=True):
     # Whether such a rule may have wildcards.
     wildcards: bool = False
 
+    @property
+    def restricts(self) -> bool:
+        return self.verdict in _STRICTNESS
+
     def matches(self, names: ToolNames, tool: str) -> bool:
         if not self._is_for(names):
             return False
@@ -148,11 +152,11 @@ class ServerRules(Struct, frozen=True):
 
     def lapsed(self, tool: str) -> Rule | None:
         """Return a restriction on a tool's old name that nothing upholds for its new one."""
-        if not any(rule.verdict in _STRICTNESS and rule.matches(self.old, tool) for rule in self.rules):
+        if not any(rule.restricts and rule.matches(self.old, tool) for rule in self.rules):
             return None
         for rules in scopes(self.rules):
             rule = deciding(rules, self.old, tool)
-            if rule is None or rule.verdict not in _STRICTNESS:
+            if rule is None or not rule.restricts:
                 continue
             if not any(
                 other.rank >= rule.rank
@@ -169,8 +173,7 @@ class ServerRules(Struct, frozen=True):
         return {
             rule.text: rule.explain() + remedy * (rule.verdict != "deny")
             for rule in self.rules
-            if rule.verdict in _STRICTNESS
-            and any(self.lapsed(tool) is rule for tool in set(rule.samples(self.old)))
+            if rule.restricts and any(self.lapsed(tool) is rule for tool in set(rule.samples(self.old)))
         }
 
     def has_own_rule(self, tool: str) -> bool:
