@@ -5,7 +5,7 @@ crash can lead to more than the rate. It enters a call as sent once the server s
 or a moment after it went out. So calls that wait for a slow start cannot pile up and arrive together.
 
 One task does all the writing, and one write serves every call that waits. Under a large rate it takes up to
-a thousandth at once, which spares most calls the store. What a tick leaves unused is given back.
+a thousandth at once, which spares most calls the store. What stays unused is given back.
 """
 
 import asyncio
@@ -29,6 +29,8 @@ _LARGEST_BLOCK = 1000
 _RETRY = 1.0
 # How long a hold lasts. It is renewed at half of that.
 _LIFE = 10.0
+# How long at most a gateway keeps spare calls after its last one.
+_LINGERS = 5.0
 _SHORTEST_TICK, _LONGEST_TICK = 0.02, 1.0
 _OUTAGE = "the gateway cannot count against its `rate` just now; try again"
 
@@ -125,7 +127,8 @@ class ServerQuota:
         """Enter what has been sent, renew the hold, and take calls for those who wait."""
         self._notice_arrivals()
         wanted = len(self._waiting)
-        if wanted or not self._sent or self._is_closed:
+        is_idle = clock.wall() - self._last_sent > min(self._period / 10, _LINGERS)
+        if wanted or is_idle or self._is_closed:
             self._spare = 0
         # Calls go on during the write, which moves them from spare to out to sent and leaves their sum.
         sent, last_sent, kept = self._sent, self._last_sent, self._spare + len(self._out)
