@@ -29,7 +29,7 @@ class Pauses:
                 return await forward(call)
             except (ServerFailure, RpcError) as error:
                 if seconds := pause_asked_by(error):
-                    instance, until = backend.cache_key(call.caller), clock.now() + seconds
+                    instance, until = backend.cache_key(call.caller), clock.elapsed() + seconds
                     paused[instance] = max(until, paused.get(instance, until))
                 raise
 
@@ -37,7 +37,7 @@ class Pauses:
 
 
 def _refuse_if_paused(paused: dict[str, float], instance: str) -> None:
-    now = clock.now()
+    now = clock.elapsed()
     if (left := paused.get(instance, now) - now) > 0:
         raise NotDelivered(f"it has asked for a pause (Retry-After); retry in {math.ceil(left)} s")
     paused.pop(instance, None)
