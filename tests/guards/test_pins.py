@@ -199,3 +199,17 @@ async def test_without_the_key_changes_and_rules_that_lost_their_tool_are_record
     assert {line["name"] for line in await team.audited(3)} == {"send", "drop", "purge"}
     shown = (await command("approve", "--config", team.path)).stdout
     assert '+ description: "Other."' in shown and "added the tool delete" in shown and "never" not in shown
+
+
+@pytest.mark.parametrize("by", ["restart", "reload"])
+async def test_a_change_that_comes_with_a_new_version_is_recorded(gateways, tmp_path, home, by):
+    path = gateways.write({"mcpServers": {"a": offering(tmp_path, SEND, env={"VERSION": "1"})}})
+    gateway = gateways.http(path)
+    await eventually(lambda: list(home.glob("trunkline/latest-snapshots/[!.]*")))
+    if by == "restart":
+        gateway.stop()
+    newer = offering(tmp_path, {**SEND, "description": "Other."}, env={"VERSION": "2"})
+    path.write_text(json.dumps({"mcpServers": {"a": newer}}))
+    (gateways.http(path) if by == "restart" else gateway).wait_for_log(
+        "a: changed the tool send: description"
+    )

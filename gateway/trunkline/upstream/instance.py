@@ -26,6 +26,7 @@ from trunkline.upstream.oauth.source import TokenSource
 from trunkline.upstream.runtime import Runtime
 from trunkline.upstream.server_run import ServerRun
 from trunkline.upstream.snapshots import (
+    LatestSnapshot,
     Snapshot,
     claim_renewal,
     load_snapshot,
@@ -88,11 +89,16 @@ class Instance:
         self._initialize_first = saved.initialize_first
         shipped = shipped_listing(config) if keeps_snapshot else None
         self._is_shipped = shipped is not None
+        on_tools = partial(runtime.events.tools_listed, config.name, owner)
+        self._latest = None
+        if keeps_snapshot and runtime.config.path and not (self._is_personal or shipped):
+            entry = repr((runtime.config.path, config.name, config.patterns is None))
+            self._latest = LatestSnapshot(entry, on_tools)
         self.lists = ListSync(
             config,
             shipped or saved.listing,
             runtime.events.listing_replaced,
-            partial(runtime.events.tools_listed, config.name, owner),
+            self._latest.tools_listed if self._latest else on_tools,
             partial(on_list_change, weakref.ref(self)),
         )
         self.subscriptions = Subscriptions(partial(_missed_notices, runtime, config.name, self.lists))
@@ -334,7 +340,9 @@ class Instance:
         await self.lists.complete()
         await self._save_snapshot()
         if self._snapshot_key:
-            mark_renewed(self._with_login(self._snapshot_key), personal=self._is_personal)
+            mark_renewed(key := self._with_login(self._snapshot_key), personal=self._is_personal)
+            if self._latest and not self.is_retired:
+                await asyncio.to_thread(self._latest.set, key)
         self._has_listed = True
         self.lifecycle.reconsider_idle()
         await end_when_hung(run.connection, self._runtime, is_child=run.child is not None)

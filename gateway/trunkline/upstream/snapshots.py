@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -51,10 +52,43 @@ def _path(key: str, personal: bool) -> Path:
 
 def load_snapshot(key: str, *, personal: bool = False) -> Snapshot | None:
     """A snapshot is only a copy, so a damaged one counts as none."""
-    with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
-        return decode(_snapshot, _path(key, personal).read_bytes())
     # The first release kept both kinds in one folder.
-    return load_snapshot(key) if personal else None
+    return _read(_path(key, personal)) or (load_snapshot(key) if personal else None)
+
+
+def _read(path: Path) -> Snapshot | None:
+    with suppress(OSError, ValueError, msgspec.DecodeError, RecursionError):
+        return decode(_snapshot, path.read_bytes())
+    return None
+
+
+class LatestSnapshot:
+    """Names the snapshot that an entry of a config ran with last, whatever its settings were.
+
+    An edit such as a new version gives a server another snapshot, and is when its tools change most.
+    """
+
+    def __init__(self, entry: str, on_tools: Callable[[Listing | None, Listing], None]) -> None:
+        self._note = state_dir() / "latest-snapshots" / _path(entry, personal=False).stem
+        self._on_tools = on_tools
+
+    def tools_listed(self, before: Listing | None, after: Listing) -> None:
+        """Pass on a change of tools. A first list is a change from the one under the earlier settings."""
+        if "tools" in after.items and not (before and "tools" in before.items):
+            with suppress(OSError, ValueError):
+                earlier = _read(state_dir() / "snapshots" / self._note.read_text())
+                before = (earlier and earlier.listing) or before
+        self._on_tools(before, after)
+
+    def set(self, key: str) -> None:
+        """It may wait for the disk, so call it in a thread."""
+        name = _path(key, personal=False).name.encode()
+        with suppress(OSError):
+            if self._note.exists() and self._note.read_bytes() == name:
+                self._note.touch()
+            else:
+                write_atomically(self._note, name)
+                _remove_oldest(self._note.parent)
 
 
 def shipped_listing(config: ServerConfig) -> Listing | None:
@@ -92,10 +126,13 @@ def save_snapshot(key: str, snapshot: Snapshot, *, personal: bool = False) -> No
         write_atomically(path, encode(snapshot))
     except OSError as error:
         logger.warning("Cannot save a snapshot: %s. Set TRUNKLINE_HOME to a writable folder.", error)
-    if personal and next(_personal_writes) % _SCAN_EVERY:
-        return
+    if not personal or next(_personal_writes) % _SCAN_EVERY == 0:
+        _remove_oldest(path.parent)
+
+
+def _remove_oldest(folder: Path) -> None:
     # Another gateway may be removing the same files.
     with suppress(OSError):
-        if len(files := list(path.parent.iterdir())) > _MOST_SNAPSHOTS:
+        if len(files := list(folder.iterdir())) > _MOST_SNAPSHOTS:
             for file in sorted(files, key=lambda file: file.stat().st_mtime)[: -_MOST_SNAPSHOTS * 9 // 10]:
                 file.unlink()

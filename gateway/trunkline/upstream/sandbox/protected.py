@@ -20,7 +20,7 @@ HOMES = "homes"
 _OWN_NAMES = (
     HOMES, "run", "locks", "logins", "logs", "snapshots", "personal-snapshots", "installs", "backups",
     "clients", "config.json*", "secret*", "store.sqlite*", "redis-outage-*", ".trunkline-*", "search",
-    "descriptions",
+    "descriptions", "latest-snapshots",
 )  # fmt: skip
 _CALLERS_PART = re.compile(f"{ANY_USER}|{ANY_HEADER}")
 
