@@ -10,8 +10,9 @@ from typing import Any
 from trunkline.core.quotas import Total
 
 _COLLECT_EVERY = 30
-# So many allocated blocks are gone through in well under 0.1 s.
-_SMALL_HEAP = 300_000
+# So many allocated blocks are gone through in under 0.1 s. With connected accounts and spans, a gateway has
+# 330,000 before it holds anything, most of them in libraries that it loads after its start.
+_SMALL_HEAP = 500_000
 # Freed pages are handed back once buffers have shrunk by this much from their peak.
 _WORTH_RETURNING = 8 * 2**20
 
