@@ -86,6 +86,13 @@ def test_http_1_0_gets_its_answer_and_a_close(wire):
     assert wire.file.read() == b""
 
 
+def test_http_1_0_gets_no_chunks_though_it_asks_a_proxy_to_keep_the_connection(wire):
+    headers = {"Accept": "text/event-stream", "Proxy_Connection": "Keep-Alive"}
+    wire.send(wire.head("POST /mcp HTTP/1.0", Content_Length=len(ECHO), **headers) + ECHO)
+    head = b"".join(iter(wire.file.readline, b"\r\n"))
+    assert b"text/event-stream" in head and b"chunked" not in head
+
+
 @pytest.mark.parametrize("framing", ["length", "chunks"])
 def test_an_oversize_body_is_refused_without_being_kept(gateway, wire, framing):
     before, piece = peak_megabytes(gateway), b"x" * 2**20

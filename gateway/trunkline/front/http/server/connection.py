@@ -296,7 +296,9 @@ class HttpConnection(asyncio.Protocol):
             self._read_target(self._url)
         keep_alive = parser.should_keep_alive()
         # Only HTTP/1.1 keeps a connection unasked, and asking for the version is slow.
-        is_1_1 = (keep_alive and b"connection" not in headers) or parser.get_http_version() == "1.1"
+        is_1_1 = (
+            keep_alive and b"connection" not in headers and b"proxy-connection" not in headers
+        ) or parser.get_http_version() == "1.1"
         if self._authority is not None:
             headers[b"host"] = self._authority
         elif not is_1_1 and b"host" not in headers:
