@@ -76,6 +76,12 @@ async def test_a_client_that_registers_for_a_secret_needs_it_for_every_grant(sha
         granted(await app.http.send("POST", "/token", data=form, auth=(app.client_id, secret)))
 
 
+async def test_a_client_that_only_the_provider_knows_may_have_a_uri_as_its_id(shared):
+    app = shared.app()
+    app.client_id = "api://6f1c-agent"
+    granted(await app.token(**enterprise_grant(shared.provider, app)))
+
+
 async def test_a_client_whose_document_names_a_key_needs_it_for_every_grant(
     open_company, provider, publisher
 ):

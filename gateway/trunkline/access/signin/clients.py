@@ -165,7 +165,7 @@ class ClientRegistry:
                 require_key(client, (await self.find(client.id, sender)).needs_key)
 
     def _has_document(self, client_id: str) -> bool:
-        return self._config.client_documents and "://" in client_id
+        return self._config.client_documents and client_id.lower().startswith(("https://", "http://"))
 
     async def _metadata(self, url: str, sender: Sender) -> _Metadata:
         body = await self._documents.get(url, sender)
