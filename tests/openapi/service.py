@@ -89,7 +89,12 @@ def make_app():
     @app.get("/pages/{number}", responses={200: {"headers": {"Link": {}, "ETag": {}, "Set-Cookie": {}}}})
     def get_page(number: int, response: Response):
         response.headers.update({"Link": f'</pages/{number + 1}>; rel="next"', "Set-Cookie": "a=b"})
+        response.headers.append("Link", '</pages/9>; rel="last"')
         return [number]
+
+    @app.put("/picture", openapi_extra={"requestBody": {"content": {"image/*": {}}}})
+    def put_picture(content_type: Annotated[str, Header()]):
+        return content_type
 
     @app.get("/logo")
     def logo():

@@ -257,11 +257,18 @@ async def test_a_file_can_be_given_its_name_and_type(service):
         assert "base64" in await refusal(session, "name_file", file=7)
 
 
+async def test_a_body_of_any_type_goes_with_the_type_that_it_is_given(service):
+    async with session_for({"openapi": f"{service.url}/openapi.json"}) as session:
+        assert await answer(session, "put_picture", body="data:image/png;base64,aGk=") == "image/png"
+        assert await answer(session, "put_picture", body="aGk=") == "application/octet-stream"
+
+
 async def test_declared_response_headers_come_on_request(service):
+    links = 'Link: </pages/2>; rel="next", </pages/9>; rel="last"'
     async with session_for({"openapi": f"{service.url}/openapi.json"}) as session:
         assert await answer(session, "get_page", number=1) == [1]
         result = await session.call_tool("get_page", {"number": 1, "response_headers": True})
-    assert [block["text"] for block in result["content"]] == ["[1]", 'Link: </pages/2>; rel="next"']
+    assert [block["text"] for block in result["content"]] == ["[1]", links]
     assert service.requests[-1][1] == "/pages/1"
 
 

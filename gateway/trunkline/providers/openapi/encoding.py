@@ -216,7 +216,7 @@ def _body(operation: Operation, given: dict[Parameter, Any]) -> tuple[str, bytes
     if is_json(media_type):
         return media_type, encode(whole[1] if whole else {each.name: raw for each, raw in given.items()})
     if media_type not in (FORM, MULTIPART):
-        return media_type, _bytes(whole[0], to_plain(whole[1])) if whole else b""
+        return _raw_body(media_type, whole[0], to_plain(whole[1])) if whole else (media_type, b"")
     fields = {parameter: _plain(parameter, raw) for parameter, raw in given.items()}
     if whole:
         if not isinstance(members := fields[whole[0]], dict):
@@ -232,6 +232,14 @@ def _body(operation: Operation, given: dict[Parameter, Any]) -> tuple[str, bytes
         for each in (value if isinstance(value, list) and not is_json(parameter.media_type) else [value])
     )
     return f"{MULTIPART}; boundary={boundary}", b"".join(parts) + b"--%b--\r\n" % boundary.encode()
+
+
+def _raw_body(media_type: str, parameter: Parameter, value: Any) -> tuple[str, bytes]:
+    """Where the description leaves the type open, as in `image/*`, a file's own type is sent."""
+    data = _bytes(parameter, value)
+    if parameter.is_binary and "*" in parameter.media_type and (url := _DATA_URL.match(value)):
+        media_type = url["type"] or media_type
+    return media_type, data
 
 
 def _part(parameter: Parameter, value: Any) -> bytes:

@@ -228,7 +228,8 @@ class _ToolBuilder:
             is_text = operation.body_type.startswith("text/") or operation.body_type.endswith(("xml", "yaml"))
             schema: Schema = {"type": "string", **({} if is_text else {"contentEncoding": "base64"})}
             schema["description"] = f"The {operation.body_type} to send. {body.text('description')}".strip()
-            self._add(Parameter("body", "body", is_binary=not is_text), schema, required=operation.needs_body)
+            parameter = Parameter("body", "body", media_type=written, is_binary=not is_text)
+            self._add(parameter, schema, required=operation.needs_body)
         elif members := self._members(node, lenient=is_form):
             encodings = content[written].get("encoding")
             for name, (member, required) in members.items():

@@ -298,7 +298,7 @@ class ClientConnection(asyncio.Protocol):
             return
         if name == b"set-cookie":
             response.cookies += (value,) if len(response.cookies) < 100 else ()
-        elif name == b"www-authenticate" and name in response.headers:
+        elif name in response.headers and name in (b"www-authenticate", b"link"):
             response.headers[name] += b", " + value
         else:
             response.headers[name] = value
