@@ -6,6 +6,7 @@ import sqlite3
 
 import pytest
 
+from tests.robustness.watch import snapshots_saved
 from tests.support.clients import LEGACY, MODERN, connect, text_of
 from tests.support.clock import advance, movable, stopped
 from tests.support.gateway import trunkline
@@ -188,6 +189,7 @@ async def test_without_the_key_changes_and_rules_that_lost_their_tool_are_record
     ada = team.join("ada")
     async with connect(first := gateways.http(team.path), headers=ada) as client:
         assert await lists(client, "a__send")
+    await snapshots_saved()
     first.stop()
     offering(tmp_path, {**SEND, "description": "Other."}, {**drop, "name": "delete"})
     gateway = gateways.http(team.path)
