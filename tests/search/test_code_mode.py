@@ -192,6 +192,15 @@ async def test_calls_that_wait_cannot_hold_more_than_the_programs_memory(gateway
         assert "bytes of arguments (limits.programMegabytes)" in await error(client, code)
 
 
+async def test_results_do_not_pile_up_while_a_program_takes_none(gateways):
+    code = "import asyncio, time\ncalls = [call_tool('a__count') for _ in range(40)]\ntime.sleep(0.5)\n"
+    async with connect(gateways.stdio(CONFIG)) as client:
+        await client.report("call_tool", name="a__echo")
+        assert "Await each call" in await output(client, code)
+        assert (await client.report("call_tool", name="a__count"))["count"] <= 17
+        assert await output(client, f"{code}await calls[-1]\nlen(await asyncio.gather(*calls))") == "40"
+
+
 async def test_a_wrong_use_of_call_tool_is_told_the_right_one(gateways):
     async with connect(gateways.stdio(CONFIG)) as client:
         for given in ("'a__echo', a=1", "'a__echo', self=1", "'a__echo', {}, 1", ""):

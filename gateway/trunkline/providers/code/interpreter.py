@@ -50,8 +50,8 @@ class ProgramHost(Protocol):
     async def call_tool(self, /, *given: Any, **named: Any) -> Callable[[], Coroutine[Any, Any, Fields]]:
         """Check the program's arguments, and return what makes the call."""
 
-    async def value_of(self, result: Fields) -> Any:
-        """Return what the program gets of a call's result."""
+    async def take(self, result: Fields) -> Any:
+        """Return what the program gets of a call's result. Each result is taken once."""
 
 
 class Interpreter:
@@ -100,14 +100,10 @@ class Interpreter:
 
     async def _resume(self, step: Any) -> Any:
         if isinstance(step, AsyncFutureSnapshot):
-            while (id := await self._finished.get()) not in step.pending_call_ids:
-                del self.tasks[id]
-            try:
-                result = self.tasks.pop(id).result()
-                value = None if result is None else await self._host.value_of(result)
-            except Exception as error:
-                return await step.resume({id: {"exception": error}})
-            return await step.resume({id: {"return_value": value}})
+            while True:
+                outcome = await self._take(id := await self._finished.get())
+                if id in step.pending_call_ids:
+                    return await step.resume({id: outcome})
         match step.function_name if isinstance(step, AsyncFunctionSnapshot) else None:
             case "call_tool":
                 try:
@@ -121,6 +117,13 @@ class Interpreter:
                 await clock.sleep(*step.args)
                 return await step.resume({"return_value": None})
         return await step.resume_auto()
+
+    async def _take(self, id: int) -> Any:
+        try:
+            result = self.tasks.pop(id).result()
+            return {"return_value": None if result is None else await self._host.take(result)}
+        except Exception as error:
+            return {"exception": error}
 
     async def _start(self, step: AsyncFunctionSnapshot, work: Coroutine[Any, Any, Fields | None]) -> Any:
         id, self.tasks[step.call_id] = step.call_id, asyncio.create_task(work)

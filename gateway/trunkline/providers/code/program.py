@@ -140,14 +140,22 @@ class Program:
         return partial(self._make_call, name, parse_value(text))
 
     async def _make_call(self, name: str, arguments: Raw) -> Fields:
+        """A call keeps its place until its result is taken, so results cannot pile up in the gateway."""
         self._waiting_bytes += len(arguments)
-        async with self._side_by_side:
-            self._waiting_bytes -= len(arguments)
-            self._calls.append(line := [name[:_LONGEST_NAME], "cancelled while it ran"])
-            try:
-                result = await self._call(name, arguments)
-            except RpcError as error:
-                result = tool_error(str(error))
+        await self._side_by_side.acquire()
+        self._waiting_bytes -= len(arguments)
+        try:
+            return await self._result_of(name, arguments)
+        except BaseException:
+            self._side_by_side.release()
+            raise
+
+    async def _result_of(self, name: str, arguments: Raw) -> Fields:
+        self._calls.append(line := [name[:_LONGEST_NAME], "cancelled while it ran"])
+        try:
+            result = await self._call(name, arguments)
+        except RpcError as error:
+            result = tool_error(str(error))
         self._unfinished -= 1
         if value_of(result.get("isError")) is True:
             line[1] = "failed"
@@ -156,7 +164,8 @@ class Program:
         line[1] = "done"
         return result
 
-    async def value_of(self, result: Fields) -> Any:
+    async def take(self, result: Fields) -> Any:
+        self._side_by_side.release()
         try:
             return await self._turns.run(_for_program(result))
         except RpcError as error:
