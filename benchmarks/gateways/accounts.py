@@ -1,6 +1,7 @@
 """Users who sign in at the gateway, and may connect their own account at the server."""
 
 import itertools
+import re
 from contextlib import ExitStack
 
 from mcp.client.oauth import issuer_hash
@@ -20,8 +21,8 @@ async def sign_in(base_url: str, connects: bool = False) -> str:
         if page.is_redirect:
             page = await browser.step(page)
             continue
-        if connects and "/connect/s0" in page.text:
-            await browser.follow(await browser.submit(await browser.get("/connect/s0")))
+        if connects and (link := re.search(r"/connect/\w+", page.text)):
+            await browser.follow(await browser.submit(await browser.get(link[0])))
         page = await browser.submit(page, decision="allow")
     return str(granted(await app.redeem(query_of(page)["code"]))["access_token"])
 
@@ -31,10 +32,10 @@ class AccountStage:
 
     def __init__(self, stack: ExitStack, connects: bool = False) -> None:
         self.provider = stack.enter_context(OpenId())
-        self._authority = stack.enter_context(OAuthServer())
+        self.authority = stack.enter_context(OAuthServer())
         self._connects = connects
         self._people = (f"user{n}" for n in itertools.count())
-        issuer = self._authority.issuer
+        issuer = self.authority.issuer
         self.oauth = {
             "clientId": "bench",
             "authorizationUrl": f"{issuer}/authorize",
@@ -43,10 +44,10 @@ class AccountStage:
 
     async def new_user(self, base_url: str) -> str:
         """Sign in someone new, and return their access token for the gateway."""
-        callback = f"{base_url}/oauth/{issuer_hash(self._authority.issuer)}/callback"
-        self._authority.clients["bench"] = [callback]
-        person = self.provider.person = self._authority.person = next(self._people)
+        callback = f"{base_url}/oauth/{issuer_hash(self.authority.issuer)}/callback"
+        self.authority.clients["bench"] = [callback]
+        person = self.provider.person = self.authority.person = next(self._people)
         self.provider.people[person] = {"roles": ["dev"]}
         token = await sign_in(base_url, self._connects)
-        assert not self._connects or self._authority.access_tokens, "no account was connected"
+        assert not self._connects or self.authority.access_tokens, "no account was connected"
         return token

@@ -20,6 +20,7 @@ from . import conversations, shortages
 from .callers import COUNTED, Load, abandon_session, call, connect
 from .faults import Faults
 from .meters import Meter
+from .people import People
 from .stage import HEALTHY, VICTIMS, Stage, until
 
 _CALLERS = 32
@@ -44,19 +45,21 @@ def _report(meters: list[Meter], judged: bool) -> None:
 async def make_calls(stage: Stage, calls: int, chance: random.Random) -> None:
     clients = [("stdio", await connect(Stdio(stage.gateways["stdio"].popen), "legacy"))]
     clients += [("http", await connect(StreamableHttp(stage.url), era)) for era in ("legacy", "modern") * 2]
-    clients += [
-        ("team", await connect(StreamableHttp(stage.team_url, key), era))
-        for key, era in zip(stage.keys.values(), ("legacy", "modern"), strict=True)
-    ]
+    people = People(stage)
+    await people.join()
+    for credential, era in ((stage.key, "legacy"), (await people.join(), "modern")):
+        clients.append(("team", await connect(StreamableHttp(stage.team_url, credential), era)))
     one_of_each = dict(clients)
     for _, client in clients:
         await client.names("tools")
     await conversations.teach_that_it_asks(stage)
     load, faults, began = Load(calls, chance), Faults(stage, chance), time.monotonic()
-    meters = [Meter(f"{front} gateway", gateway) for front, gateway in stage.gateways.items()]
+    meters = [Meter(f"{front} gateway", gateway.popen.pid) for front, gateway in stage.gateways.items()]
+    await call(one_of_each["stdio"], "single")
+    meters.append(Meter("singleton's holder", stage.holder()))
     async with asyncio.TaskGroup() as tasks:
         watching = tasks.create_task(_watch(meters, lambda: load.done / calls))
-        tasks.create_task(faults.run())
+        tasks.create_task(faults.run(people, one_of_each["stdio"]))
         await asyncio.wait([tasks.create_task(load.work(*each)) for each in clients for _ in range(_CALLERS)])
         faults.over.set()
         watching.cancel()
@@ -100,7 +103,7 @@ async def abandon_sessions(stage: Stage, count: int) -> None:
 
     # With the default of an hour, the table fills and its oldest sessions have to give way.
     await set_idle(3600)
-    meter, numbers = Meter("http gateway", stage.gateways["http"]), iter(range(count))
+    meter, numbers = Meter("http gateway", stage.gateways["http"].popen.pid), iter(range(count))
     await asyncio.gather(*(work() for _ in range(_CALLERS)))
     print(f"{count:,} abandoned sessions; {len(stage.children('http', 'private'))} instances still run")
     _report([meter], count >= _JUDGED_SESSIONS)

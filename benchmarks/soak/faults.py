@@ -8,11 +8,13 @@ from contextlib import suppress
 
 import psutil
 
+from benchmarks.load.client import Client
 from benchmarks.load.transports import StreamableHttp
 from tests.support.clients import LEGACY, MODERN
 
-from . import conversations, shortages, team
+from . import conversations, shortages, team, windows
 from .callers import call, connect
+from .people import People
 from .stage import Stage
 
 
@@ -25,7 +27,7 @@ class Faults:
         self._stage = stage
         self._chance = chance
 
-    async def run(self) -> None:
+    async def run(self, people: People, on_stdio: Client) -> None:
         stage = self._stage
         await asyncio.gather(
             self._repeat("kills", 3, lambda: self._signal("killed", psutil.Process.kill)),
@@ -42,6 +44,10 @@ class Faults:
             self._repeat("REST calls", 0.2, lambda: team.call_rest(stage)),
             self._repeat("looks at the console", 3, lambda: team.look_at_console(stage)),
             self._repeat("revoked users", 10, lambda: team.revoke_user(stage)),
+            self._repeat("sign-ins", 5, people.come_and_go),
+            self._repeat("rounds with own accounts", 0.5, people.use_accounts),
+            self._repeat("confirmations", 0.5, people.confirm_calls),
+            self._repeat("killed windows", 5, lambda: windows.open_window(stage, on_stdio)),
         )
 
     async def _repeat(self, name: str, mean_pause: float, fault: Callable[[], Awaitable[int]]) -> None:

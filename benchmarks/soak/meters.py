@@ -4,17 +4,15 @@ from statistics import median
 
 import psutil
 
-from benchmarks.gateways.process import Process
-
 # How much the last fifth of a phase may lie above its middle fifth.
 _MEGABYTES = 5
 _FILES = 30
 
 
 class Meter:
-    def __init__(self, label: str, gateway: Process) -> None:
+    def __init__(self, label: str, pid: int) -> None:
         self._label = label
-        self._process = psutil.Process(gateway.popen.pid)
+        self._process = psutil.Process(pid)
         self._fifths: list[list[tuple[float, int]]] = [[] for _ in range(5)]
 
     def sample(self, progress: float) -> None:

@@ -8,20 +8,23 @@ import re
 import socket
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 
+from benchmarks.gateways.accounts import AccountStage
 from benchmarks.gateways.process import ROOT, SERVER, TRUNKLINE, Process, free_port, run
 from benchmarks.load.transports import Failure
 from tests.support.scripted import LEGACY, entry
 
 # No call to these may fail. A reload is no excuse.
-HEALTHY = ("legacy", "modern", "remote", "reloaded", "private")
+HEALTHY = ("legacy", "modern", "remote", "reloaded", "private", "single")
 VICTIMS = ("killed", "frozen", "restarted")
 HASTY_TIMEOUT = 3
+# The seconds that a connected account's token lasts. It is refreshed at half of them.
+_TOKEN_LIFE = 60
 _SET_CHILD_SUBREAPER = 36
 _GUARDS = {
     "scope": "shared",
@@ -69,6 +72,10 @@ class Stage:
         self._home = home
         self._config = home / "config.json"
         self._team_config = home / "team.json"
+        self._window_config = home / "window.json"
+        self._stand_ins = ExitStack()
+        self.accounts = AccountStage(self._stand_ins, connects=True)
+        self.accounts.authority.lifetime = _TOKEN_LIFE
         self.audit = home / "audit.jsonl"
         self._ports = {"remote": free_port(), "restarted": free_port()}
         self._remotes: dict[str, Process] = {}
@@ -85,7 +92,7 @@ class Stage:
         self.gateways["stdio"] = Process(serve, self._home, piped=True)
         self.gateways["http"] = Process([*serve, "--http", "0"], self._home)
         self.url = until(lambda: re.search(r"Listening on (\S+)", self.log()), "the gateway listens")[1]
-        self.keys = {user: self.add_key(user) for user in ("ann", "bob")}
+        self.key = self.add_key("ann")
         port = free_port()
         # Nothing listens at the collector's address.
         traced = ["env", f"OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:{free_port()}", *TRUNKLINE]
@@ -94,6 +101,15 @@ class Stage:
         )
         self.team_url = f"http://127.0.0.1:{port}/mcp"
         until(lambda: _listens(port), "the team's gateway listens")
+
+    def start_window(self) -> Process:
+        return Process([*TRUNKLINE, "serve", "--config", str(self._window_config)], self._home, piped=True)
+
+    def holder(self) -> int:
+        """Return the id of the process that holds the `singleton` server, which has come to this one."""
+        gateways = [gateway.popen.pid for gateway in self.gateways.values()]
+        [pid] = {server.ppid() for server in descendants(psutil.Process(), "single")}.difference(gateways)
+        return int(pid)
 
     def team_command(self, *arguments: str) -> str:
         return run([*TRUNKLINE, *arguments, "--config", str(self._team_config)], self._home)
@@ -125,6 +141,7 @@ class Stage:
             "modern": child("modern", "modern"),
             "reloaded": child(f"reloaded {self._edition}"),
             "private": child("private", scope="session"),
+            "single": child("single", singleton=True),
             "killed": child("killed"),
             "frozen": child("frozen", "modern", timeout=0.5),
             "asker": entry(LEGACY),
@@ -134,17 +151,21 @@ class Stage:
             **{name: {"url": f"http://127.0.0.1:{port}/mcp"} for name, port in self._ports.items()},
         }
         rest = {"openapi": "rest.json", "baseUrl": f"http://127.0.0.1:{self._ports['remote']}"}
+        own = {"url": self.accounts.authority.url, "scope": "user", "oauth": self.accounts.oauth}
+        only_for_team = {"rest": rest, "own": own, "careful": child("careful", confirm=["echo"])}
+        role = {"allow": ["*"], "rate": "100000000/day"}
         team = {
-            "mcpServers": {name: servers[name] for name in HEALTHY + VICTIMS} | {"rest": rest},
+            "mcpServers": {name: servers[name] for name in HEALTHY + VICTIMS} | only_for_team,
             "defaults": _GUARDS,
-            "auth": {"keys": "keys.json"},
-            "roles": {"staff": {"allow": ["*"], "admin": True, "rate": "100000000/day"}},
+            "auth": {"keys": "keys.json", "signIn": self.accounts.provider.settings},
+            "roles": {"staff": role | {"admin": True}, "dev": role},
             "toolsets": {"agents": {"allow": ["remote__*"], "discovery": "code"}},
             "redact": [r"\bAKIA[0-9A-Z]{16}\b"],
             "audit": "team-audit.jsonl",
         }
         plain = {"mcpServers": servers, "audit": str(self.audit)}
-        for path, config in ((self._config, plain), (self._team_config, team)):
+        window = {"mcpServers": {"single": servers["single"]}}
+        for path, config in ((self._config, plain), (self._team_config, team), (self._window_config, window)):
             draft = self._home / "draft"
             draft.write_text(json.dumps({**config, "limits": self.limits}))
             os.replace(draft, path)
@@ -175,4 +196,5 @@ class Stage:
         left = descendants(psutil.Process())
         for process in left:
             process.kill()
+        self._stand_ins.close()
         return len(left)

@@ -21,7 +21,7 @@ _numbers = itertools.count()
 
 
 async def _text_of(stage: Stage, url: str, tool: str, arguments: dict[str, object]) -> str:
-    transport = StreamableHttp(url, stage.keys["ann"])
+    transport = StreamableHttp(url, stage.key)
     try:
         client = await connect(transport, "modern")
         result = await client.request("tools/call", {"name": tool, "arguments": arguments})
@@ -49,7 +49,7 @@ async def call_rest(stage: Stage) -> int:
 
 
 async def look_at_console(stage: Stage) -> int:
-    headers = {"authorization": f"Bearer {stage.keys['ann']}", "sec-fetch-site": "same-origin"}
+    headers = {"authorization": f"Bearer {stage.key}", "sec-fetch-site": "same-origin"}
     async with httpx.AsyncClient(headers=headers, timeout=60, trust_env=False) as http:
         for path, expected in (("/status.json", "legacy"), ("/console/activity", "calls")):
             response = await http.get(stage.team_url.replace("/mcp", path))
