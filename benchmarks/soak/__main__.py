@@ -116,7 +116,8 @@ async def abandon_sessions(stage: Stage, count: int) -> None:
 async def soak(stage: Stage, args: argparse.Namespace) -> None:
     await make_calls(stage, args.calls, random.Random(args.seed))
     await abandon_sessions(stage, args.sessions)
-    if "Traceback" in stage.log():
+    if (place := (log := stage.log()).find("Traceback")) >= 0:
+        print(log[max(0, place - 1000) : place + 5000], file=sys.stderr)
         raise Failure("a gateway logged an internal error")
 
 
