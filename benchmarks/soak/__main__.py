@@ -59,7 +59,7 @@ async def make_calls(stage: Stage, calls: int, chance: random.Random) -> None:
     meters.append(Meter("singleton's holder", stage.holder()))
     async with asyncio.TaskGroup() as tasks:
         watching = tasks.create_task(_watch(meters, lambda: load.done / calls))
-        tasks.create_task(faults.run(people, one_of_each["stdio"]))
+        tasks.create_task(faults.run(people, one_of_each))
         await asyncio.wait([tasks.create_task(load.work(*each)) for each in clients for _ in range(_CALLERS)])
         faults.over.set()
         watching.cancel()

@@ -27,11 +27,11 @@ class Faults:
         self._stage = stage
         self._chance = chance
 
-    async def run(self, people: People, on_stdio: Client) -> None:
+    async def run(self, people: People, clients: dict[str, Client]) -> None:
         stage = self._stage
         await asyncio.gather(
-            self._repeat("kills", 3, lambda: self._signal("killed", psutil.Process.kill)),
-            self._repeat("freezes", 3, lambda: self._signal("frozen", psutil.Process.suspend)),
+            self._repeat("kills", 3, lambda: self._signal(self._any_front(), "killed", psutil.Process.kill)),
+            self._repeat("freezes", 3, lambda: self._freeze(clients)),
             self._repeat("remote restarts", 4, self._restart),
             self._repeat("reloads", 2, self._reload),
             self._repeat("dropped clients", 0.1, self._drop_client),
@@ -47,7 +47,7 @@ class Faults:
             self._repeat("sign-ins", 5, people.come_and_go),
             self._repeat("rounds with own accounts", 0.5, people.use_accounts),
             self._repeat("confirmations", 0.5, people.confirm_calls),
-            self._repeat("killed windows", 5, lambda: windows.open_window(stage, on_stdio)),
+            self._repeat("killed windows", 5, lambda: windows.open_window(stage, clients["stdio"])),
         )
 
     async def _repeat(self, name: str, mean_pause: float, fault: Callable[[], Awaitable[int]]) -> None:
@@ -56,9 +56,18 @@ class Faults:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.over.wait(), self._chance.expovariate(1 / mean_pause))
 
-    async def _signal(self, role: str, send: Callable[[psutil.Process], None]) -> int:
+    def _any_front(self) -> str:
+        return self._chance.choice(list(self._stage.gateways))
+
+    async def _freeze(self, clients: dict[str, Client]) -> int:
+        """Only a server that has answered: one that is starting gets two minutes, as for a download."""
+        if await call(clients[front := self._any_front()], "frozen") is None:
+            return 0
+        return await self._signal(front, "frozen", psutil.Process.suspend)
+
+    async def _signal(self, front: str, role: str, send: Callable[[psutil.Process], None]) -> int:
         hit = 0
-        for child in self._stage.children(self._chance.choice(list(self._stage.gateways)), role):
+        for child in self._stage.children(front, role):
             with suppress(psutil.NoSuchProcess):
                 if child.status() != psutil.STATUS_STOPPED:
                     send(child)
