@@ -9,13 +9,12 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock
 
 from trunkline.access.keys import ID_LENGTH, PREFIX, KeyEntry, digest, read_key_file
 from trunkline.access.roles import is_user_name
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import AuthConfig, Config
-from trunkline.util.files import write_atomically
+from trunkline.util.files import file_lock, write_atomically
 
 MAX_NAME_LENGTH = 100
 _LIFETIME = re.compile(r"(\d{1,9}) ?([smhdwy])")
@@ -108,7 +107,7 @@ def remove_keys(config: Config, user: str, id: str | None = None) -> int:
 def _editing(path: str) -> Iterator[list[KeyEntry]]:
     try:
         # Without the lock, an `add` running beside a `revoke` could write the revoked key back.
-        with FileLock(f"{Path(path).resolve()}.lock"):
+        with file_lock(f"{Path(path).resolve()}.lock"):
             document = read_key_file(path)
             yield document["keys"]
             text = msgspec.json.format(msgspec.json.encode(document))

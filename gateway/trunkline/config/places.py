@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import platformdirs
 
 from trunkline.config.clients.formats import ClientFormat
-from trunkline.util.files import make_private
+from trunkline.util.files import file_lock, make_private
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
@@ -29,10 +29,8 @@ def default_config() -> Path:
 
 def lock_for(job: str) -> "BaseFileLock":
     """Return the lock by which this user's processes take turns at a short job."""
-    from filelock import FileLock
-
     make_private(folder := state_dir() / "locks")
-    return FileLock(folder / job, timeout=60, thread_local=False)
+    return file_lock(folder / job, timeout=60, thread_local=False)
 
 
 def client_config(name: str) -> Path:

@@ -12,7 +12,7 @@ import msgspec
 
 from trunkline.config.places import state_dir
 from trunkline.protocol.wire import decode, encode
-from trunkline.util.files import write_atomically
+from trunkline.util.files import file_lock, write_atomically
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -95,11 +95,9 @@ def _stored_secret(fresh: bytes) -> bytes:
 
     if secret := read():
         return secret
-    from filelock import FileLock
-
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     # Two gateways that start together must end up with the same one.
-    with FileLock(f"{path}.lock", timeout=_LOCK_SECONDS):
+    with file_lock(f"{path}.lock", timeout=_LOCK_SECONDS):
         if secret := read():
             return secret
         write_atomically(path, fresh)

@@ -4,12 +4,24 @@ import errno
 import os
 import stat
 import sys
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 # How long Windows gets to let go of a file: a reader needs moments, a virus scanner or an indexer seconds.
 _PATIENCE = 5.0
+# A program on a stalled disk may never begin to run.
+_FORK_PATIENCE = 1.0
+
+_forks_changed = threading.Condition()
+_forking_threads: set[int] = set()
 
 
 def write_atomically(path: Path, data: bytes, *, private: bool = True) -> None:
@@ -88,3 +100,31 @@ def stamp_of(path: str | Path) -> tuple[int, ...] | None:
     except OSError:
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@contextmanager
+def forking() -> Iterator[None]:
+    """Surround the start of a child that has a `preexec_fn`, since only that runs the fork hooks."""
+    with _forks_changed:
+        _forking_threads.add(thread := threading.get_ident())
+    try:
+        yield
+    finally:
+        with _forks_changed:
+            _forking_threads.remove(thread)
+            _forks_changed.notify_all()
+
+
+@cache
+def _lock_class() -> "type[BaseFileLock]":
+    """Import `filelock` between forks. It registers hooks, and the one after a fork fails by itself."""
+    with _forks_changed:
+        _forks_changed.wait_for(lambda: not _forking_threads, _FORK_PATIENCE)
+        from filelock import FileLock
+
+    return FileLock
+
+
+def file_lock(path: str | os.PathLike[str], **options: Any) -> "BaseFileLock":
+    """Return a lock that processes share."""
+    return _lock_class()(path, **options)

@@ -9,10 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from filelock import FileLock
-
 from trunkline.core.store.database import StoreUnavailable
 from trunkline.util import clock
+from trunkline.util.files import file_lock
 
 T = TypeVar("T")
 
@@ -38,6 +37,7 @@ class SqliteDatabase:
     def __init__(self, path: Path) -> None:
         self.place = str(path)
         self._path = path
+        self._opening = file_lock(f"{path}.lock", timeout=_BUSY_SECONDS)
         self._thread = ThreadPoolExecutor(1, "store")
         self._connection: sqlite3.Connection | None = None
         self._sweep_at = 0.0
@@ -111,7 +111,7 @@ class SqliteDatabase:
         if self._connection is None:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # SQLite does not wait for another process that is changing the journal mode.
-            with FileLock(f"{self._path}.lock", timeout=_BUSY_SECONDS):
+            with self._opening:
                 with suppress(FileExistsError):
                     self._path.touch(mode=0o600, exist_ok=False)
                 connection = sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)

@@ -14,6 +14,7 @@ from trunkline.config.launch.prepare import Launch
 from trunkline.upstream.process import reaper as marks
 from trunkline.upstream.process.reaper import Reaper
 from trunkline.upstream.process.tree import ProcessTree
+from trunkline.util.files import forking
 
 assert sys.platform != "win32"
 
@@ -34,16 +35,17 @@ class ProcessGroup(ProcessTree):
                 ours, theirs = socket.socketpair()
                 self._sockets[fd] = our_ends.enter_context(ours)
                 streams.append(childs_ends.enter_context(theirs).fileno())
-            self.process = subprocess.Popen(
-                [launch.command, *launch.args],
-                stdin=streams[0],
-                stdout=streams[1],
-                stderr=streams[2],
-                env=launch.env,
-                cwd=launch.cwd,
-                start_new_session=True,
-                preexec_fn=partial(self._before_exec, confine) if sys.platform == "linux" else None,
-            )
+            with forking():
+                self.process = subprocess.Popen(
+                    [launch.command, *launch.args],
+                    stdin=streams[0],
+                    stdout=streams[1],
+                    stderr=streams[2],
+                    env=launch.env,
+                    cwd=launch.cwd,
+                    start_new_session=True,
+                    preexec_fn=partial(self._before_exec, confine) if sys.platform == "linux" else None,
+                )
             our_ends.pop_all()
         reaper.watch(self.process.pid)
 
