@@ -1,4 +1,4 @@
-"""Writing a file so that no reader, and no crash, ever sees half of it; and noticing a write."""
+"""Writing a file so that no reader, and no crash, ever sees half of it; noticing a write; and locks."""
 
 import errno
 import os
