@@ -57,5 +57,6 @@ def gateway_root(url: str) -> str:
 
 def require_json(request: Request) -> None:
     # A web page can send other types to any address without the browser asking first.
-    if not request.headers.get(b"content-type", b"").lower().startswith(b"application/json"):
+    kind = request.headers.get(b"content-type", b"")
+    if kind != b"application/json" and not kind.lower().startswith(b"application/json"):
         raise HTTPError(415, "Send the header Content-Type: application/json.")

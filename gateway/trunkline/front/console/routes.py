@@ -188,6 +188,6 @@ def _require_own_page(request: Request) -> None:
 async def _body(exchange: Exchange, quota: UserQuota) -> bytes:
     if exchange.request.method != "POST":
         return b""
-    if not exchange.is_ready:
+    if not exchange.is_ready():
         await exchange.receive(quota)
     return bytes(exchange.body(quota))

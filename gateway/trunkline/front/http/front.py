@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from trunkline.access.authenticator import Authenticator
 from trunkline.config.errors import ConfigError
 from trunkline.config.models import Config
-from trunkline.core.caller import Caller, Endpoint
+from trunkline.core.caller import Caller, Endpoint, Principal
 from trunkline.core.http import ENDPOINT_PATH, Headers, HTTPError, Request, Response
 from trunkline.core.loops import VIA_HEADER
 from trunkline.front.console import is_console_path
@@ -132,37 +132,40 @@ class HttpFront:
             del self._tasks[exchange.release()]
         exchange.respond(response)
 
-    async def _route(self, exchange: Exchange, request: Request) -> Response:
+    def _route(
+        self, exchange: Exchange, request: Request, principal: Principal | None = None
+    ) -> Awaitable[Response]:
         path, headers = request.path, request.headers
         is_web = path != "/mcp" and is_web_path(path, self._gateway.config)
         if path not in _PROBES:
             if path == "/metrics":
                 request.base_url = self._host_check.admit_scrape(headers)
             else:
-                request.base_url = self._host_check.admit(headers, is_form=is_web)
+                request.base_url = self._host_check.admit(headers, is_web)
             if b"origin" in headers and self._host_check.shares_with(headers[b"origin"]):
                 exchange.extra_headers = _sharing(headers)
                 if request.method == "OPTIONS":
-                    return Response(204)
+                    return _preflight()
         catalog, named = self._gateway.catalog, {}
         endpoint: Endpoint | None = catalog.endpoints.main
         transport = "mcp"
         if path != "/mcp":
             if is_web:
-                return await self.web_routes().handle(exchange)
+                return self.web_routes().handle(exchange)
             if is_console_path(path):
-                return await self._console.handle(exchange)
+                return self._console.handle(exchange)
             if (found := ENDPOINT_PATH.fullmatch(path)) is None:
-                return await self._admin_routes.handle(request)
+                return self._admin_routes.handle(request)
             server, toolset, transport = found.groups()
             if server or toolset:
                 endpoint = (
                     catalog.endpoints.of_server(server) if server else catalog.endpoints.of_toolset(toolset)
                 )
-        credential = headers.get(b"authorization")
-        principal = self.authenticator.remembered(
-            credential, request.base_url, path
-        ) or await self.authenticator.authenticate(credential, request.base_url, path)
+        principal = principal or self.authenticator.remembered(
+            headers.get(b"authorization"), request.base_url, path
+        )
+        if principal is None:
+            return self._verify_and_route(exchange, request)
         if endpoint is None:
             raise HTTPError(404, "There is no toolset of this name.")
         for header in catalog.header_names:
@@ -176,7 +179,12 @@ class HttpFront:
             raise HTTPError(404, "There is no server of this name.")
         if _VIA in headers:
             self._gateway.runtime.loops.admit(headers[_VIA], caller)
-        return await (self._sse if transport == "sse" else self._streamable).handle(exchange, caller)
+        return (self._sse if transport == "sse" else self._streamable).handle(exchange, caller)
+
+    async def _verify_and_route(self, exchange: Exchange, request: Request) -> Response:
+        credential = request.headers.get(b"authorization")
+        principal = await self.authenticator.authenticate(credential, request.base_url, request.path)
+        return await self._route(exchange, request, principal)
 
     def web_routes(self) -> "WebRoutes":
         if self._web is None:
@@ -293,6 +301,10 @@ class HttpFront:
 async def _adopt(accepting: Awaitable[object]) -> None:
     with suppress(OSError):
         await accepting
+
+
+async def _preflight() -> Response:
+    return Response(204)
 
 
 def _refusal(status: int, error: RpcError, headers: Headers = ()) -> Response:

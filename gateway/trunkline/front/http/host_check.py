@@ -50,7 +50,7 @@ class HostOriginCheck:
         self._scheme = "https" if config.tls else "http"
         self._base_urls: dict[bytes, str] = {}
 
-    def admit(self, headers: dict[bytes, bytes], *, is_form: bool = False, base_url: str = "") -> str:
+    def admit(self, headers: dict[bytes, bytes], is_form: bool = False, *, base_url: str = "") -> str:
         """Return the URL at which the caller knows the gateway, or raise `HTTPError`."""
         if self._local_only and not _PROXY_HEADERS.isdisjoint(headers):
             raise HTTPError(403, f"The request came through a proxy, and `auth` is not set. {_ADD_AUTH}")

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from trunkline.core.caller import SESSION_OMITTED, Caller
@@ -43,17 +43,14 @@ class StreamableEndpoint:
         self._sessions = sessions
 
     def handle(self, exchange: Exchange, caller: Caller) -> Awaitable[Response]:
-        answer = self._post if exchange.request.method == "POST" else self._get_or_delete
         if self._sessions.are_shared:
-            return self._among_replicas(answer, exchange, caller)
-        return answer(exchange, caller)
+            return self._among_replicas(exchange, caller)
+        return self._answer(exchange, caller)
 
-    async def _among_replicas(
-        self, answer: Callable[[Exchange, Caller], Awaitable[Response]], exchange: Exchange, caller: Caller
-    ) -> Response:
+    async def _among_replicas(self, exchange: Exchange, caller: Caller) -> Response:
         if id := exchange.request.headers.get(b"mcp-session-id"):
             await self._sessions.catch_up(id.decode("latin-1"), caller)
-        response = await answer(exchange, caller)
+        response = await self._answer(exchange, caller)
         if exchange.session:
             await self._sessions.changed(exchange.session)
         return response
@@ -76,10 +73,12 @@ class StreamableEndpoint:
         session.listener.caller = caller
         return session
 
-    async def _post(self, exchange: Exchange, caller: Caller) -> Response:
+    async def _answer(self, exchange: Exchange, caller: Caller) -> Response:
+        if exchange.request.method != "POST":
+            return await self._get_or_delete(exchange, caller)
         headers, quota = exchange.request.headers, self._handler.gateway.quotas.of(caller.user)
         require_json(exchange.request)
-        if not exchange.is_ready:
+        if not exchange.is_ready():
             await exchange.receive(quota)
         try:
             body = exchange.body(quota)

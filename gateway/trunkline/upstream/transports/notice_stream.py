@@ -87,7 +87,7 @@ class NoticeStream:
         take = partial(self._take, self._events)
         try:
             with suppress(ServerFailure):
-                while not response.at_end:
+                while not response.at_end():
                     await take_in_turns(await response.read(), take)
         finally:
             self._events.close()
@@ -113,7 +113,7 @@ def may_be_event_stream(response: ClientResponse) -> bool:
     kind = response.headers.get(b"content-type", b"text/plain").lower()
     is_untyped = kind.startswith((b"text/plain", b"application/octet")) and not response.is_whole
     return response.status == 200 and (
-        response.is_event_stream or (is_untyped and b"content-length" not in response.headers)
+        response.is_event_stream() or (is_untyped and b"content-length" not in response.headers)
     )
 
 

@@ -40,7 +40,7 @@ class SseTransport:
         response = await self._http.request("GET", self._http.url, {"Accept": STREAM})
         if response.status >= 300:
             raise await self._http.failure_of(response)
-        if not (response.is_event_stream or may_be_event_stream(response)):
+        if not (response.is_event_stream() or may_be_event_stream(response)):
             words = self._http.words_of(await response.excerpt(), response)
             kind = self._http.words_of(response.headers.get(b"content-type", b"no stream"))
             raise NotMcp(f"it answered with {kind}, not MCP{words and ': '}{words}; check its `url`")
@@ -60,7 +60,7 @@ class SseTransport:
         events = Events(self._connection.limit, self._connection.account)
         take = partial(self._take_events, events, response.url)
         try:
-            while not response.at_end:
+            while not response.at_end():
                 await take_in_turns(await response.read(), take)
         except ConnectionDropped:
             reason = "its event stream dropped"

@@ -119,7 +119,7 @@ class StreamableTransport:
                 self._session = response.header(b"mcp-session-id") or self._session
             if call is None:
                 self.stream_keeper.note_response(request)
-            if response.is_event_stream:
+            if response.is_event_stream():
                 await self._read_replies(response, request)
             else:
                 body = await response.body(connection.limit, connection.account_for(request))
@@ -208,7 +208,7 @@ class StreamableTransport:
         errors: list[bytes] = []
         linger, take = None, partial(self._take_events, events, origin, errors)
         try:
-            while not response.at_end:
+            while not response.at_end():
                 if origin.reply.done() and linger is None:
                     linger = self._loop.call_later(_LINGER, response.close)
                 await take_in_turns(await response.read(), take)

@@ -113,7 +113,6 @@ class Exchange(ClientChannel):
         body, self.received = self.received, b""
         return body
 
-    @property
     def is_ready(self) -> bool:
         """Whether `body` can be taken without `receive`."""
         headers = self.request.headers

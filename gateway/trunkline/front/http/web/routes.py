@@ -109,7 +109,7 @@ class WebRoutes:
             if allowed:
                 raise HTTPError(405, f"This path takes {allowed}.", ((b"allow", allowed.encode()),))
             raise HTTPError(404, "There is nothing at this path. MCP is served at /mcp.")
-        if not exchange.is_ready:
+        if not exchange.is_ready():
             await exchange.receive(self._quota)
         request = WebRequest(exchange.request, bytes(exchange.body(self._quota)), exchange.connection.peer())
         response = await self._answer(route, request, key)

@@ -59,11 +59,9 @@ class ClientResponse(Struct, eq=False):
         value = self.headers.get(name)
         return None if value is None else value.decode(errors="replace").strip()
 
-    @property
     def is_event_stream(self) -> bool:
         return self.headers.get(b"content-type", b"")[:17].lower() == b"text/event-stream"
 
-    @property
     def at_end(self) -> bool:
         return self.is_whole and not self.parts and self._decompressor is None
 
@@ -112,7 +110,7 @@ class ClientResponse(Struct, eq=False):
             body = Oversize(b"")
         else:
             body = await self.read()
-            if not self.at_end or len(body) > limit:
+            if not self.at_end() or len(body) > limit:
                 body = await self._read_on(body, limit, room)
         if isinstance(body, Oversize):
             raise unreadable_reply(envelope.oversize(b"", limit, body.refusal))
@@ -126,7 +124,7 @@ class ClientResponse(Struct, eq=False):
         buffer = FrameBuffer(room)
         try:
             buffer.add(first, limit)
-            while not (self.at_end or buffer.is_given_up):
+            while not (self.at_end() or buffer.is_given_up):
                 buffer.add(await self.read(), limit)
         finally:
             body = buffer.take()
@@ -139,7 +137,7 @@ class ClientResponse(Struct, eq=False):
             try:
                 with suppress(ServerFailure, TimeoutError):
                     async with clock.timeout(seconds):
-                        while not self.at_end and len(data) < _EXCERPT_BYTES:
+                        while not self.at_end() and len(data) < _EXCERPT_BYTES:
                             data += await self.read()
             finally:
                 self.close()
@@ -181,7 +179,6 @@ class ClientConnection(asyncio.Protocol):
             lenient_spaces_after_chunk_size=True,
         )
 
-    @property
     def is_open(self) -> bool:
         return not self.transport.is_closing()
 
@@ -200,7 +197,7 @@ class ClientConnection(asyncio.Protocol):
         self._unread = 0
         if self._is_paused:
             self._is_paused = False
-            if self.is_open:
+            if self.is_open():
                 self.transport.resume_reading()
 
     def close(self, failure: ServerFailure | None = None) -> None:

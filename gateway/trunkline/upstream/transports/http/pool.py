@@ -55,7 +55,7 @@ class ConnectionPool:
         while idle:
             connection, since = idle.pop()
             age = monotonic() - since
-            if age < _KEEP_ALIVE and connection.is_open:
+            if age < _KEEP_ALIVE and connection.is_open():
                 return connection
             connection.close()
             if age < 0.5:
