@@ -171,6 +171,10 @@ class Catalog:
         headers = tuple(caller.headers.items()) if caller.headers else ()
         return kind, caller.principal.rules, caller.endpoint, caller.user, session, headers
 
+    def ready_view(self, caller: Caller, kind: str) -> CatalogView | None:
+        """Return the caller's view if it has been built, so that it needs no `prepare`."""
+        return self._views.get(self._key(caller, kind))
+
     def view(self, caller: Caller, kind: str) -> CatalogView:
         """Return everything of a kind that the caller may use."""
         view = self._views.get(key := self._key(caller, kind))
@@ -244,7 +248,7 @@ class Catalog:
         untouched = caller.endpoint.server is not None
         # Bounded, or a list that changes without pause would keep its callers waiting for ever.
         for _ in range(len(self.backends) + 1):
-            if self._views.get(self._key(caller, kind)) or not self._unbuilt(caller, kind):
+            if self.ready_view(caller, kind) or not self._unbuilt(caller, kind):
                 return
             async with self._preparing:
                 if unbuilt := self._unbuilt(caller, kind):

@@ -5,6 +5,8 @@ them in the description of every tool, and shows only the first line in its prom
 what a model must know, and sections that do not fit a client's budget stay in a resource that it points to.
 """
 
+from collections.abc import Awaitable
+
 from trunkline.catalog.catalog import Catalog
 from trunkline.core.call import Backend, Call, Client, Handler
 from trunkline.core.caller import Caller
@@ -59,10 +61,12 @@ def with_instructions(catalog: Catalog, handlers: dict[str, Handler]) -> dict[st
             result |= UNCACHED if call.client.modern else {}
         return result
 
-    async def read(call: Call) -> Fields:
+    def read(call: Call) -> Awaitable[Fields]:
+        is_own = call.record.name == URI and call.caller.endpoint.server is None
+        return read_own(call) if is_own else read_resource(call)
+
+    async def read_own(call: Call) -> Fields:
         caller = call.caller
-        if call.record.name != URI or caller.endpoint.server is not None:
-            return await read_resource(call)
         backends = catalog.visible(caller)
         text = _BREAK.join((_first_line(caller, backends), *_sections(catalog, caller, backends).values()))
         contents = [{"uri": URI, "mimeType": "text/markdown", "text": text}]

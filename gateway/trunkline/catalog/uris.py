@@ -50,8 +50,10 @@ class Uris:
 
     async def _find(self, caller: Caller, uri: str) -> Located | None:
         catalog = self._catalog
-        await catalog.prepare(caller, "resources")
-        if entry := catalog.view(caller, "resources").entries.get(uri):
+        if (view := catalog.ready_view(caller, "resources")) is None:
+            await catalog.prepare(caller, "resources")
+            view = catalog.view(caller, "resources")
+        if entry := view.entries.get(uri):
             return Located(entry.route.backend, entry.original)
         tag, original = split_uri(uri) if caller.endpoint.server is None else ("", uri)
         backends = (
