@@ -137,6 +137,23 @@ async def test_replicas_share_every_step_refresh_once_and_outlast_a_restart(gate
     assert not any(token.encode() in stored for token in (*provider.refresh_tokens, *provider.access_tokens))
 
 
+async def test_a_duplicate_refresh_never_asks_the_provider_again(gateways, provider, redis):
+    app = replicated(gateways, provider, redis).app()
+    tokens = await app.sign_in("alice")
+
+    async def repeat_until_answered(tokens):
+        sent = [asyncio.create_task(app.refresh(tokens))]
+        while not sent[0].done() and len(sent) < 12:
+            await asyncio.wait(sent[:1], timeout=0.002)
+            sent.append(asyncio.create_task(app.refresh(tokens)))
+        first, *_ = map(granted, await asyncio.gather(*sent))
+        return first
+
+    for number in range(1, 9):
+        tokens = await repeat_until_answered(tokens)
+        assert provider.refreshes == number
+
+
 async def test_revoking_a_user_ends_all_they_have_on_every_replica(gateways, provider, redis):
     company = replicated(gateways, provider, redis)
     provider.people["bob"] = {"roles": ["dev"]}

@@ -137,7 +137,8 @@ class Grants:
             raise OAuthRefusal("temporarily_unavailable", "Too many refreshes. Try again in a minute.", user)
         # A token that is ahead means that the store has lost its last writes, as a failover can.
         if token.generation >= grant.generation:
-            person = await self._realm.people.confirm(user, grant.person, arrived)
+            refresh = f"{token.grant}.{token.generation}"
+            person = await self._realm.people.confirm(user, grant.person, arrived, refresh)
 
             def rotate(old: _Grant | None) -> _Grant | None:
                 if old is None or old.generation > token.generation:

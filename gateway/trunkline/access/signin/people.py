@@ -26,6 +26,7 @@ _LOCK_SECONDS = REFRESH_TIMEOUT_SECONDS + 30
 _WAIT_SECONDS = 9
 _SAVE_ATTEMPTS = 3600
 _EXPIRY_MARGIN = 60
+_DUPLICATE_MARGIN = 5
 
 
 class Person(msgspec.Struct, frozen=True):
@@ -42,6 +43,13 @@ class Person(msgspec.Struct, frozen=True):
     kept: Claims = {}
     # When the provider last vouched for them.
     checked: float = 0
+    # Names the refresh for which it was asked then, if it was for one.
+    checked_for: str = ""
+
+    def is_vouched_for(self, since: float, refresh: str) -> bool:
+        """A refresh's duplicate may arrive between the provider's answer and the grant's next generation."""
+        is_duplicate = bool(refresh) and refresh == self.checked_for
+        return self.checked >= since - (_DUPLICATE_MARGIN if is_duplicate else 0)
 
 
 class People:
@@ -112,13 +120,13 @@ class People:
             raise UserRefused("The sign-in has ended. Sign in again.", user)
         return person
 
-    async def confirm(self, user: str, id: str, since: float) -> Person:
+    async def confirm(self, user: str, id: str, since: float, refresh: str = "") -> Person:
         """Return someone for whom the provider has vouched `since` then, asking it if need be."""
-        if (person := await self.get(user, id)).checked >= since:
+        if (person := await self.get(user, id)).is_vouched_for(since, refresh):
             return person
         if user not in self._checks:
             # A task of its own, since a refresh that is cut short loses the provider's next token.
-            self._checks[user] = asyncio.create_task(self._check(user, id, since))
+            self._checks[user] = asyncio.create_task(self._check(user, id, since, refresh))
             self._checks[user].add_done_callback(lambda task: self._forget(user, task))
         await wait_for_all([check := self._checks[user]], _WAIT_SECONDS)
         if not check.done() or check.cancelled():
@@ -147,19 +155,19 @@ class People:
         if not check.cancelled():
             check.exception()
 
-    async def _check(self, user: str, id: str, since: float) -> None:
+    async def _check(self, user: str, id: str, since: float, refresh: str) -> None:
         async with self._records.lock(user, _LOCK_SECONDS):
-            if (person := await self.get(user, id)).checked >= since:
+            if (person := await self.get(user, id)).is_vouched_for(since, refresh):
                 return
             try:
-                await self._ask_provider(user, person)
+                await self._ask_provider(user, person, refresh)
             except UserRefused as refusal:
                 refusal.user = user
                 await self._end(user, person)
                 self._on_refusal(refusal)
                 raise
 
-    async def _ask_provider(self, user: str, person: Person) -> None:
+    async def _ask_provider(self, user: str, person: Person, refresh: str) -> None:
         assert person.tokens is not None
         tokens = await self._provider.refresh(person.tokens)
         if tokens != person.tokens:
@@ -170,7 +178,8 @@ class People:
         if subject_of(claims) != person.subject:
             raise UserRefused("The identity provider now names someone else.")
         groups = groups_of(claims, self._provider.config, user)
-        await self._save(user, replace(person, tokens=tokens, groups=groups, checked=clock.wall()))
+        checked = replace(person, tokens=tokens, groups=groups, checked=clock.wall(), checked_for=refresh)
+        await self._save(user, checked)
 
     async def _save(self, user: str, person: Person) -> None:
         """Outlasts an outage, since the provider may no longer take the tokens that the store holds."""
