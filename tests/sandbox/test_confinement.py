@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -255,6 +256,19 @@ async def test_the_workspace_server_works_in_its_root(tmp_path, gateways):
     team = Team(tmp_path, {"w": server})
     async with connect(gateways.http(team.path).url, headers=team.join("alice")) as client:
         await client.call("w__run_command", {"command": "cp a.txt b.txt"})
+        await client.call("w__run_command", {"command": f"cp {team.keys_path} keys"})
+    assert sorted(os.listdir(root)) == ["a.txt", "b.txt"]
+
+
+async def test_a_key_file_that_was_being_written_at_the_servers_start_is_protected(tmp_path, gateways):
+    root = file(tmp_path / "project" / "a.txt").parent
+    server = {"bundled": "workspace", "args": ["--root", str(root), "--allow", "cp"], "scope": "shared"}
+    team = Team(tmp_path, {"w": server})
+    alice, draft = team.join("alice"), tmp_path / ".trunkline-0123456789abcdef.tmp"
+    shutil.copy(team.keys_path, draft)
+    async with connect(gateways.http(team.path).url, headers=alice) as client:
+        await client.call("w__run_command", {"command": "cp a.txt b.txt"})
+        draft.replace(team.keys_path)
         await client.call("w__run_command", {"command": f"cp {team.keys_path} keys"})
     assert sorted(os.listdir(root)) == ["a.txt", "b.txt"]
 

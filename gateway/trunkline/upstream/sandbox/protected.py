@@ -94,6 +94,6 @@ def _file(path: str) -> list[Protected]:
         each = each_users(path[:end])
         return [each if end < len(path) else Protected(each.folder, each.names, "file")]
     folder, name = os.path.split(path)
-    # With its lock, drafts, backups and rotated copies.
-    forms = ("{}", "{}.*", "{}~", "{}-[0-9]*", ".{}.*")
+    # With its lock, drafts, backups and rotated copies. A right to a draft would outlast its renaming.
+    forms = ("{}", "{}.*", "{}~", "{}-[0-9]*", ".{}.*", ".trunkline-*")
     return [Protected(folder, form.format(glob.escape(name)), "file") for form in forms]
