@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -70,9 +71,14 @@ async def test_while_connections_take_every_descriptor_keys_still_change(gateway
     ):
         assert await works(stays, "a__echo") and await works(leaves, "a__echo")
         with descriptors(gateway, 60), ExitStack() as crowd:
-            for _ in range(100):
-                crowd.enter_context(socket.create_connection(("127.0.0.1", httpx.URL(gateway.url).port)))
-            await logged(gateway, "New connections are turned away.*limit of 60")
+            address = "127.0.0.1", httpx.URL(gateway.url).port
+
+            def is_full():
+                # The gateway may free a descriptor of its own later on, so the crowd keeps growing.
+                crowd.enter_context(socket.create_connection(address))
+                return re.search("New connections are turned away.*limit of 60", gateway.log)
+
+            await eventually(is_full)
             team.revoke("eve")
 
             async def is_refused():

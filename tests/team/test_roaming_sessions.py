@@ -179,10 +179,13 @@ async def test_a_session_expires_only_when_it_is_idle_everywhere(gateways, team,
                 pass_time(300)
                 await eventually(lambda: life_left() > 400)
             assert await status_at(one, ada) == 200
-        # The second replica renews the record until it has seen the stream close.
-        await eventually(lambda: pass_time(300) or not life_left())
-        pass_time(300)
-        assert [await status_at(url, ada) for url in (one, two)] == [404, 404]
+
+        async def has_expired():
+            # A request that finds it renews it, as the second replica does until it sees the stream close.
+            pass_time(700)
+            return [await status_at(url, ada) for url in (one, two)] == [404, 404]
+
+        await eventually(has_expired)
 
 
 async def test_a_session_that_gives_way_leaves_no_record(gateways, team, redis):
